@@ -1,0 +1,37 @@
+/*
+ * Who gets a frame, and who gives one up. Metadata is favoured, since a byte of it saves more I/O
+ * than a byte of file data: it may take all but a small floor, and gives way only once it has been
+ * idle for many turnovers of the cache.
+ *
+ * But for budget_init and budget_destroy, everything needs the cache's lock.
+ */
+#pragma once
+
+#include "core/cache.h"
+
+int budget_init(struct cache *cache, const struct options *options);
+void budget_destroy(struct cache *cache);
+
+/* Adopts new options, and grows or shrinks to them. Sleeps. On failure the old ones stay. */
+int budget_configure(struct cache *cache, const struct options *options);
+
+/* Returns a frame for file data that is bound for a queue, or NO_FRAME. May evict, as heap_alloc.
+ */
+uint32_t budget_take_frame(struct cache *cache, enum policy_queue incoming);
+void budget_put_frame(struct cache *cache, uint32_t frame);
+
+/*
+ * Called when no frame could be had, by a thread that holds no page. Sleeps while write-back or a
+ * brief holder (a transfer, a copy, a reply) will free one, and otherwise gives -ENOMEM.
+ */
+int budget_wait(struct cache *cache);
+
+/* For the heaps: whether one may take a free frame, and one step towards that. */
+bool budget_lets_heap_grow(const struct heap *heap);
+bool budget_evict_for_heap(struct heap *heap);
+
+/* The most frames that metadata may have now. */
+uint32_t budget_meta_max_frames(const struct cache *cache);
+
+uint32_t budget_data_frames(const struct cache *cache);
+uint64_t budget_used_bytes(const struct cache *cache);

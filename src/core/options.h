@@ -1,0 +1,25 @@
+/* The values of the options, from and into text. */
+#pragma once
+
+#include "core/names.h"
+
+#define OPTIONS_MAX_BYTES 16384
+
+struct options {
+    struct {
+        uint64_t number; /* in the option's unit, or millionths if is_share */
+        bool is_share;
+    } values[OPTION_COUNT];
+};
+
+/* Fills options with the defaults, and then with "name=value,...". text may be NULL. */
+int options_parse(struct options *options, const char *text, enum scope scope);
+
+/* value is NULL for a bare name, which turns a switch on. */
+int options_assign(struct options *options, enum name_id id, const char *value);
+
+/* An option's number. whole is what a percentage is taken of. */
+uint64_t options_value(const struct options *options, enum name_id id, uint64_t whole);
+
+/* Writes a value of an option or counter as options_assign reads it. */
+int value_format(enum name_id id, uint64_t value, char *buf, size_t size);

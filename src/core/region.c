@@ -1,0 +1,50 @@
+#include "core/region.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+int region_reserve(struct region *region, size_t bytes)
+{
+    bytes = round_up(bytes, HUGE_PAGE_BYTES);
+    char *start = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return -errno;
+
+    size_t lead = round_up((uintptr_t)start, HUGE_PAGE_BYTES) - (uintptr_t)start;
+    if (lead)
+        munmap(start, lead);
+    munmap(start + lead + bytes, HUGE_PAGE_BYTES - lead);
+    *region = (struct region){start + lead, bytes};
+
+    madvise(region->base, bytes, MADV_DONTDUMP);
+    region_use(region, 0);
+    /* Direct I/O into memory that a fork has made copy-on-write can be lost. */
+    return madvise(region->base, bytes, MADV_DONTFORK) ? -errno : 0;
+}
+
+void region_free(struct region *region)
+{
+    if (region->base)
+        munmap(region->base, region->reserved_bytes);
+    region->base = NULL;
+}
+
+void region_use(struct region *region, size_t bytes)
+{
+    size_t huge_bytes = round_down(bytes, HUGE_PAGE_BYTES);
+
+    /* Both fail on a kernel without huge pages, which is as good. */
+    madvise(region->base, huge_bytes, MADV_HUGEPAGE);
+    madvise(region->base + huge_bytes, region->reserved_bytes - huge_bytes, MADV_NOHUGEPAGE);
+}
+
+void region_release(struct region *region, size_t offset, size_t len)
+{
+    size_t page_bytes = (size_t)getpagesize();
+    size_t start = round_up(offset, page_bytes);
+    size_t end = round_down(offset + len, page_bytes);
+
+    if (start < end)
+        madvise(region->base + start, end - start, MADV_DONTNEED);
+}

@@ -1,0 +1,140 @@
+/* Ties the layers together, and sees every cache written out when the process exits. */
+#include "engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "core/budget.h"
+#include "core/error.h"
+#include "file/writeback.h"
+
+unsigned engine_fork_generation;
+
+static pthread_mutex_t engines_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct list engines = {&engines, &engines};
+
+static void forget_engines_in_child(void)
+{
+    engine_fork_generation++;
+    engines_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    list_init(&engines);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_engines_in_child);
+}
+
+/* After the program's own exit handlers and destructors, which may still write. */
+__attribute__((destructor(101))) static void sync_at_exit(void)
+{
+    pthread_mutex_lock(&engines_mutex);
+    list_for_each (struct vmio_cache, engine, &engines, link)
+        if (files_sync(&engine->files))
+            syslog(LOG_ERR, "vmio: data was lost at exit: %s", last_error());
+    pthread_mutex_unlock(&engines_mutex);
+}
+
+static bool launder(struct cache *cache)
+{
+    return writeback_launder(&engine_of(cache)->files);
+}
+
+static bool evict_meta(struct cache *cache, uint32_t idle_loads)
+{
+    return meta_evict(&engine_of(cache)->meta, idle_loads);
+}
+
+int engine_create(const struct system *system, const struct options *options,
+                  struct vmio_cache **result)
+{
+    static const struct tenants tenants = {pages_key, pages_evict, pages_move, launder, evict_meta};
+    struct vmio_cache *engine = aligned_alloc(_Alignof(struct vmio_cache), sizeof *engine);
+    if (!engine)
+        return fail(-ENOMEM, "out of memory");
+
+    memset(engine, 0, sizeof *engine);
+    engine->cache.fork_generation = engine_fork_generation;
+    meta_init(&engine->meta, &engine->files);
+    int error = cache_init(&engine->cache, system, options, &tenants);
+    if (!error && (error = files_start(&engine->files, &engine->cache)))
+        cache_destroy(&engine->cache);
+    if (error) {
+        free(engine);
+        return error;
+    }
+    list_init(&engine->link);
+    pthread_mutex_lock(&engines_mutex);
+    list_move_back(&engines, &engine->link);
+    pthread_mutex_unlock(&engines_mutex);
+    *result = engine;
+    return 0;
+}
+
+void engine_free(struct vmio_cache *engine)
+{
+    pthread_mutex_lock(&engines_mutex);
+    list_remove(&engine->link);
+    pthread_mutex_unlock(&engines_mutex);
+    meta_stop(&engine->meta);
+    files_stop(&engine->files);
+    cache_destroy(&engine->cache);
+    free(engine);
+}
+
+static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
+{
+    struct cache *cache = &engine->cache;
+    uint64_t value;
+    uint64_t miss_bytes;
+
+    switch (id) {
+    case OPTION_MEMORY:
+    case MEMORY_BUDGET:
+        return cache->limits.budget_bytes;
+    case MEMORY_USED:
+        return budget_used_bytes(cache);
+    case MEMORY_DATA:
+        return budget_data_frames(cache) * PAGE_BYTES;
+    case MEMORY_META:
+        return cache->meta.frames * PAGE_BYTES;
+    case MEMORY_PINNED:
+        return cache->pinned_pages * PAGE_BYTES;
+    case READ_HIT_BYTES:
+    case READ_MISS_BYTES:
+        tally_sum(&cache->tally, &value, &miss_bytes);
+        return id == READ_HIT_BYTES ? value : miss_bytes;
+    default:
+        if (id < OPTION_COUNT)
+            return options_value(&cache->options, id, cache->limits.budget_bytes);
+        return files_gauge(&engine->files, id, &value) ? value : load_relaxed(&cache->counters[id]);
+    }
+}
+
+uint64_t engine_get(struct vmio_cache *engine, enum name_id id)
+{
+    cache_lock(&engine->cache);
+    uint64_t value = value_of(engine, id);
+    cache_unlock(&engine->cache);
+    return value;
+}
+
+int engine_set(struct vmio_cache *engine, enum name_id id, const char *value)
+{
+    struct cache *cache = &engine->cache;
+
+    if (names[id].fixed)
+        return fail(-EINVAL, "%s cannot be changed while the cache runs", names[id].text);
+
+    cache_lock(cache);
+    cache_take_turn(cache, &cache->resizing);
+    struct options options = cache->options;
+    int error = options_assign(&options, id, value);
+    if (!error)
+        error = budget_configure(cache, &options);
+    files_reconfigure(&engine->files);
+    cache_end_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    return error;
+}

@@ -1,0 +1,29 @@
+/* The engine, as its faces see it. This header is private; vmio.h is the public one. */
+#pragma once
+
+#include "file/api.h"
+#include "meta/meta.h"
+
+struct vmio_cache {
+    struct cache cache;
+    struct files files;
+    struct meta meta;
+    struct list link; /* in the process's caches, under their own mutex */
+};
+
+int engine_create(const struct system *system, const struct options *options,
+                  struct vmio_cache **engine);
+
+/* Gives up whatever is not written; vmio_destroy syncs first. */
+void engine_free(struct vmio_cache *engine);
+
+uint64_t engine_get(struct vmio_cache *engine, enum name_id id);
+int engine_set(struct vmio_cache *engine, enum name_id id, const char *value);
+
+/* Rises in a forked child, where the caches of the parent have neither memory nor threads. */
+extern unsigned engine_fork_generation;
+
+static inline struct vmio_cache *engine_of(struct cache *cache)
+{
+    return CONTAINER_OF(cache, struct vmio_cache, cache);
+}

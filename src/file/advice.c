@@ -1,0 +1,170 @@
+/* What users say about ranges of a file: advice, pins and holds. */
+#include "core/budget.h"
+#include "core/error.h"
+#include "core/units.h"
+#include "file/api.h"
+#include "file/writeback.h"
+
+static int assign(struct cache *cache, struct ranges *ranges, struct page_range range, bool member)
+{
+    int error = 0;
+
+    while (!error && !ranges_assign(ranges, &cache->records, range, member))
+        error = budget_wait(cache);
+    return error;
+}
+
+static int assign_rule(struct file *file, struct ranges *rule, struct page_range range, bool member)
+{
+    int error = assign(cache_of(file), rule, range, member);
+
+    pages_apply_rules(file, range);
+    writeback_pump(file->device);
+    return error;
+}
+
+static int set_pattern(struct vmio_file *handle, struct page_range range, enum vmio_advice advice)
+{
+    int error = assign(handle->cache, &handle->sequential, range, advice == VMIO_SEQUENTIAL);
+
+    if (!error)
+        error = assign(handle->cache, &handle->random, range, advice == VMIO_RANDOM);
+    if (!error)
+        error = assign(handle->cache, &handle->noreuse, range, advice == VMIO_NOREUSE);
+    return error;
+}
+
+static uint64_t pinnable_pages(const struct cache *cache)
+{
+    const struct limits *limits = &cache->limits;
+
+    return excess(limits->frames, (uint64_t)limits->data_min_frames + cache->pinned_pages +
+                                      cache->records.frames +
+                                      min_u64(cache->meta.frames, limits->meta_min_frames));
+}
+
+static int advise(struct vmio_file *handle, struct page_range range, enum vmio_advice advice)
+{
+    struct file *file = handle->file;
+
+    switch (advice) {
+    case VMIO_NORMAL:
+    case VMIO_SEQUENTIAL:
+    case VMIO_RANDOM:
+    case VMIO_NOREUSE:
+        return set_pattern(handle, range, advice);
+    case VMIO_WILLNEED:
+        /* More would push out the start of the range. It is a hint, so errors are silent. */
+        range.end = min_u64(range.end, range.first + excess(pinnable_pages(handle->cache),
+                                                            handle->cache->meta.frames));
+        if (handle->readable)
+            load_range(handle, range, false);
+        return 0;
+    case VMIO_DONTNEED:
+        pages_drop_range(file, range, DROP_UNPINNED);
+        return 0;
+    case VMIO_NOSYNC:
+    case VMIO_AUTOSYNC:
+        return assign_rule(file, &file->nosync, range, advice == VMIO_NOSYNC);
+    }
+    return fail(-EINVAL, "unknown advice %d", (int)advice);
+}
+
+int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_advice advice)
+{
+    cache_lock(handle->cache);
+    int error = advise(handle, range, advice);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held)
+{
+    cache_lock(handle->cache);
+    int error = assign_rule(handle->file, &handle->file->held, range, held);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+/* ---- Pins ---- */
+
+static void count_pinned(struct page *page, void *count)
+{
+    *(uint64_t *)count += page_is(page, PAGE_PINNED);
+}
+
+static int check_pin_fits(struct file *file, struct page_range range)
+{
+    char needed[UNIT_TEXT_BYTES];
+    char left[UNIT_TEXT_BYTES];
+    uint64_t room = pinnable_pages(cache_of(file));
+    uint64_t pinned = 0;
+
+    pages_visit(file, range, count_pinned, &pinned);
+    uint64_t pages = excess(min_u64(range.end, pages_for(file_size(file))), range.first + pinned);
+    if (pages <= room)
+        return 0;
+    return fail(-ENOMEM, "cannot pin %s: the budget has room for %s more",
+                format_rough_size(pages * PAGE_BYTES, needed),
+                format_rough_size(room * PAGE_BYTES, left));
+}
+
+/* The range joins the file's pins only once all of it is in, so a failure leaves them as they were.
+ */
+static int pin(struct vmio_file *handle, struct page_range range)
+{
+    struct file *file = handle->file;
+    int error = check_pin_fits(file, range);
+    if (error)
+        return error;
+
+    file->pinning = &range;
+    pages_apply_rules(file, range);
+    error = load_range(handle, range, true);
+    if (!error)
+        error = assign(handle->cache, &file->pins, range, true);
+    file->pinning = NULL;
+    pages_apply_rules(file, range);
+    return error;
+}
+
+int handle_pin(struct vmio_file *handle, struct page_range range)
+{
+    struct cache *cache = handle->cache;
+
+    /* One at a time, and not while the budget changes, so that the room it counts on is there. */
+    cache_lock(cache);
+    cache_take_turn(cache, &cache->resizing);
+    int error = pin(handle, range);
+    cache_end_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    return error;
+}
+
+int handle_unpin(struct vmio_file *handle, struct page_range range)
+{
+    cache_lock(handle->cache);
+    int error = assign_rule(handle->file, &handle->file->pins, range, false);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,
+                        unsigned char *states)
+{
+    size_t resident = 0;
+
+    for (size_t i = 0; i < count; i++) {
+        cache_lock(handle->cache);
+        const struct page *page = pages_find(handle->file, first + i);
+        uint64_t state = page ? load_relaxed(&page->state) : PAGE_READING;
+        cache_unlock(handle->cache);
+
+        states[i] = (state & PAGE_READING)
+                        ? 0
+                        : VMIO_PAGE_RESIDENT | ((state & PAGE_UNWRITTEN) ? VMIO_PAGE_DIRTY : 0) |
+                              ((state & PAGE_PINNED) ? VMIO_PAGE_PINNED : 0);
+        resident += states[i] != 0;
+    }
+    return resident;
+}

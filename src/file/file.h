@@ -1,0 +1,154 @@
+/*
+ * What the engine knows of files: one record per inode, shared by all its names and handles.
+ *
+ * Fields are guarded by the cache's lock unless marked: (c) constant; (r) changed under the lock,
+ * read without it. A function here or in the other headers of this directory needs the lock, and
+ * keeps it throughout unless it says that it sleeps. api.h is the exception.
+ */
+#pragma once
+
+#include "core/cache.h"
+#include "core/list.h"
+#include "file/bitset.h"
+#include "file/pace.h"
+#include "file/readahead.h"
+
+#define RETIRE_SLOTS 256
+
+/* All the files of one cache. */
+struct files {
+    struct cache *cache; /* (c) */
+    struct list devices, handles;
+    struct list all_writes;
+    struct list retrying; /* writes whose failed pages wait for their next attempt */
+    uint32_t unwritten_pages;
+    uint32_t counted_pages; /* unwritten, and not deferred */
+    uint32_t fetches;       /* reads in flight */
+    uint32_t epoch;         /* rises with every backing fsync */
+    /* When a writes last ended, by a hash of the inode: see files_overlay. */
+    _Atomic uint64_t retirements;
+    uint64_t retired_at[RETIRE_SLOTS];
+
+    pthread_t flusher; /* (c) */
+    int alarm;         /* (c) */
+    uint64_t alarm_ns;
+    bool flusher_awake, stopping;
+};
+
+/* A backing file system or block device. It lives as long as the cache. */
+struct device {
+    struct list link;
+    struct files *files;             /* (c) */
+    dev_t id;                        /* (c) */
+    struct filesystem_traits traits; /* (c) */
+    struct treap *records, *written; /* by inode: its files, and their writes */
+
+    struct pace pace;
+    struct pace_limits limits;
+    uint32_t counted_pages, waiting_pages; /* of its files that have not failed */
+    uint32_t flight_requests, flight_pages;
+    uint64_t busy_since_ns;
+    struct list sweeps;      /* served in turn */
+    struct list dirty_files; /* writes with pages that no sweep is sure to reach, oldest first */
+    struct list closed;      /* writes that nobody uses, which still hold a descriptor */
+};
+
+/* An open descriptor. It outlives its handle while transfers or unsynced data need it. */
+struct backing {
+    struct job close_job;
+    const struct system *system; /* (c) */
+    int fd;                      /* (c) */
+    uint32_t alignment;          /* (c) of direct I/O, or 0 if it is buffered */
+    bool can_write_back;         /* (c) may also read, write anywhere and set the time */
+    unsigned refs;
+};
+
+struct file {
+    struct treap node;     /* (c) in the device's records, by inode */
+    struct device *device; /* (c) */
+    _Atomic uint64_t size; /* (r) with unwritten data */
+    uint64_t disk_size;    /* an absent page from here on is zeros */
+    uint64_t stamp;        /* of the backing file that the pages agree with, or 0 if unknown */
+    struct writes *writes; /* while it is open for writing, or not yet synced */
+    struct ranges pins, nosync, held;
+    const struct page_range *pinning; /* a pin that is being loaded */
+    uint32_t first_page, page_count;
+    uint32_t refs, handles;
+    uint32_t resizes; /* rises when disk_size changes other than by write-back */
+    uint32_t birth;
+    bool changing;         /* a turn: to write, resize or revalidate */
+    bool writeback_paused; /* by the owner of that turn */
+    bool is_block_device;
+    bool may_be_deleted;
+    bool is_anonymous; /* had no name when opened, so losing the last one says nothing */
+};
+
+struct vmio_file {
+    struct file *file;       /* (c) */
+    struct cache *cache;     /* (c) */
+    struct backing *backing; /* (c) */
+    int flags;               /* (c) as given to open */
+    uid_t user;              /* (c) whose quota pays, or NO_USER */
+    bool readable, writable; /* (c) */
+    bool is_fresh;           /* (c) it created or emptied the file */
+    struct list link;
+    struct readahead readahead;
+    struct ranges sequential, random, noreuse;
+};
+
+static inline struct cache *cache_of(const struct file *file)
+{
+    return file->device->files->cache;
+}
+
+static inline uint64_t file_size(const struct file *file)
+{
+    return load_acquire(&file->size);
+}
+
+struct device *device_find(const struct files *files, dev_t id);
+
+/* Returns the record with a reference, making it if need be. Sleeps. */
+int file_get(struct files *files, int fd, const struct file_status *status, struct file **file);
+void file_put(struct file *file);
+
+/* Frees the record if nothing refers to it, no page is cached and no rule is set. */
+void file_forget_if_unused(struct file *file);
+
+void file_clear_rules(struct file *file);
+
+/* What identifies this version of a backing file. */
+uint64_t stamp_of(const struct stat *st);
+
+/* The same, or 0 if a change after sampled_at might leave it as it is. */
+uint64_t trusted_stamp(const struct file *file, const struct stat *st, struct timespec sampled_at);
+
+/* Drops the lock for a backing stat. */
+int file_status(struct file *file, int fd, struct file_status *status);
+
+enum refresh_reason {
+    REFRESH_OPEN,
+    REFRESH_EARLY_END, /* a read met the end of the file too soon */
+};
+
+/* Drops the clean pages if someone else has changed the backing file. Sleeps. */
+int file_refresh(struct file *file, int fd, enum refresh_reason reason);
+
+/* If no name and no handle is left, gives up all that the cache has of the file. Sleeps. */
+void file_drop_if_deleted(struct file *file, struct backing *backing);
+
+/* Takes the file's turn and stops its write-back, so that the backing file stands still. Sleeps. */
+void file_freeze(struct file *file);
+void file_thaw(struct file *file);
+
+void backing_get(struct backing *backing);
+
+/* A read at offset, with no memory yet. */
+struct transfer backing_transfer(const struct backing *backing, struct iovec *iov, uint64_t offset);
+
+/* The last reference closes the descriptor: on the pool, or here, without the lock. */
+void backing_put(struct cache *cache, struct backing *backing);
+int backing_put_and_wait(struct cache *cache, struct backing *backing);
+
+/* Records "cannot ACTION PATH: cause" and returns error. Needs no lock. */
+int backing_fail(const struct backing *backing, int error, const char *action);

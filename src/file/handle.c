@@ -1,0 +1,249 @@
+/* Opening and closing. Every handle has a descriptor of its own, so the kernel checks each open. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "file/api.h"
+#include "file/writes.h"
+
+/* The cache does what these ask for. */
+#define OWN_FLAGS (O_DIRECT | O_SYNC | O_DSYNC | O_APPEND | O_TRUNC | O_NOATIME)
+
+int handle_open_backing(struct files *files, const struct open_request *request, bool *is_limited)
+{
+    const struct system *system = files->cache->system;
+    int access = request->flags & O_ACCMODE;
+    /* Opening a FIFO must not hang. set_direct takes the flag off again. */
+    int flags = (request->flags & ~(OWN_FLAGS | O_ACCMODE)) | O_NONBLOCK;
+
+    if (access == O_ACCMODE || (request->flags & O_PATH))
+        return fail(-EINVAL, "cannot open %s: the flags give no way to read or write it",
+                    request->path);
+    if (access == O_RDONLY && (request->flags & O_TRUNC))
+        return fail(-EINVAL, "cannot open %s: O_TRUNC needs write access", request->path);
+
+    /* Write-back must read the rest of a page, and write it anywhere. */
+    cache_count(files->cache, IO_META_CALLS, 1);
+    int fd = system->open(request->dirfd, request->path, flags | (access ? O_RDWR : O_RDONLY),
+                          request->mode);
+    *is_limited = access != O_RDONLY && (fd == -EACCES || fd == -EPERM);
+    if (*is_limited)
+        fd = system->open(request->dirfd, request->path,
+                          flags | access | (request->flags & O_APPEND), request->mode);
+    return fd < 0 ? fail_errno(fd, "cannot open %s", request->path) : fd;
+}
+
+static int examine(struct backing *backing, const char *path, struct file_status *status)
+{
+    int error = backing->system->status(backing->fd, status);
+    if (error)
+        return fail_errno(error, "cannot stat %s", path);
+    if (S_ISDIR(status->st.st_mode))
+        return fail_errno(-EISDIR, "cannot open %s", path);
+    if (!S_ISREG(status->st.st_mode) && !S_ISBLK(status->st.st_mode))
+        return fail(-EINVAL, "cannot open %s: it is neither a regular file nor a block device",
+                    path);
+
+    uint32_t alignment = status->direct_alignment;
+    if (alignment && alignment <= PAGE_BYTES &&
+        backing->system->set_direct(backing->fd, true) == 0) {
+        backing->alignment = alignment;
+        return 0;
+    }
+    error = backing->system->set_direct(backing->fd, false);
+    return error ? fail_errno(error, "cannot set up %s", path) : 0;
+}
+
+static bool may_set_time(const struct stat *st)
+{
+    uid_t self = geteuid();
+
+    return S_ISBLK(st->st_mode) || self == 0 || self == st->st_uid;
+}
+
+static void reload_pins(struct vmio_file *handle)
+{
+    struct page_range pin = {0, 0};
+
+    while (handle->readable &&
+           (pin = ranges_next(&handle->file->pins, pin.end)).first < END_OF_PAGES)
+        load_range(handle, pin, true);
+}
+
+static int revalidate(struct vmio_file *handle)
+{
+    uint32_t resizes = handle->file->resizes;
+    int error = file_refresh(handle->file, handle->backing->fd, REFRESH_OPEN);
+
+    if (!error && handle->file->resizes != resizes)
+        reload_pins(handle);
+    return error;
+}
+
+static int attach(struct files *files, struct vmio_file *handle, const struct file_status *status)
+{
+    int error = file_get(files, handle->backing->fd, status, &handle->file);
+    if (error)
+        return error;
+
+    struct file *file = handle->file;
+    file->is_anonymous |= status->st.st_nlink == 0;
+    /* A block device cannot tell us of changes, so its pages last while it is open. */
+    bool is_current =
+        file->is_block_device ? file->handles > 0 : file->stamp == stamp_of(&status->st);
+    error = is_current ? 0 : revalidate(handle);
+    if (!error && handle->writable)
+        error = writes_attach(handle);
+    if (error) {
+        file_put(file);
+        return error;
+    }
+    file->handles++;
+    list_move_back(&files->handles, &handle->link);
+    cache_count(files->cache, handle->backing->alignment ? IO_DIRECT_OPENS : IO_BUFFERED_OPENS, 1);
+    return 0;
+}
+
+static int set_up(struct files *files, struct vmio_file *handle, const char *path, bool is_limited)
+{
+    struct file_status status;
+    int error = examine(handle->backing, path, &status);
+    if (error)
+        return error;
+
+    handle->backing->can_write_back = handle->writable && !is_limited && may_set_time(&status.st);
+    handle->is_fresh =
+        (handle->flags & O_TRUNC) || ((handle->flags & O_CREAT) && status.st.st_size == 0);
+    cache_lock(files->cache);
+    error = attach(files, handle, &status);
+    cache_unlock(files->cache);
+    return error;
+}
+
+static int empty_if_asked(struct vmio_file *handle)
+{
+    bool was_just_made =
+        (handle->flags & O_CREAT) && file_size(handle->file) == 0 && (handle->flags & O_EXCL);
+
+    if (!(handle->flags & O_TRUNC) || handle->file->is_block_device || was_just_made)
+        return 0;
+    return handle_truncate(handle, 0);
+}
+
+int handle_adopt(struct files *files, const struct open_request *request, int fd, bool is_limited,
+                 struct vmio_file **result)
+{
+    struct vmio_file *handle = malloc(sizeof *handle);
+    struct backing *backing = malloc(sizeof *backing);
+    int access = request->flags & O_ACCMODE;
+    int error = -ENOMEM;
+
+    if (handle && backing) {
+        *backing = (struct backing){.system = files->cache->system, .fd = fd, .refs = 1};
+        *handle = (struct vmio_file){
+            .cache = files->cache,
+            .backing = backing,
+            .flags = request->flags,
+            .user = request->user,
+            .readable = access != O_WRONLY,
+            .writable = access != O_RDONLY,
+        };
+        list_init(&handle->link);
+        error = set_up(files, handle, request->path, is_limited);
+    } else {
+        fail(error, "out of memory");
+    }
+    if (error) {
+        files->cache->system->close(fd);
+        free(backing);
+        free(handle);
+        return error;
+    }
+    error = empty_if_asked(handle);
+    if (error)
+        handle_close(handle, false);
+    else
+        *result = handle;
+    return error;
+}
+
+int handle_open(struct files *files, const struct open_request *request, struct vmio_file **handle)
+{
+    bool is_limited;
+    int fd = handle_open_backing(files, request, &is_limited);
+
+    return fd < 0 ? fd : handle_adopt(files, request, fd, is_limited, handle);
+}
+
+int handle_close(struct vmio_file *handle, bool write_first)
+{
+    struct cache *cache = handle->cache;
+    struct file *file = handle->file;
+    struct device *device = file->device;
+    int error = 0;
+
+    cache_lock(cache);
+    list_remove(&handle->link);
+    if (--file->handles == 0 && (file->writes || file->may_be_deleted))
+        file_drop_if_deleted(file, handle->backing);
+    if (handle->writable) {
+        if (write_first || file->is_anonymous)
+            error = writes_flush(file->writes);
+        writes_put(file->writes);
+    }
+    ranges_clear(&handle->sequential, &cache->records);
+    ranges_clear(&handle->random, &cache->records);
+    ranges_clear(&handle->noreuse, &cache->records);
+    file_put(file);
+    int close_error = backing_put_and_wait(cache, handle->backing);
+    if (handle->writable && !device->files->stopping)
+        writes_limit_closed(device);
+    cache_unlock(cache);
+    free(handle);
+    return error ? error : close_error;
+}
+
+int handle_revalidate(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    int error = revalidate(handle);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+int handle_stat(struct vmio_file *handle, struct stat *st)
+{
+    struct files *files = handle->file->device->files;
+    struct file_status status;
+    uint64_t ticket;
+    int error;
+
+    cache_lock(handle->cache);
+    do {
+        ticket = files_overlay_ticket(files);
+        error = file_status(handle->file, handle->backing->fd, &status);
+    } while (!error && files_overlay(files, &status.st, ticket) == OVERLAY_STALE);
+    status.st.st_size = (off_t)file_size(handle->file);
+    cache_unlock(handle->cache);
+    if (!error)
+        *st = status.st;
+    return error;
+}
+
+static int set_backing_times(void *backing, const struct timespec times[2])
+{
+    const struct backing *own = backing;
+    int error = own->system->set_times(own->fd, times);
+
+    return error ? backing_fail(own, error, "set the times of") : 0;
+}
+
+int handle_set_times(struct vmio_file *handle, const struct timespec times[2])
+{
+    struct stat identity = {.st_dev = handle->file->device->id, .st_ino = handle->file->node.key};
+
+    cache_count(handle->cache, IO_META_CALLS, 1);
+    return files_set_times(handle->file->device->files, &identity, times, set_backing_times,
+                           handle->backing);
+}

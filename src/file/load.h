@@ -1,0 +1,24 @@
+/* The miss path: brings pages in, holds them, and lets read-ahead hear of it. */
+#pragma once
+
+#include "file/fetch.h"
+
+struct load {
+    struct vmio_file *handle;
+    struct page_range pages; /* wanted now */
+    struct page_range call;  /* all that the caller will read; empty to leave read-ahead out */
+    uint32_t count;          /* how many are held, from the first on */
+    uint32_t frames[MAX_REQUEST_PAGES];
+};
+
+/*
+ * Holds at least the first page, or none if that lies past the end of the file. Sleeps. Any holds
+ * count as brief until load_end, and meanwhile the caller must not wait for memory.
+ */
+int load_pages(struct load *load);
+
+/* Needs no lock. The first kept pages stay held. */
+void load_end(struct load *load, uint32_t kept);
+
+/* Loads a range in large requests, and returns when all but its last pages are in. Sleeps. */
+int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_all);

@@ -1,0 +1,65 @@
+/*
+ * A file's pages enter and leave the cache here. A page that leaves while it is held becomes an
+ * orphan: it is in no index, keeps its bytes, and is freed by its last holder.
+ */
+#pragma once
+
+#include "file/file.h"
+
+enum placement {
+    PLACE_BY_POLICY,
+    PLACE_KEEP,    /* the user says that it will be needed */
+    PLACE_PASSING, /* the user says that it will not be needed again */
+};
+
+enum drop {
+    DROP_UNPINNED,  /* clean pages that are not pinned */
+    DROP_CLEAN,     /* all but unwritten pages */
+    DROP_UNWRITTEN, /* their data is given up; write-back must be stopped */
+    DROP_ERASED,    /* all, since the backing file has dropped the range too; likewise */
+};
+
+static inline struct page *pages_find(const struct file *file, uint64_t number)
+{
+    return index_walk(&cache_of(file)->index, file, number, UINT32_MAX);
+}
+
+/* Returns a held page in this state, with any bytes, or NULL if there is no frame. May evict. */
+struct page *pages_add(struct file *file, uint64_t number, uint64_t state,
+                       enum placement placement);
+
+/* Returns a held orphan, or NULL. May evict. */
+struct page *pages_add_scratch(struct cache *cache);
+
+/*
+ * Returns the page, held and CHANGING, for a caller with the file's turn. If others hold it, they
+ * keep the old bytes and a copy takes its place; NULL if there is no frame for that. May evict.
+ */
+struct page *pages_begin_change(struct page *page);
+
+/* Makes a READING or CHANGING page readable, and drops the hold that came with it. */
+void pages_publish(struct cache *cache, struct page *page);
+
+void pages_hold(struct page *page);
+void pages_release(struct cache *cache, struct page *page);
+
+/* Takes the lock only if it must. Returns false if the page had no hold. */
+bool pages_release_unlocked(struct cache *cache, struct page *page);
+
+/* Tells the policy if a page that it found unevictable has become evictable. */
+void pages_reconsider(struct cache *cache, struct page *page);
+
+void pages_drop(struct page *page, enum drop drop);
+
+/* The caller has a reference to the file. visit may drop the page that it is given. */
+void pages_visit(struct file *file, struct page_range range, void (*visit)(struct page *, void *),
+                 void *context);
+void pages_drop_range(struct file *file, struct page_range range, enum drop drop);
+
+/* Brings the pages of a range into line with the file's pins, nosync ranges and holds. */
+void pages_apply_rules(struct file *file, struct page_range range);
+
+/* The budget's tenants. */
+uint64_t pages_key(const struct page *page);
+void pages_evict(struct page *page);
+bool pages_move(struct page *page);

@@ -1,0 +1,98 @@
+#include "file/readahead.h"
+
+#define MIN_WINDOW_PAGES 4
+#define STEPS_PER_WINDOW 4
+#define REORDERED_MIN_PAGES 8
+
+/* How far from its last event a read may lie and still belong to a stream. */
+static uint64_t reach(const struct stream *stream, const struct read_event *event)
+{
+    uint64_t count = event->pages.end - event->pages.first;
+    /* Large reads come from the kernel's own read-ahead, whose threads overtake each other. */
+    uint64_t reordering = count >= REORDERED_MIN_PAGES ? 2 * count : 0;
+
+    return reordering + min_u64(stream->window, UINT64_C(2) * MAX_REQUEST_PAGES);
+}
+
+static struct stream *find_stream(struct readahead *readahead, const struct read_event *event)
+{
+    for (int i = 0; i < READAHEAD_STREAMS; i++) {
+        struct stream *stream = &readahead->streams[i];
+        if (stream->position && event->pages.first >= stream->start &&
+            event->pages.first <= stream->position + reach(stream, event) &&
+            event->pages.end + reach(stream, event) > stream->position)
+            return stream;
+    }
+    return NULL;
+}
+
+/* Takes the place of the stalest stream. One that reads ahead outlasts a burst of random reads. */
+static struct stream *new_stream(struct readahead *readahead, uint64_t start)
+{
+    struct stream *stalest = NULL;
+    uint64_t worst = 0;
+
+    for (int i = 0; i < READAHEAD_STREAMS; i++) {
+        struct stream *stream = &readahead->streams[i];
+        uint64_t staleness =
+            (uint64_t)(readahead->events - stream->last_event) * (stream->window ? 1 : 64);
+        if (!stalest || staleness > worst) {
+            stalest = stream;
+            worst = staleness;
+        }
+    }
+    *stalest = (struct stream){.start = start, .position = start, .ahead = start};
+    return stalest;
+}
+
+static uint64_t window_for(const struct stream *stream, const struct read_event *event)
+{
+    bool has_evidence = stream->start == 0 || stream->start < event->call.first;
+    uint64_t guess =
+        has_evidence ? max_u64(2 * (event->pages.end - stream->start), MIN_WINDOW_PAGES) : 0;
+    uint64_t certain = event->call.end - event->pages.end;
+
+    return event->sequential ? event->window_max
+                             : min_u64(max_u64(guess, certain), event->window_max);
+}
+
+/* What was loaded for the stream did not last until it was needed, so ask for half as much. */
+static void back_off(struct stream *stream, const struct read_event *event)
+{
+    stream->start = max_u64(stream->start, excess(event->pages.end, stream->window / 4));
+    stream->ahead = event->pages.end;
+}
+
+struct readahead_plan readahead_plan(struct readahead *readahead, const struct read_event *event)
+{
+    struct readahead_plan plan = {0};
+    struct stream *stream = find_stream(readahead, event);
+
+    readahead->events++;
+    if (!stream)
+        stream = new_stream(readahead, event->pages.first);
+    stream->last_event = readahead->events;
+    if (event->pages.end <= stream->position)
+        return plan; /* a straggler */
+    if (event->missed && event->pages.end <= stream->ahead)
+        back_off(stream, event);
+
+    uint64_t count = event->pages.end - event->pages.first;
+    plan.passed = (struct page_range){max_u64(excess(stream->position, count), stream->start),
+                                      event->pages.first};
+    stream->position = event->pages.end;
+    stream->ahead = max_u64(stream->ahead, stream->position);
+    stream->window = (uint32_t)window_for(stream, event);
+    if (stream->window == 0)
+        return plan;
+
+    plan.full_window = stream->window == event->window_max;
+    plan.step = (uint32_t)clamp_u64(max_u64(stream->window / STEPS_PER_WINDOW, count),
+                                    MIN_WINDOW_PAGES, min_u64(stream->window, MAX_REQUEST_PAGES));
+    uint64_t wanted = excess(stream->position + stream->window, stream->ahead);
+    bool only_certain = stream->position + stream->window == event->call.end;
+    plan.ahead = (struct page_range){
+        stream->ahead, stream->ahead + (only_certain ? wanted : round_up(wanted, plan.step))};
+    stream->ahead = plan.ahead.end;
+    return plan;
+}

@@ -1,0 +1,194 @@
+/* Durability: making written data stable, and what follows when that fails. */
+#include <fcntl.h>
+
+#include "file/api.h"
+#include "file/dirty.h"
+#include "file/writeback.h"
+
+/* Sets the time of the last write on the backing file. Returns whether it has exactly that now. */
+static bool restore_mtime(struct writes *writes, int fd, struct timespec *mtime)
+{
+    struct cache *cache = cache_of(writes->file);
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, writes->mtime};
+
+    if (!writes->has_mtime)
+        return false;
+    *mtime = writes->mtime;
+    cache_count(cache, IO_META_CALLS, 1);
+    cache_unlock(cache);
+    int error = cache->system->set_times(fd, times);
+    cache_lock(cache);
+    return !error;
+}
+
+static uint64_t stamp_after_writing(const struct file *file, const struct stat *st,
+                                    const struct timespec *own_mtime, struct timespec sampled_at)
+{
+    if ((uint64_t)st->st_size != file->disk_size)
+        return 0; /* someone else has been at it */
+    /* Another writer would get a time from the kernel's tick, never the very one that we set. */
+    if (own_mtime && own_mtime->tv_nsec && st->st_mtim.tv_nsec == own_mtime->tv_nsec)
+        return stamp_of(st);
+    return trusted_stamp(file, st, sampled_at);
+}
+
+int writes_settle(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+    struct file_status status;
+    struct timespec mtime = {0};
+    int error = 0;
+
+    cache_take_turn(cache, &writes->settling);
+    if (!writes_are_settled(writes)) {
+        struct backing *backing = writes->backing;
+        uint64_t changes = writes->changes;
+        bool is_still = list_is_empty(&writes->in_flight) && !file->writeback_paused;
+
+        backing_get(backing);
+        bool has_own_mtime = restore_mtime(writes, backing->fd, &mtime);
+        struct timespec now = cache->system->wall_time();
+        error = file_status(file, backing->fd, &status);
+        if (is_still && !file->writeback_paused && writes->changes == changes) {
+            file->stamp =
+                error ? 0
+                      : stamp_after_writing(file, &status.st, has_own_mtime ? &mtime : NULL, now);
+            writes->settled_changes = changes;
+        }
+        backing_put(cache, backing);
+    }
+    cache_end_turn(cache, &writes->settling);
+    return error;
+}
+
+/* ---- After a failed fsync ---- */
+
+/*
+ * Linux reports a lost write once, and a later fsync succeeds without it. So whatever was written
+ * since the last good fsync is written again, even if it is still in flight.
+ */
+static bool is_in_doubt(const struct writes *writes, const struct page *page)
+{
+    return epoch_is_after(page->written_epoch, writes->synced_epoch) ||
+           (page_is(page, PAGE_WRITING) && page_is(page, PAGE_UNWRITTEN));
+}
+
+static void hold_if_in_doubt(struct page *page, void *writes)
+{
+    if (is_in_doubt(writes, page))
+        pages_hold(page);
+}
+
+static void write_again(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+
+    /* Held first, since marking one page may evict another. */
+    pages_visit(file, ALL_PAGES, hold_if_in_doubt, writes);
+    for (uint32_t frame = file->first_page; frame; frame = cache->arena.pages[frame].next) {
+        struct page *page = &cache->arena.pages[frame];
+        if (!is_in_doubt(writes, page))
+            continue;
+        if (page_is(page, PAGE_UNWRITTEN) || bitset_reserve(&writes->unwritten, &cache->records))
+            dirty_mark_failed(page);
+        else
+            writes->lost_error = writes->error;
+        pages_release(cache, page);
+    }
+    if (epoch_is_after(writes->departed_epoch, writes->synced_epoch))
+        writes->lost_error = writes->error;
+    cache_wake(cache, &file->device->closed);
+}
+
+/* ---- Syncing ---- */
+
+static int sync_descriptor(struct cache *cache, struct backing *backing, bool data_only)
+{
+    cache_count(cache, IO_SYNCS, 1);
+    backing_get(backing);
+    cache_unlock(cache);
+    int error = cache->system->sync(backing->fd, data_only);
+    cache_lock(cache);
+    backing_put(cache, backing);
+    return error;
+}
+
+int writes_sync_backing(struct writes *writes, bool data_only)
+{
+    struct files *files = writes->file->device->files;
+    uint32_t epoch = files->epoch++;
+
+    writes->unsynced = false;
+    int error = sync_descriptor(files->cache, writes->backing, data_only);
+    if (!error) {
+        writes->synced_epoch = epoch;
+        writes->backoff_ns = 0;
+        return 0;
+    }
+    writeback_note_error(writes, error);
+    write_again(writes);
+    /* With nothing to write again, it is the size that may not be stable. */
+    if (!writes->failed_pages && !writes->users)
+        writes->lost_error = error;
+    writes->unsynced = true;
+    dirty_enlist(writes);
+    writeback_pump(writes->file->device);
+    return writes_fail(writes, error);
+}
+
+int writes_sync(struct writes *writes, struct page_range range, bool data_only)
+{
+    struct cache *cache = cache_of(writes->file);
+
+    cache_take_turn(cache, &writes->syncing);
+    int error = writeback_range(writes, range, SWEEP_ALL);
+    if (!error || error == -EBUSY) {
+        writes_settle(writes);
+        int sync_error = writes_sync_backing(writes, data_only);
+        error = sync_error ? sync_error : error;
+    }
+    if (writes->lost_error)
+        error = writes_fail(writes, writes->lost_error);
+    cache_end_turn(cache, &writes->syncing);
+    return error;
+}
+
+int writes_flush(struct writes *writes)
+{
+    int error = writeback_range(writes, ALL_PAGES, SWEEP_ORDINARY);
+
+    if (!error)
+        writes_settle(writes);
+    return writes->lost_error ? writes_fail(writes, writes->lost_error) : error;
+}
+
+int handle_sync(struct vmio_file *handle, struct page_range range, bool data_only)
+{
+    cache_lock(handle->cache);
+    struct writes *writes = handle->file->writes;
+    int error;
+
+    if (writes) {
+        writes_get(writes);
+        error = writes_sync(writes, range, data_only);
+        writes_put(writes);
+    } else {
+        error = sync_descriptor(handle->cache, handle->backing, data_only);
+        if (error)
+            backing_fail(handle->backing, error, "sync");
+    }
+    cache_unlock(handle->cache);
+    return error;
+}
+
+int handle_flush(struct vmio_file *handle)
+{
+    if (!handle->writable)
+        return 0;
+    cache_lock(handle->cache);
+    int error = writes_flush(handle->file->writes);
+    cache_unlock(handle->cache);
+    return error;
+}

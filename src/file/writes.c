@@ -1,0 +1,204 @@
+#include "file/writes.h"
+
+#include <stdlib.h>
+
+#include "core/error.h"
+#include "file/pages.h"
+#include "file/writeback.h"
+
+/* Closed files are synced in batches, which share the file system's commits. */
+#define CLOSED_FILES_LOW 48
+#define CLOSED_FILES_HIGH 96
+
+static struct writes *begin(struct file *file)
+{
+    struct files *files = file->device->files;
+    struct writes *writes = malloc(sizeof *writes);
+    if (!writes)
+        return NULL;
+
+    *writes = (struct writes){
+        .node.key = file->node.key,
+        .file = file,
+        .user = NO_USER,
+        .background.writes = writes,
+        .synced_epoch = files->epoch++,
+    };
+    struct list *links[] = {&writes->all_link,   &writes->closed_link, &writes->dirty_link,
+                            &writes->retry_link, &writes->in_flight,   &writes->background.link};
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        list_init(links[i]);
+    list_move_back(&files->all_writes, &writes->all_link);
+    treap_insert(&file->device->written, &writes->node);
+    file->writes = writes;
+    file->refs++;
+    return writes;
+}
+
+int writes_attach(struct vmio_file *handle)
+{
+    struct writes *writes = handle->file->writes ? handle->file->writes : begin(handle->file);
+    if (!writes)
+        return fail(-ENOMEM, "out of memory");
+
+    if (!writes->backing || (handle->backing->can_write_back && !writes->backing->can_write_back)) {
+        if (writes->backing)
+            backing_put(handle->cache, writes->backing);
+        writes->backing = handle->backing;
+        backing_get(writes->backing);
+    }
+    if (handle->user != NO_USER)
+        writes->user = handle->user;
+    writes_get(writes);
+    return 0;
+}
+
+void writes_end(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct device *device = file->device;
+    struct files *files = device->files;
+    struct backing *backing = writes->backing;
+
+    files->retired_at[mix64(file->node.key) % RETIRE_SLOTS] =
+        atomic_fetch_add(&files->retirements, 1) + 1;
+    list_remove(&writes->all_link);
+    list_remove(&writes->closed_link);
+    list_remove(&writes->background.link);
+    treap_remove(&device->written, &writes->node);
+    bitset_destroy(&writes->unwritten, &files->cache->records);
+    file->writes = NULL;
+    free(writes);
+    file_put(file);
+    cache_wake(files->cache, &device->closed);
+    backing_put_and_wait(files->cache, backing);
+}
+
+void writes_touch(struct writes *writes)
+{
+    writes->mtime = writes->ctime = cache_of(writes->file)->system->wall_time();
+    writes->has_mtime = writes->backing->can_write_back && !writes->file->is_block_device;
+}
+
+void writes_note_change(struct writes *writes)
+{
+    writes->changes++;
+    writes->unsynced = true;
+}
+
+void writes_abandon(struct writes *writes)
+{
+    struct file *file = writes->file;
+
+    pages_drop_range(file, ALL_PAGES, DROP_UNWRITTEN);
+    if (writes->lost_error) {
+        /* The cache must show what the storage really has. */
+        pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
+        writes->synced_epoch = file->device->files->epoch++;
+        writes->lost_error = 0;
+    }
+}
+
+int writes_fail(const struct writes *writes, int error)
+{
+    backing_fail(writes->backing, error, "write");
+    if (writes->lost_error)
+        fail(error,
+             "%s; some unsynced data is lost, and the file stays failed until it is discarded",
+             last_error());
+    return error;
+}
+
+/* ---- The end of a file's writing ---- */
+
+static bool is_idle(const struct writes *writes)
+{
+    return writes->counted_pages == 0 && !writes_error(writes) &&
+           list_is_empty(&writes->in_flight) && !writes->syncing && !writes->file->writeback_paused;
+}
+
+static bool is_finished(const struct writes *writes)
+{
+    return is_idle(writes) && writes->users == 0 && writes->unwritten_pages == 0;
+}
+
+static bool can_end(const struct writes *writes)
+{
+    return is_finished(writes) && !writes->unsynced && writes_are_settled(writes) &&
+           !writes->tidying;
+}
+
+static void tidy_on_pool(struct job *job)
+{
+    struct writes *writes = CONTAINER_OF(job, struct writes, tidy_job);
+    struct cache *cache = cache_of(writes->file);
+
+    cache_lock(cache);
+    writes_settle(writes);
+    if (is_finished(writes) && writes->unsynced) {
+        cache_take_turn(cache, &writes->syncing);
+        writes_sync_backing(writes, true);
+        cache_end_turn(cache, &writes->syncing);
+    }
+    writes->tidying = false;
+    cache_wake(cache, &writes->file->device->closed);
+    if (can_end(writes))
+        writes_end(writes);
+    else
+        writes_tidy(writes);
+    cache_unlock(cache);
+}
+
+void writes_tidy(struct writes *writes)
+{
+    if (writes->tidying || !is_idle(writes) || writes->file->device->files->stopping ||
+        (writes_are_settled(writes) && !is_finished(writes)))
+        return;
+    writes->tidying = true;
+    writes->tidy_job.run = tidy_on_pool;
+    pool_submit(&cache_of(writes->file)->queue.pool, &writes->tidy_job);
+}
+
+void writes_get(struct writes *writes)
+{
+    writes->users++;
+    list_remove(&writes->closed_link);
+}
+
+void writes_put(struct writes *writes)
+{
+    if (--writes->users == 0)
+        list_move_back(&writes->file->device->closed, &writes->closed_link);
+    if (can_end(writes))
+        writes_end(writes);
+    else
+        writes_tidy(writes);
+}
+
+/* Failed, nosync and held data keeps its descriptor however long we wait. */
+static bool will_end(const struct writes *writes)
+{
+    return !writes_error(writes) && writes->counted_pages == writes->unwritten_pages;
+}
+
+static unsigned count_closed(const struct device *device)
+{
+    unsigned count = 0;
+
+    list_for_each (struct writes, writes, &device->closed, closed_link)
+        count += will_end(writes);
+    return count;
+}
+
+void writes_limit_closed(struct device *device)
+{
+    while (count_closed(device) > CLOSED_FILES_LOW) {
+        list_for_each (struct writes, writes, &device->closed, closed_link)
+            if (will_end(writes) && !list_is_empty(&writes->dirty_link))
+                writeback_sweep_file(writes, SWEEP_ORDINARY);
+        writeback_pump(device);
+        if (count_closed(device) <= CLOSED_FILES_HIGH)
+            break;
+        cache_sleep(device->files->cache, &device->closed, WAIT_THROTTLE);
+    }
+}

@@ -1,0 +1,84 @@
+/*
+ * Everything that the data engine asks of the operating system: the backing files, the clock and
+ * threads. Tests put a simulated disk and a seeded scheduler here, under the real engine.
+ *
+ * Calls return 0, a count or a descriptor, or a negative errno. None gives -EINTR.
+ */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+#include <sys/uio.h>
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_S UINT64_C(1000000000)
+#define NEVER UINT64_MAX
+
+struct file_status {
+    struct stat st;            /* st_size is a block device's size too */
+    uint32_t direct_alignment; /* what direct I/O needs of offsets and memory; 0 if unsupported */
+    uint32_t birth;            /* tells apart files that reuse an inode number, where known */
+};
+
+struct filesystem_traits {
+    bool local;       /* notification reports every change */
+    bool exact_times; /* a change after a stat always gets a new timestamp */
+};
+
+struct system {
+    /* Backing files. These may block, so they are called without the cache's lock. */
+    int (*open)(int dirfd, const char *path, int flags, mode_t mode);
+    int (*close)(int fd);
+    int (*status)(int fd, struct file_status *status);
+    int (*traits)(int fd, struct filesystem_traits *traits);
+    int (*set_direct)(int fd, bool direct);
+    ssize_t (*read)(int fd, const struct iovec *iov, int count, off_t offset);
+    ssize_t (*write)(int fd, const struct iovec *iov, int count, off_t offset);
+    /* Sends buffered writes to the device and waits for them. It makes nothing durable. */
+    int (*push)(int fd, off_t offset, off_t len);
+    /* Drops the kernel's clean copy of a range. */
+    void (*uncache)(int fd, off_t offset, off_t len);
+    int (*sync)(int fd, bool data_only);
+    int (*truncate)(int fd, off_t size);
+    int (*allocate)(int fd, int mode, off_t offset, off_t len);
+    off_t (*seek)(int fd, off_t offset, int whence);
+    int (*set_times)(int fd, const struct timespec times[2]);
+    /* Charges this thread's writes to user's quota, and returns the user before. */
+    uid_t (*write_as)(uid_t user);
+    /* The file's present name, for messages. Never blocks. */
+    void (*name)(int fd, char *buf, size_t size);
+
+    /* Time. Deadlines are on the monotonic clock. */
+    uint64_t (*monotonic_ns)(void);
+    struct timespec (*wall_time)(void);
+
+    /* Threads. wait may return early for no reason. */
+    int (*thread_start)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
+    void (*thread_join)(pthread_t thread);
+    void (*wait)(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns);
+    void (*wake_one)(pthread_cond_t *cond);
+    void (*wake_all)(pthread_cond_t *cond);
+
+    /*
+     * An alarm's deadline can be moved without waking the thread that waits for it. It rings
+     * once per alarm_set, even if nobody waits yet. alarm_set never blocks; close frees the alarm.
+     */
+    int (*alarm_open)(void);
+    void (*alarm_set)(int alarm, uint64_t deadline_ns);
+    void (*alarm_wait)(int alarm);
+
+    bool has_uring; /* whether descriptors are the kernel's, so that io_uring can serve them */
+};
+
+extern const struct system linux_system;
+
+#define FD_PATH_BYTES 32
+
+/* Writes the path through which the kernel reaches the file behind fd. */
+const char *fd_path(int fd, char path[FD_PATH_BYTES]);
+
+/* Turns a system call's -1 into a negative errno. */
+long errno_result(long result);

@@ -1,0 +1,92 @@
+#include "io/transfer.h"
+
+#include <errno.h>
+
+void transfer_append(struct transfer *transfer, void *bytes, size_t len)
+{
+    struct iovec *next = transfer->iov + transfer->iov_count;
+
+    if (transfer->iov_count && (char *)next[-1].iov_base + next[-1].iov_len == bytes) {
+        next[-1].iov_len += len;
+        return;
+    }
+    *next = (struct iovec){bytes, len};
+    transfer->iov_count++;
+}
+
+static void skip_bytes(struct transfer *transfer, size_t len)
+{
+    transfer->offset += (off_t)len;
+    transfer->needed_bytes -= len;
+    for (; len >= transfer->iov->iov_len; transfer->iov++, transfer->iov_count--)
+        len -= transfer->iov->iov_len;
+    transfer->iov->iov_base = (char *)transfer->iov->iov_base + len;
+    transfer->iov->iov_len -= len;
+}
+
+bool transfer_advance(struct transfer *transfer, ssize_t result)
+{
+    if (result < 0) {
+        transfer->error = (int)result;
+        return true;
+    }
+    size_t moved = (size_t)result;
+    if (moved >= transfer->needed_bytes) {
+        transfer->needed_bytes = 0;
+        return true;
+    }
+    /* Direct I/O can only go on from an aligned place. */
+    if (transfer->mode == TRANSFER_DIRECT)
+        moved -= moved % transfer->alignment;
+    if (moved == 0) {
+        transfer->error = transfer->is_write ? -EIO : -ENODATA;
+        return true;
+    }
+    skip_bytes(transfer, moved);
+    return false;
+}
+
+static void move_all(struct transfer *t)
+{
+    __typeof__(t->system->read) move = t->is_write ? t->system->write : t->system->read;
+
+    while (!transfer_advance(t, move(t->fd, t->iov, t->iov_count, t->offset)))
+        ;
+}
+
+/* Leaves no copy in the kernel's cache, and no write waiting there. */
+static void move_buffered(struct transfer *t)
+{
+    const off_t page_bytes = 4096;
+    off_t start = t->offset;
+    off_t len = ((off_t)t->needed_bytes + page_bytes - 1) / page_bytes * page_bytes;
+
+    move_all(t);
+    if (t->is_write && !t->error)
+        t->error = t->system->push(t->fd, start, len);
+    t->system->uncache(t->fd, start, len);
+}
+
+void transfer_perform(struct transfer *t)
+{
+    uid_t own_user = t->user == NO_USER ? NO_USER : t->system->write_as(t->user);
+
+    switch (t->mode) {
+    case TRANSFER_DIRECT:
+        move_all(t);
+        break;
+    case TRANSFER_BUFFERED:
+        move_buffered(t);
+        break;
+    case TRANSFER_UNALIGNED:
+        /* A second descriptor would be simpler, but a file made read-only cannot be reopened. */
+        t->error = t->system->set_direct(t->fd, false);
+        if (t->error)
+            break;
+        move_buffered(t);
+        t->system->set_direct(t->fd, true);
+        break;
+    }
+    if (own_user != NO_USER)
+        t->system->write_as(own_user);
+}

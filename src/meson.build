@@ -1,0 +1,36 @@
+engine_sources = files(
+  'engine.c',
+  'io/linux.c', 'io/pool.c', 'io/queue.c', 'io/transfer.c', 'io/uring.c',
+  'core/arena.c', 'core/budget.c', 'core/cache.c', 'core/error.c', 'core/ghosts.c', 'core/heap.c',
+  'core/index.c', 'core/machine.c', 'core/names.c', 'core/options.c', 'core/policy.c',
+  'core/region.c', 'core/tally.c', 'core/treap.c', 'core/units.c',
+  'file/advice.c', 'file/bitset.c', 'file/dirty.c', 'file/fetch.c', 'file/file.c', 'file/files.c',
+  'file/flusher.c', 'file/handle.c', 'file/load.c', 'file/pace.c', 'file/pages.c', 'file/ranges.c',
+  'file/read.c', 'file/readahead.c', 'file/resize.c', 'file/store.c', 'file/sync.c', 'file/write.c',
+  'file/writeback.c', 'file/writes.c',
+  'lib/cache.c', 'lib/data.c', 'lib/file.c',
+)
+engine_needs = [dependency('liburing'), dependency('threads')]
+private_headers = [public_headers, include_directories('.')]
+
+engine = static_library('vmio-engine', engine_sources,
+  include_directories: private_headers,
+  dependencies: engine_needs,
+  gnu_symbol_visibility: 'hidden',
+  pic: true,
+)
+
+# For the command and the tests, which may see inside.
+engine_dep = declare_dependency(
+  link_with: engine, include_directories: private_headers, dependencies: engine_needs)
+
+# Never unloaded: a thread's exit runs code of ours.
+libvmio = shared_library('vmio',
+  link_whole: engine,
+  dependencies: engine_needs,
+  link_args: '-Wl,-z,nodelete',
+  version: meson.project_version(),
+  install: true,
+)
+install_headers('../include/vmio.h')
+vmio_dep = declare_dependency(link_with: libvmio, include_directories: public_headers)
