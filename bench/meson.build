@@ -1,0 +1,12 @@
+# scripts/bench builds and runs these.
+bench_common = declare_dependency(
+  link_with: static_library('bench-common', 'common.c', dependencies: vmio_dep),
+  include_directories: include_directories('.'),
+  dependencies: [vmio_dep, dependency('threads')],
+)
+
+executable('io-driver',
+  'driver/job.c', 'driver/main.c', 'driver/pattern.c', 'driver/workloads.c',
+  dependencies: bench_common,
+)
+executable('replay', 'replay.c', dependencies: engine_dep)

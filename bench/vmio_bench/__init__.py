@@ -1,0 +1,1 @@
+"""Measures vmio against its peers. Run it as scripts/bench."""

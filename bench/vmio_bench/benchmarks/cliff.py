@@ -1,0 +1,101 @@
+"""Re-reading a little more than fits: loops, shuffled epochs, scans and a moving working set.
+
+Each case runs on one large file and on many small ones. Bytes from the device are the kernel's
+count for the process.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from statistics import median
+
+from ..bench import KIB, MIB, Bench
+from ..driver import KERNEL, Answer, Driver, driver, make_file, make_files
+from ..table import Row, at_least, at_most
+
+BUDGET_MIB = 160
+OPTIONS = f"memory={BUDGET_MIB}M"
+KEPT_MIB = BUDGET_MIB * 9 // 10
+LOOP_MIB = BUDGET_MIB * 16 // 10
+SIZES_MIB = (32, 64, 96, 128, KEPT_MIB, 192, LOOP_MIB)
+DATA_MIB = BUDGET_MIB * 21 // 2
+SMALL_FILE = 32 * KIB
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The same mebibytes, in one file or in many."""
+
+    name: str
+    is_split: bool
+
+    def read(self, reader: Driver, size_mib: int, start_mib: int = 0, **fields: int) -> Answer:
+        if self.is_split:
+            return reader.do("read", "small", first=start_mib * MIB // SMALL_FILE, block=SMALL_FILE,
+                             files=size_mib * MIB // SMALL_FILE, bytes=SMALL_FILE, **fields)
+        return reader.do("read", "large", offset=start_mib * MIB, bytes=size_mib * MIB, **fields)
+
+
+def hit_percent(answer: Answer) -> float:
+    return 100 * (1 - answer["device_read_bytes"] / answer["bytes"])
+
+
+def loop_rows(bench: Bench, layout: Layout) -> Iterator[Row]:
+    """The first N MiB once, and then again in each round, for a growing N in one cache."""
+    ratios = []
+    with driver(bench, OPTIONS) as vmio, driver(bench, KERNEL) as kernel:
+        for size in SIZES_MIB:
+            for reader in (vmio, kernel):
+                layout.read(reader, size, check_all=1)
+            ours, theirs = bench.alternate(lambda: layout.read(vmio, size),
+                                           lambda: layout.read(kernel, size))
+            yield Row(f"{layout.name}, {size} MiB: from the device, worst pass", "MiB",
+                      [max(one["device_read_bytes"] for one in ours) / MIB],
+                      at_most(max(size / 100, size - KEPT_MIB)))
+            speed = Row("  speed; the kernel has memory for all of it", "MiB/s",
+                        [one.mib_per_s for one in ours], None,
+                        "pread", [one.mib_per_s for one in theirs])
+            yield speed
+            if size <= KEPT_MIB:
+                ratios.append(speed.ratio or 0)
+    # The processor's own caches make both sides faster at the small sizes, hence the ratios.
+    yield Row(f"{layout.name}: lowest speed ratio that fits / median", "",
+              [min(ratios) / median(ratios)], at_least(0.8))
+
+
+def shuffled_row(bench: Bench, block: int) -> Row:
+    with driver(bench, OPTIONS) as vmio:
+        epochs = [vmio.do("read", "large", bytes=LOOP_MIB * MIB, block=block, order="shuffled",
+                          seed=epoch) for epoch in range(bench.rounds + 1)]
+    return Row(f"shuffled epochs of {LOOP_MIB} MiB, {block // KIB} KiB records", "% hits",
+               [hit_percent(epoch) for epoch in epochs[1:]], at_least(100 * KEPT_MIB / LOOP_MIB))
+
+
+def scan_row(bench: Bench, layout: Layout) -> Row:
+    hot_mib = BUDGET_MIB // 2
+    with driver(bench, OPTIONS) as vmio:
+        for _ in range(3):
+            layout.read(vmio, hot_mib)
+        layout.read(vmio, 10 * BUDGET_MIB, start_mib=hot_mib)
+        return Row(f"{layout.name}: hot {hot_mib} MiB after a scan of {10 * BUDGET_MIB}", "% hits",
+                   [hit_percent(layout.read(vmio, hot_mib))], at_least(95))
+
+
+def moving_row(bench: Bench, layout: Layout) -> Row:
+    new_mib = BUDGET_MIB * 8 // 10
+    with driver(bench, OPTIONS) as vmio:
+        for _ in range(4):
+            layout.read(vmio, LOOP_MIB)
+        passes = [layout.read(vmio, new_mib, start_mib=2 * LOOP_MIB) for _ in range(3)]
+    return Row(f"{layout.name}: third pass of a new {new_mib} MiB after a loop", "% hits",
+               [hit_percent(passes[-1])], at_least(99))
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    make_file(bench, "large", DATA_MIB * MIB)
+    make_files(bench, "small", DATA_MIB * MIB // SMALL_FILE, SMALL_FILE)
+    for layout in (Layout("one file", False), Layout("small files", True)):
+        yield from loop_rows(bench, layout)
+        yield scan_row(bench, layout)
+        yield moving_row(bench, layout)
+    for block in (4 * KIB, 128 * KIB):
+        yield shuffled_row(bench, block)

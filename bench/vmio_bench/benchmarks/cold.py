@@ -1,0 +1,68 @@
+"""Reads of a 1 GiB file that is in no cache, against fio with direct I/O."""
+
+from collections.abc import Iterator
+
+from ..bench import GIB, KIB, MIB, Bench
+from ..driver import KERNEL, Answer, do_once, driver, make_file, uncache
+from ..fio import fio
+from ..table import Row, at_least, at_most, times_peer
+
+SIZE = GIB
+OPTIONS = "memory=256M"
+RANDOM_READS = 50_000
+
+
+def read(bench: Bench, options: str, verb: str = "read", **fields: int | str) -> Answer:
+    answer = do_once(bench, options, verb, "data", bytes=SIZE, **fields)
+    uncache(bench.scratch / "data")
+    return answer
+
+
+def sequential_rows(bench: Bench) -> Iterator[Row]:
+    large, small, device, roomy, buffered = bench.alternate(
+        lambda: read(bench, OPTIONS, block=MIB).mib_per_s,
+        lambda: read(bench, OPTIONS, block=4 * KIB).mib_per_s,
+        lambda: fio(bench, "data", rw="read", bs=MIB, iodepth=8).mib_per_s,
+        lambda: read(bench, "memory=1200M", block=MIB).mib_per_s,
+        lambda: read(bench, KERNEL, block=MIB).mib_per_s)
+    yield Row("sequential, 1 MiB calls", "MiB/s", large, times_peer(0.85), "fio", device)
+    yield Row("sequential, 4 KiB calls", "MiB/s", small, times_peer(0.85), "fio", device)
+    yield Row("sequential, all into untouched memory", "MiB/s", roomy, None, "pread", buffered)
+
+
+def random_rows(bench: Bench) -> Iterator[Row]:
+    # Shuffled, as fio's order is, so that no read is a hit.
+    batched, device = bench.alternate(
+        lambda: read(bench, OPTIONS, "batch", block=4 * KIB, order="shuffled", count=RANDOM_READS),
+        lambda: fio(bench, "data", rw="randread", bs=4 * KIB, iodepth=32, number_ios=RANDOM_READS))
+    yield Row("random 4 KiB, in batches", "k/s", [one.thousands_per_s for one in batched],
+              times_peer(0.8), "fio depth 32", [one.thousands_per_s for one in device])
+
+    calls = RANDOM_READS // 4
+    ours, theirs = bench.alternate(
+        lambda: read(bench, OPTIONS, block=4 * KIB, order="shuffled", count=calls),
+        lambda: read(bench, KERNEL, block=4 * KIB, order="shuffled", count=calls))
+    yield Row("random 4 KiB, one at a time", "k/s", [one.thousands_per_s for one in ours],
+              None, "pread", [one.thousands_per_s for one in theirs])
+    yield Row("  bytes fetched for each byte asked", "",
+              [one["device_read_bytes"] / one["bytes"] for one in ours], at_most(1.1),
+              "pread", [one["device_read_bytes"] / one["bytes"] for one in theirs])
+
+
+def request_kib_between_islands(bench: Bench, block: int) -> float:
+    size = 96 * MIB
+    with driver(bench, OPTIONS) as vmio:
+        vmio.do("read", "data", bytes=size, block=16 * KIB, stride=48 * KIB, no_readahead=1)
+        requests, fetched = vmio.get("io.reads"), vmio.get("io.read_bytes")
+        vmio.do("read", "data", bytes=size, block=block, check_all=1)
+        return (vmio.get("io.read_bytes") - fetched) / (vmio.get("io.reads") - requests) / KIB
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    make_file(bench, "data", SIZE)
+    read(bench, OPTIONS, check_all=1)
+    yield from sequential_rows(bench)
+    yield from random_rows(bench)
+    for block in (4 * KIB, 128 * KIB, MIB):
+        yield Row(f"mean request, a third cached, {block // KIB} KiB calls", "KiB",
+                  [request_kib_between_islands(bench, block)], at_least(256))

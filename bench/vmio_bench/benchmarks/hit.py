@@ -1,0 +1,44 @@
+"""Random reads of a cached 512 MiB file, against pread from the kernel's cache."""
+
+from collections.abc import Iterator
+from itertools import count
+
+from ..bench import KIB, MIB, Bench
+from ..driver import KERNEL, Driver, driver, make_file
+from ..table import Row, times_peer
+
+ROUNDS = 21
+SIZE = 512 * MIB
+OPTIONS = "memory=600M"
+SEEDS = count()
+
+
+def speed(reader: Driver, verb: str, block: int, threads: int = 1, name: str = "data") -> float:
+    """Thousands of calls a second, over a sample of about a tenth of a second."""
+    calls = min(200_000, SIZE // block)
+    return reader.do(verb, name, bytes=SIZE, block=block, count=calls, order="random",
+                     threads=threads, seed=next(SEEDS)).thousands_per_s
+
+
+def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
+    with driver(bench, OPTIONS) as vmio:
+        vmio.do("read", "data", bytes=SIZE, check_all=1)
+        for name, verb, block, factor in [("read 64 B", "read", 64, 4.5),
+                                          ("read 4 KiB", "read", 4 * KIB, 1.7),
+                                          ("read 128 KiB", "read", 128 * KIB, 1.0),
+                                          ("read 1 MiB", "read", MIB, 1.0),
+                                          ("borrow 4 KiB", "borrow", 4 * KIB, 5)]:
+            ours, theirs = bench.alternate(lambda: speed(vmio, verb, block),
+                                           lambda: speed(kernel, "read", block))
+            yield Row(name, "k/s", ours, times_peer(factor), "pread", theirs)
+
+        two, one = bench.alternate(lambda: speed(vmio, "read", 4 * KIB, threads=2),
+                                   lambda: speed(vmio, "read", 4 * KIB))
+        yield Row("read 4 KiB, two threads", "k/s", two, times_peer(1.8), "one thread", one)
+
+
+def run(bench: Bench) -> Iterator[Row]:
+    make_file(bench, "data", SIZE)
+    with driver(bench, KERNEL) as kernel:
+        kernel.do("read", "data", bytes=SIZE, check_all=1)
+        yield from library_rows(bench, kernel)
