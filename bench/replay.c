@@ -64,6 +64,6 @@ int main(int argc, char **argv)
         hits += request(&policy, capacity, (uint32_t)number + 1);
     }
     policy_destroy(&policy);
-    printf("%.6f\n", requests ? hits / requests : 0);
+    printf("%.6f\n", requests > 0 ? hits / requests : 0);
     return EXIT_SUCCESS;
 }
