@@ -1,0 +1,3 @@
+test_deps = [engine_dep, dependency('cmocka')]
+
+subdir('sim')

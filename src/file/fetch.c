@@ -94,16 +94,16 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
     return 0;
 }
 
-static int add_zeros(struct vmio_file *handle, uint64_t number, enum fetch_purpose purpose)
+struct page *fetch_zeros(struct vmio_file *handle, uint64_t number, enum fetch_purpose purpose)
 {
     struct page *page =
         pages_add(handle->file, number, PAGE_READING, placement_for(handle, number, purpose));
 
     if (!page)
-        return -ENOBUFS;
+        return NULL;
     memset(page_bytes(&handle->cache->arena, page), 0, PAGE_BYTES);
     pages_publish(handle->cache, page);
-    return 0;
+    return page;
 }
 
 int fetch_prepare(struct vmio_file *handle, struct page_range *range, enum fetch_purpose purpose,
@@ -118,9 +118,8 @@ int fetch_prepare(struct vmio_file *handle, struct page_range *range, enum fetch
             continue;
         if (range->first * PAGE_BYTES < file->disk_size)
             return prepare_run(handle, range, purpose, fetch);
-        int error = add_zeros(handle, range->first, purpose);
-        if (error)
-            return error;
+        if (!fetch_zeros(handle, range->first, purpose))
+            return -ENOBUFS;
     }
     return 0;
 }

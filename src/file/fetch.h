@@ -19,6 +19,9 @@ struct fetch;
 int fetch_prepare(struct vmio_file *handle, struct page_range *range, enum fetch_purpose purpose,
                   struct fetch **fetch);
 
+/* Adds an absent page from past the backing file's end. Returns it with no hold, or NULL. */
+struct page *fetch_zeros(struct vmio_file *handle, uint64_t number, enum fetch_purpose purpose);
+
 /* Reads on this thread, without the lock. Pages that fail leave the cache. */
 int fetch_perform(struct fetch *fetch);
 

@@ -69,6 +69,9 @@ static bool hold_present(struct load *load)
 
     for (uint64_t number = load->pages.first + load->count; number < load->pages.end; number++) {
         struct page *page = pages_find(load->handle->file, number);
+        /* No read holds a page of zeros, so the next one could evict it if it were added sooner. */
+        if (!page && number >= pages_for(load->handle->file->disk_size))
+            page = fetch_zeros(load->handle, number, FETCH_EXACT);
         if (!page || page_is(page, PAGE_CHANGING))
             break;
         if (page_is(page, PAGE_MARKED)) {
