@@ -196,8 +196,11 @@ enum store_step store_next(struct sweep *sweep)
         end_offset = (first + --count) * PAGE_BYTES;
         is_unaligned = false;
     }
-    /* It changes the descriptor's mode, so it goes alone. */
-    if (is_unaligned && !list_is_empty(&writes->in_flight))
+    /*
+     * A write through the kernel's cache goes alone. It may change the descriptor's mode, and its
+     * failure is reported only once, to whichever of the file's writes asks first.
+     */
+    if ((is_unaligned || !writes->backing->alignment) && !list_is_empty(&writes->in_flight))
         return STORE_BLOCKED;
 
     struct store *store = malloc(sizeof *store + count * (sizeof(struct iovec) + sizeof(uint32_t)));

@@ -129,6 +129,7 @@ int writes_sync_backing(struct writes *writes, bool data_only)
     }
     writeback_note_error(writes, error);
     write_again(writes);
+    writes->synced_epoch = epoch;
     /* With nothing to write again, it is the size that may not be stable. */
     if (!writes->failed_pages && !writes->users)
         writes->lost_error = error;

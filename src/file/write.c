@@ -176,6 +176,11 @@ static int write_frozen(struct write_call *call)
     writes_note_change(writes);
     writes->departed_epoch = file->device->files->epoch;
     pages_drop_range(file, pages_of_bytes(call->offset, len), DROP_CLEAN);
+    if (transfer.is_lost) {
+        writeback_note_error(writes, transfer.error);
+        writes->lost_error = transfer.error;
+        dirty_enlist(writes);
+    }
     len -= transfer.needed_bytes;
     if (len) {
         advance(call, len);
@@ -188,6 +193,8 @@ static int write_through(struct write_call *call)
 {
     struct file *file = call->handle->file;
 
+    /* An fsync meanwhile could take the report of this write's failure. */
+    cache_take_turn(call->handle->cache, &file->writes->syncing);
     file_freeze(file);
     if (call->seeks_end)
         call->offset = file_size(file);
@@ -195,6 +202,7 @@ static int write_through(struct write_call *call)
     struct page_range range = pages_of_bytes(call->offset, min_u64(call->len, MIB));
     bool is_clear = bitset_next(&file->writes->unwritten, range.first) >= range.end;
     int error = is_clear ? write_frozen(call) : 0;
+    cache_end_turn(call->handle->cache, &file->writes->syncing);
     file_thaw(file);
     return is_clear ? error : writeback_range(file->writes, range, SWEEP_ALL);
 }

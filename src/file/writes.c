@@ -94,7 +94,6 @@ void writes_abandon(struct writes *writes)
     if (writes->lost_error) {
         /* The cache must show what the storage really has. */
         pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
-        writes->synced_epoch = file->device->files->epoch++;
         writes->lost_error = 0;
     }
 }

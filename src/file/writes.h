@@ -56,7 +56,7 @@ struct writes {
 
     bool syncing; /* a turn */
     bool unsynced;
-    uint32_t synced_epoch;   /* pages written up to it are on stable storage */
+    uint32_t synced_epoch;   /* what was written up to it is stable, dirty again, or known lost */
     uint32_t departed_epoch; /* the latest in which something that we no longer hold was written */
 
     /* Write-back moves the backing file's time. Settling sets it right, and takes a new stamp. */

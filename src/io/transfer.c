@@ -62,8 +62,11 @@ static void move_buffered(struct transfer *t)
     off_t len = ((off_t)t->needed_bytes + page_bytes - 1) / page_bytes * page_bytes;
 
     move_all(t);
-    if (t->is_write && !t->error)
-        t->error = t->system->push(t->fd, start, len);
+    int error = t->is_write ? t->system->push(t->fd, start, len) : 0;
+    if (error) {
+        t->error = error;
+        t->is_lost = true;
+    }
     t->system->uncache(t->fd, start, len);
 }
 

@@ -29,6 +29,7 @@ struct transfer {
     size_t needed_bytes;
 
     int error; /* -ENODATA if a read met the end of the file too early */
+    bool is_lost; /* the kernel accepted the bytes that were moved, and then failed to write them */
 };
 
 /* Adds memory to the transfer. iov must have room. */

@@ -17,6 +17,7 @@ static struct descriptor {
     struct disk_file *file;
     int access;
     bool is_direct;
+    bool has_error; /* of a buffered write; the next push or fsync reports it, whoever calls */
     unsigned calls;
 } descriptors[MAX_DESCRIPTORS];
 
@@ -44,7 +45,7 @@ void disk_reset(void)
         erase(file, 0, FILE_BYTES);
         memset(file->is_volatile, 0, sizeof file->is_volatile);
         file->device = &disk.devices[i == DISK_FILES - 1];
-        file->size = file->stable_size = file->failed_syncs = file->write_calls = 0;
+        file->size = file->stable_size = file->losses = file->write_calls = 0;
         file->links = 1;
         touch(file);
     }
@@ -148,6 +149,7 @@ static ssize_t disk_read(int fd, const struct iovec *iov, int count, off_t offse
     const struct disk_file *file = visit(fd, len);
 
     sim_check(descriptors[fd].access != O_WRONLY);
+    sim_log("  disk %td: read %ld+%zu", file - disk.files, offset, len);
     if (fault_strikes(FAULT_READ))
         return -EIO;
     len = min_u64(len, excess(file->size, (uint64_t)offset));
@@ -174,11 +176,18 @@ static ssize_t disk_write(int fd, const struct iovec *iov, int count, off_t offs
     struct disk_file *file = visit(fd, len);
 
     sim_check(descriptors[fd].access != O_RDONLY);
+    sim_log("  disk %td: write %lu+%zu", file - disk.files, start, len);
     file->write_calls++;
     if (checksum(iov, count) != sum)
         sim_fail("bytes changed under a write in flight");
-    if (fault_strikes(FAULT_WRITE))
-        return -EIO;
+    if (fault_strikes(FAULT_WRITE)) {
+        if (descriptors[fd].is_direct || sim_random(2))
+            return -EIO;
+        descriptors[fd].has_error = true;
+        file->losses += descriptors[fd].access == O_WRONLY; /* the cache has no copy of these */
+        grow(file, start + len);
+        return leave(fd, (int)len);
+    }
     for (uint64_t page = page_of(start); page < pages_for(start + len); page++) {
         if (file->device->is_full && !file->is_allocated[page])
             len = excess(page * PAGE_BYTES, start);
@@ -195,11 +204,19 @@ static ssize_t disk_write(int fd, const struct iovec *iov, int count, off_t offs
     return leave(fd, (int)len);
 }
 
+static bool take_error(int fd)
+{
+    bool had_error = descriptors[fd].has_error;
+
+    descriptors[fd].has_error = false;
+    return had_error;
+}
+
 /* As on Linux, a failure is reported once, and the next call succeeds without the data. */
 static int disk_sync(int fd, bool data_only)
 {
     struct disk_file *file = visit(fd, 0);
-    bool fails = fault_strikes(FAULT_SYNC);
+    bool fails = take_error(fd) || fault_strikes(FAULT_SYNC);
     uint8_t *to = fails ? file->bytes : file->stable_bytes;
     const uint8_t *from = fails ? file->stable_bytes : file->bytes;
 
@@ -207,14 +224,16 @@ static int disk_sync(int fd, bool data_only)
         if (file->is_volatile[page])
             memcpy(to + page * PAGE_BYTES, from + page * PAGE_BYTES, PAGE_BYTES);
     memset(file->is_volatile, 0, sizeof file->is_volatile);
-    file->failed_syncs += fails;
+    sim_log("  disk %td: fsync%s", file - disk.files, fails ? " fails" : "");
+    file->losses += fails;
     file->stable_size = fails ? file->stable_size : file->size;
     return leave(fd, fails ? -EIO : 0);
 }
 
 static int disk_push(int fd, off_t offset, off_t len)
 {
-    return leave(fd, fault_strikes(FAULT_WRITE) ? -EIO : 0);
+    visit(fd, 0);
+    return leave(fd, take_error(fd) ? -EIO : 0);
 }
 
 static void disk_uncache(int fd, off_t offset, off_t len)

@@ -28,7 +28,8 @@ struct disk_file {
     uint64_t size, stable_size;
     struct timespec mtime, ctime;
     unsigned links;
-    uint64_t failed_syncs, write_calls;
+    uint64_t losses; /* times that it accepted data and then lost it */
+    uint64_t write_calls;
 };
 
 struct disk {

@@ -11,6 +11,8 @@ bool fault_strikes(enum fault_kind kind)
         return false;
     bool strikes = ++faults.chances == faults.nth || (faults.one_in && !sim_random(faults.one_in));
     faults.struck += strikes;
+    if (strikes)
+        sim_log("  a fault of kind %d", kind);
     return strikes;
 }
 

@@ -14,7 +14,7 @@ static unsigned features;
 static struct shared {
     bool is_changing;
     uint64_t discards;      /* odd during one */
-    uint64_t settled_syncs; /* failed fsyncs that have been made good */
+    uint64_t settled_losses; /* those that have been made good */
     uint64_t least_mtime_ns, most_mtime_ns;
 } shared[DISK_FILES];
 
@@ -80,7 +80,7 @@ static void check_read(const struct user *user, struct moment start, const void 
     struct size_bounds sizes = model_sizes(model, start.position);
     bool met_discard = shared[user->index].discards != (start.shared.discards & ~UINT64_C(1));
 
-    if (met_discard || user->file->failed_syncs != start.shared.settled_syncs) {
+    if (met_discard || user->file->losses != start.shared.settled_losses) {
         if (model->synced_at[page_of(user->offset)] <= start.position)
             model_check_synced(model, bytes, user->offset,
                                min_u64(got, PAGE_BYTES - user->offset % PAGE_BYTES));
@@ -144,7 +144,7 @@ static void do_examine(struct user *user)
         off_t data = vmio_seek(user->handle, hole, SEEK_DATA);
         data = data == -ENXIO ? (off_t)model->size : data;
         sim_check(hole >= (off_t)user->offset && hole <= (off_t)model->size);
-        if (succeeded(data) && user->file->failed_syncs == known->settled_syncs)
+        if (succeeded(data) && user->file->losses == known->settled_losses)
             model_check(model, model_zeros, (uint64_t)hole, (size_t)(data - hole), model->now);
     }
     if (!succeeded(vmio_fstat(user->handle, &st)))
@@ -195,7 +195,10 @@ static void do_write_through(struct user *user)
     if (!handle)
         return;
     set_held(user, NOT_HELD); /* such a handle cannot keep data back */
+    uint64_t losses = user->file->losses;
     write_with(user, handle, false);
+    /* A sync that overlapped the write has not made its loss good. */
+    user->file->losses += user->file->losses != losses;
     succeeded(vmio_close(handle));
 }
 
@@ -245,7 +248,7 @@ static void do_discard(struct user *user)
     shared[user->index].discards++;
     world_discard(user->file, user->handle);
     shared[user->index].discards++;
-    shared[user->index].settled_syncs = user->file->failed_syncs;
+    shared[user->index].settled_losses = user->file->losses;
     shared[user->index].least_mtime_ns = 0;
     note_time(user, sim_wall_time(), false);
 }
@@ -269,12 +272,12 @@ static void do_hold(struct user *user)
 
 static void do_sync(struct user *user)
 {
-    uint64_t failed_syncs = user->file->failed_syncs;
+    uint64_t losses = user->file->losses;
     size_t len = sim_random(2) ? user->len : 0;
     struct shared *known = &shared[user->index];
 
     if (succeeded(world_sync(user->file, user->handle, user->offset, len)) && len == 0)
-        known->settled_syncs = max_u64(known->settled_syncs, failed_syncs);
+        known->settled_losses = max_u64(known->settled_losses, losses);
 }
 
 static void do_sync_all(struct user *user)
@@ -328,28 +331,29 @@ static void do_fill_or_free_disk(struct user *user)
 }
 
 static const struct operation {
+    const char *name;
     void (*run)(struct user *);
     unsigned weight, feature;
     bool is_exclusive;
 } operations[] = {
-    {do_read, 20},
-    {do_borrow, 5},
-    {do_pause, 2},
-    {do_write, 20, 0, true},
-    {do_examine, 3, 0, true},
-    {do_set_time, 1, 0, true},
-    {do_truncate, 2, FEATURE_RESIZE, true},
-    {do_allocate, 3, FEATURE_RESIZE, true},
-    {do_write_through, 3, FEATURE_WRITE_THROUGH, true},
-    {do_discard, 1, FEATURE_DISCARD, true},
-    {do_hold, 3, FEATURE_HOLD, true},
-    {do_sync, 5, FEATURE_SYNC},
-    {do_sync_all, 1, FEATURE_SYNC},
-    {do_advise, 5, FEATURE_ADVICE},
-    {do_pin, 3, FEATURE_PIN},
-    {do_set_option, 2, FEATURE_OPTIONS},
-    {do_close, 8, FEATURE_REOPEN},
-    {do_fill_or_free_disk, 2, FEATURE_FULL_DISK},
+    {"read", do_read, 20},
+    {"borrow", do_borrow, 5},
+    {"pause", do_pause, 2},
+    {"write", do_write, 20, 0, true},
+    {"examine", do_examine, 3, 0, true},
+    {"set_time", do_set_time, 1, 0, true},
+    {"truncate", do_truncate, 2, FEATURE_RESIZE, true},
+    {"allocate", do_allocate, 3, FEATURE_RESIZE, true},
+    {"write_through", do_write_through, 3, FEATURE_WRITE_THROUGH, true},
+    {"discard", do_discard, 1, FEATURE_DISCARD, true},
+    {"hold", do_hold, 3, FEATURE_HOLD, true},
+    {"sync", do_sync, 5, FEATURE_SYNC},
+    {"sync_all", do_sync_all, 1, FEATURE_SYNC},
+    {"advise", do_advise, 5, FEATURE_ADVICE},
+    {"pin", do_pin, 3, FEATURE_PIN},
+    {"set_option", do_set_option, 2, FEATURE_OPTIONS},
+    {"close", do_close, 8, FEATURE_REOPEN},
+    {"fill_or_free_disk", do_fill_or_free_disk, 2, FEATURE_FULL_DISK},
 };
 
 static const struct operation *choose_operation(void)
@@ -395,7 +399,9 @@ static void operate(struct user *user, const struct operation *operation)
         sim_await(is_changing);
     *is_changing |= operation->is_exclusive;
     choose_range(user);
+    sim_log("file %d: %s %lu+%zu", user->index, operation->name, user->offset, user->len);
     operation->run(user);
+    sim_log("file %d: %s is over", user->index, operation->name);
     if (operation->is_exclusive) {
         *is_changing = false;
         sim_wake(is_changing);
@@ -440,9 +446,7 @@ void operations_finish(void)
         user->len = FILE_BYTES;
         set_held(user, NOT_HELD);
         sim_check(vmio_unhold(user->handle, 0, 0) == 0);
-        /* Only a failed fsync, or a failed write of bytes that were never held, loses data. */
-        bool may_be_lost = user->file->failed_syncs || (faults.struck && (features & FEATURE_WRITE_THROUGH));
-        if (may_be_lost && world_sync(user->file, user->handle, 0, 0))
+        if (user->file->losses && world_sync(user->file, user->handle, 0, 0))
             do_discard(user);
         do_read(user);
     }

@@ -37,6 +37,7 @@ static struct {
     uint64_t random, trace, now_ns, steps;
     uint64_t patience; /* a thread keeps its turn for about so many steps */
     uint64_t alarm_ns;
+    bool logs;
     void (*between_steps)(void);
 } sim;
 
@@ -54,6 +55,20 @@ void sim_fail(const char *format, ...)
     va_end(arguments);
     fprintf(stderr, "\nat step %lu; %s\n", sim.steps, sim_replay_hint);
     abort();
+}
+
+void sim_log(const char *format, ...)
+{
+    va_list arguments;
+
+    if (!sim.logs)
+        return;
+    va_start(arguments, format);
+    printf("%12lu us, thread %2td: ", sim.now_ns / 1000, self - sim.threads);
+    vprintf(format, arguments);
+    va_end(arguments);
+    putchar('\n');
+    fflush(stdout);
 }
 
 uint64_t sim_random(uint64_t bound)
@@ -310,6 +325,7 @@ void scheduler_start(uint64_t seed, void (*between_steps)(void))
 
     sim = (__typeof__(sim)){.count = 1, .random = mix64(seed), .between_steps = between_steps};
     sim.patience = UINT64_C(1) << sim_random(6);
+    sim.logs = getenv("SIM_LOG") != NULL;
     self = &sim.threads[0];
     sem_init(&self->turn, 0, 0);
 }

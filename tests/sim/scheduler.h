@@ -28,6 +28,9 @@ void sim_await(const void *channel);
 
 void sim_wake(const void *channel);
 
+/* Prints a line with the time and the thread, if SIM_LOG is set. */
+void sim_log(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 /* What sim_fail says about how to repeat the run. */
 extern char sim_replay_hint[128];
 

@@ -1,6 +1,6 @@
 /*
  * Seeded random runs. SIM_SEED=N begins at that seed, and so replays a failure. SIM_RUNS=N sets the
- * number of seeds; a million take some hours. An argument chooses the tests, as a pattern.
+ * number of seeds; a million take some hours. SIM_LOG=1 tells what happens. An argument chooses the tests, as a pattern.
  */
 #include <stdio.h>
 #include <stdlib.h>
