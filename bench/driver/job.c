@@ -18,7 +18,8 @@ static const struct field {
 } fields[] = {
     TEXT(name), TEXT(order), TEXT(meter), NUMBER(files), NUMBER(first), NUMBER(offset),
     NUMBER(bytes), NUMBER(block), NUMBER(stride), NUMBER(count), NUMBER(threads), NUMBER(seed),
-    NUMBER(version), NUMBER(check_all), NUMBER(no_readahead), NUMBER(sync), NUMBER(background),
+    NUMBER(version), NUMBER(check_all), NUMBER(no_readahead), NUMBER(direct), NUMBER(sync),
+    NUMBER(background),
 };
 /* clang-format on */
 

@@ -22,6 +22,7 @@ struct job {
     /* Switches: 0 or 1. */
     uint64_t check_all;    /* every byte, instead of samples */
     uint64_t no_readahead; /* by advice */
+    uint64_t direct;       /* O_DIRECT */
     uint64_t sync;         /* end with an fsync, which is timed */
     uint64_t background;   /* the answer comes to the command "wait" */
 };

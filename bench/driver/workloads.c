@@ -186,13 +186,14 @@ static void *work(void *argument)
 static double work_on_file(struct worker *workers, const char *path)
 {
     const struct job *job = workers->job;
+    int flags = workers->workload->open_flags | (job->direct ? O_DIRECT : 0);
     vmio_file *file = NULL;
     int fd = -1;
 
     if (workers->cache)
-        must_vmio(vmio_open(workers->cache, path, workers->workload->open_flags, 0644, &file));
+        must_vmio(vmio_open(workers->cache, path, flags, 0644, &file));
     else
-        fd = (int)must(open(path, workers->workload->open_flags, 0644), path);
+        fd = (int)must(open(path, flags, 0644), path);
     if (job->no_readahead)
         must_vmio(vmio_advise(file, 0, 0, VMIO_RANDOM));
     for (uint64_t i = 0; i < job->threads; i++) {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import median
 
 RELATIONS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
-LAYOUT = "{:<52} {:<7} {:>13}  {:<12} {:>13} {:>6}  {:<9} {}"
+LAYOUT = "{:<54} {:<6} {:>12}  {:<12} {:>12} {:>6}  {:<9} {}"
 HEADING = LAYOUT.format("", "unit", "vmio", "peer", "", "ratio", "target", "").rstrip()
 
 

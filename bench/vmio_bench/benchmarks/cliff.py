@@ -97,5 +97,5 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from loop_rows(bench, layout)
         yield scan_row(bench, layout)
         yield moving_row(bench, layout)
-    for block in (4 * KIB, 128 * KIB):
+    for block in (4 * KIB, 128 * KIB, MIB):
         yield shuffled_row(bench, block)
