@@ -4,6 +4,9 @@
 #define STEPS_PER_WINDOW 4
 #define REORDERED_MIN_PAGES 8
 
+/* In a shuffled order two records are often neighbours, but three seldom. */
+#define EVIDENCE_READS 3
+
 /* How far from its last event a read may lie and still belong to a stream. */
 static uint64_t reach(const struct stream *stream, const struct read_event *event)
 {
@@ -47,7 +50,7 @@ static struct stream *new_stream(struct readahead *readahead, uint64_t start)
 
 static uint64_t window_for(const struct stream *stream, const struct read_event *event)
 {
-    bool has_evidence = stream->start == 0 || stream->start < event->call.first;
+    bool has_evidence = stream->start == 0 || stream->reads >= EVIDENCE_READS;
     uint64_t guess =
         has_evidence ? max_u64(2 * (event->pages.end - stream->start), MIN_WINDOW_PAGES) : 0;
     uint64_t certain = event->call.end - event->pages.end;
@@ -72,6 +75,8 @@ struct readahead_plan readahead_plan(struct readahead *readahead, const struct r
     if (!stream)
         stream = new_stream(readahead, event->pages.first);
     stream->last_event = readahead->events;
+    if (event->pages.first <= stream->position && event->pages.end == event->call.end)
+        stream->reads += stream->reads < EVIDENCE_READS;
     if (event->pages.end <= stream->position)
         return plan; /* a straggler */
     if (event->missed && event->pages.end <= stream->ahead)

@@ -4,7 +4,8 @@
  * A hit must write nothing shared, so a stream hears only of two events: a miss, and a read of a
  * marked page. A plan's first page, and every step-th after it, is marked, which keeps a reader
  * calling back while it uses what was loaded for it. The window is twice what the stream has read
- * so far: random reads pay nothing, and a short run little.
+ * so far, once it begins the file or has gone on for a few calls: random reads pay nothing, and a
+ * short run little.
  */
 #pragma once
 
@@ -17,6 +18,7 @@ struct stream {
     uint64_t start;    /* where its evidence begins */
     uint64_t position; /* the page after its last event; 0 in an unused stream */
     uint64_t ahead;    /* the first page that has not been planned */
+    uint32_t reads; /* calls that left no gap, counted as far as that matters */
     uint32_t window;
     uint32_t last_event;
 };

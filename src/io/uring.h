@@ -9,7 +9,7 @@
 struct uring;
 
 /* What the ring cannot finish in one step goes to the pool, as the transfer's job. */
-int uring_start(struct uring **uring, struct pool *pool);
+int uring_start(struct uring **result, struct pool *pool);
 
 /* No transfer may be under way. */
 void uring_stop(struct uring *uring);

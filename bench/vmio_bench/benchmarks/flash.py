@@ -108,6 +108,7 @@ def wakeup_rows(bench: Bench) -> Iterator[Row]:
                   at_least(bench.rounds))
         yield Row("  that found nothing to do", "", [vmio.get("writeback.idle_wakeups")],
                   at_most(0))
+        vmio.do("idle", count=6)  # the kernel ends a ring's own workers after five idle seconds
         yield Row("wake-ups of any thread of an idle cache, in 5 s", "",
                   [vmio.do("idle", count=5)["other_threads_wakeups"]], at_most(0))
 
