@@ -10,3 +10,4 @@ executable('io-driver',
   dependencies: bench_common,
 )
 executable('replay', 'replay.c', dependencies: engine_dep)
+executable('memory-server', 'memory_server.c', dependencies: [bench_common, dependency('fuse3')])

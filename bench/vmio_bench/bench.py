@@ -27,6 +27,10 @@ class Bench:
     use_guest: bool
     arguments: argparse.Namespace
 
+    @property
+    def vmio(self) -> str:
+        return str(self.build / "src" / "vmio")
+
     def program(self, name: str) -> str:
         return str(self.build / "bench" / name)
 

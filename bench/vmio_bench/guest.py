@@ -16,6 +16,7 @@ class Script:
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench
+        self.disk = bench.scratch / "guest.img"
         self.lines = ["set -e -o pipefail", "cd /mnt"]
         self.labels: list[str] = []
 
@@ -41,7 +42,7 @@ class Script:
 
     def run(self, **options: int | str) -> dict[str, list[Answer]]:
         """The options are those of scripts/guest. The disk lasts from one script to the next."""
-        options = {"disk": str(self.bench.scratch / "guest.img"), "timeout": TIMEOUT_S, **options}
+        options = {"disk": str(self.disk), "timeout": TIMEOUT_S, **options}
         words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
         done = subprocess.run([str(ROOT / "scripts/guest"), *words, "\n".join(self.lines)],
                               cwd="/", stdout=subprocess.PIPE, text=True)

@@ -1,4 +1,7 @@
-"""Reads of a 1 GiB file that is in no cache, against fio with direct I/O."""
+"""Reads of a 1 GiB file that is in no cache, against fio with direct I/O.
+
+A full cache reuses its frames. A new one also pays for the first touch of its memory.
+"""
 
 from collections.abc import Iterator
 
@@ -8,7 +11,8 @@ from ..fio import fio
 from ..table import Row, at_least, at_most, times_peer
 
 SIZE = GIB
-OPTIONS = "memory=256M"
+BUDGET = 256 * MIB
+OPTIONS = f"memory={BUDGET}"
 RANDOM_READS = 50_000
 
 
@@ -18,25 +22,36 @@ def read(bench: Bench, options: str, verb: str = "read", **fields: int | str) ->
     return answer
 
 
+def read_when_full(bench: Bench, verb: str = "read", **fields: int | str) -> Answer:
+    with driver(bench, OPTIONS) as vmio:
+        vmio.do("read", "other", bytes=BUDGET)
+        return vmio.do(verb, "data", bytes=SIZE, **fields)
+
+
 def sequential_rows(bench: Bench) -> Iterator[Row]:
-    large, small, device, roomy, buffered = bench.alternate(
-        lambda: read(bench, OPTIONS, block=MIB).mib_per_s,
-        lambda: read(bench, OPTIONS, block=4 * KIB).mib_per_s,
+    large, small, device, new, buffered = bench.alternate(
+        lambda: read_when_full(bench, block=MIB).mib_per_s,
+        lambda: read_when_full(bench, block=4 * KIB).mib_per_s,
         lambda: fio(bench, "data", rw="read", bs=MIB, iodepth=8).mib_per_s,
-        lambda: read(bench, "memory=1200M", block=MIB).mib_per_s,
+        lambda: read(bench, OPTIONS, block=MIB).mib_per_s,
         lambda: read(bench, KERNEL, block=MIB).mib_per_s)
-    yield Row("sequential, 1 MiB calls", "MiB/s", large, times_peer(0.85), "fio", device)
-    yield Row("sequential, 4 KiB calls", "MiB/s", small, times_peer(0.85), "fio", device)
-    yield Row("sequential, all into untouched memory", "MiB/s", roomy, None, "pread", buffered)
+    for name, samples in (("1 MiB calls, full cache", large), ("4 KiB calls, full cache", small),
+                          ("1 MiB calls, new cache", new)):
+        yield Row(f"sequential, {name}", "MiB/s", samples, times_peer(0.85), "fio", device)
+    yield Row("sequential, 1 MiB calls, new cache", "MiB/s", new, None, "pread", buffered)
 
 
 def random_rows(bench: Bench) -> Iterator[Row]:
     # Shuffled, as fio's order is, so that no read is a hit.
-    batched, device = bench.alternate(
-        lambda: read(bench, OPTIONS, "batch", block=4 * KIB, order="shuffled", count=RANDOM_READS),
-        lambda: fio(bench, "data", rw="randread", bs=4 * KIB, iodepth=32, number_ios=RANDOM_READS))
-    yield Row("random 4 KiB, in batches", "k/s", [one.thousands_per_s for one in batched],
-              times_peer(0.8), "fio depth 32", [one.thousands_per_s for one in device])
+    batch: dict[str, int | str] = {"block": 4 * KIB, "order": "shuffled", "count": RANDOM_READS}
+    full, device, new = bench.alternate(
+        lambda: read_when_full(bench, "batch", **batch).thousands_per_s,
+        lambda: fio(bench, "data", rw="randread", bs=4 * KIB, iodepth=32,
+                    number_ios=RANDOM_READS).thousands_per_s,
+        lambda: read(bench, OPTIONS, "batch", **batch).thousands_per_s)
+    for name, samples in (("full", full), ("new", new)):
+        yield Row(f"random 4 KiB in batches, {name} cache", "k/s", samples, times_peer(0.8),
+                  "fio depth 32", device)
 
     calls = RANDOM_READS // 4
     ours, theirs = bench.alternate(
@@ -60,6 +75,7 @@ def request_kib_between_islands(bench: Bench, block: int) -> float:
 
 def run(bench: Bench) -> Iterator[Row]:
     make_file(bench, "data", SIZE)
+    make_file(bench, "other", BUDGET)
     read(bench, OPTIONS, check_all=1)
     yield from sequential_rows(bench)
     yield from random_rows(bench)

@@ -10,23 +10,33 @@ from ..driver import KERNEL, Answer, driver, job
 from ..guest import DISK_STAT, Script
 from ..table import Row, at_least, at_most, times_peer
 
-ROUNDS = 3
 DEVICE_BYTES_PER_S = 4_000_000
 OPTIONS = "memory=512M"
 SMALL_OPTIONS = "memory=1M,dirty.max=64K"
-LARGE, SMALL, FAST = 200 * MIB, 2 * MIB, 32 * MIB
+LARGE, SMALL, SLOW, FAST = 200 * MIB, 2 * MIB, 32 * MIB, 32 * MIB
 FAST_FILE = "/run/fast/data"
 
 Answers = dict[str, list[Answer]]
 
 
-def plan_large_copy(script: Script) -> None:
+def measure(bench: Bench, script: Script, bytes_per_s: int, read_back: str) -> Answers:
+    """Runs a script on a new, slow disk. Then checks what it wrote, after a reboot."""
+    answers = script.run(ram="2G", kernel="6.12", bps=bytes_per_s)
+    check = Script(bench)
+    check.drive(KERNEL, ("", read_back))
+    check.run(kernel="6.12")
+    check.disk.unlink()
+    return answers
+
+
+def large_copy_rows(bench: Bench) -> Iterator[Row]:
+    script = Script(bench)
     script.drive(KERNEL, ("device", job("write", "direct", bytes=LARGE // 5, direct=1, sync=1)))
     for name, options in (("vmio", OPTIONS), ("kernel", KERNEL)):
         script.drive(options, (name, job("write", name, bytes=LARGE, sync=1, meter=DISK_STAT)))
+    answers = measure(bench, script, DEVICE_BYTES_PER_S,
+                      job("read", "vmio", bytes=LARGE, check_all=1))
 
-
-def large_copy_rows(answers: Answers) -> Iterator[Row]:
     ours, theirs, device = answers["vmio"][0], answers["kernel"][0], answers["device"][0]
     yield Row("200 MiB in 128 KiB calls and fsync", "MiB/s", [ours.mib_per_s], times_peer(0.95),
               "O_DIRECT", [device.mib_per_s])
@@ -36,22 +46,23 @@ def large_copy_rows(answers: Answers) -> Iterator[Row]:
               "pwrite", [1000 * theirs["longest_call_s"]])
 
 
-def plan_bystanders(script: Script, rounds: int) -> None:
+def bystander_rows(bench: Bench) -> Iterator[Row]:
     """The fast device is a loop device in the guest's memory."""
+    script = Script(bench)
     script.shell("mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 /dev/shm/fast.img 128M")
     script.shell("mkdir /run/fast && mount -o loop /dev/shm/fast.img /run/fast")
     write = job("write", FAST_FILE, bytes=FAST, count=4 * FAST // (128 * KIB), sync=1)
     read = job("read", FAST_FILE, bytes=FAST, block=4 * KIB, order="random", count=100_000)
     steps = [("", write)]
-    for number in range(rounds):
+    for number in range(bench.rounds):
         steps += [("write alone", write), ("read alone", read),
-                  ("", job("write", f"slow{number}", bytes=40 * MIB, sync=1, background=1)),
+                  ("", job("write", f"slow.{number}", bytes=SLOW, sync=1, background=1)),
                   ("", job("idle", count=2)),
                   ("write meanwhile", write), ("read meanwhile", read), ("slow", job("wait"))]
     script.drive(OPTIONS, *steps)
+    answers = measure(bench, script, DEVICE_BYTES_PER_S,
+                      job("read", "slow", files=bench.rounds, bytes=SLOW, check_all=1))
 
-
-def bystander_rows(answers: Answers) -> Iterator[Row]:
     if not all(slow["was_running"] for slow in answers["slow"]):
         raise BenchError("the slow writer ended before the others were measured")
     for verb, name in (("read", "cached reads"), ("write", "writes to a fast device")):
@@ -60,40 +71,22 @@ def bystander_rows(answers: Answers) -> Iterator[Row]:
                   "alone", [one.mib_per_s for one in answers[f"{verb} alone"]])
 
 
-def plan_small_copy(script: Script, rounds: int) -> None:
-    rest = ("", job("idle", count=1))  # the throttle allows a burst, which both should get
-    for number in range(rounds):
-        script.drive(SMALL_OPTIONS, rest,
-                     ("small", job("write", f"small.{number}", bytes=SMALL, block=512, sync=1)),
-                     prefix="taskset -c 0")
-        script.drive(KERNEL, rest, ("small device", job("write", f"direct.{number}", bytes=SMALL,
-                                                        direct=1, sync=1)))
-
-
-def small_copy_rows(answers: Answers) -> Iterator[Row]:
-    ours = answers["small"]
-    yield Row("2 MiB in 512 B calls, 64 KiB dirty, one CPU", "s", [one["seconds"] for one in ours],
-              times_peer(1.1, "<="), "O_DIRECT",
-              [one["seconds"] for one in answers["small device"]])
-    yield Row("  share of that (emulated) CPU in the engine's threads", "%",
-              [100 * one["other_threads_cpu_s"] / one["seconds"] for one in ours])
-
-
-def guest_rows(bench: Bench) -> Iterator[Row]:
+def small_copy_rows(bench: Bench, bytes_per_s: int) -> Iterator[Row]:
     script = Script(bench)
-    plan_small_copy(script, bench.rounds)
-    plan_large_copy(script)
-    plan_bystanders(script, bench.rounds)
-    answers = script.run(ram="2G", kernel="6.12", bps=DEVICE_BYTES_PER_S)
-
-    check = Script(bench)  # after a reboot, and at full speed
-    check.drive(KERNEL, ("", job("read", "vmio", bytes=LARGE, check_all=1)),
-                ("", job("read", "small", files=bench.rounds, bytes=SMALL, check_all=1)))
-    check.run(kernel="6.12")
-
-    yield from large_copy_rows(answers)
-    yield from bystander_rows(answers)
-    yield from small_copy_rows(answers)
+    rest = ("", job("idle", count=1))  # the throttle allows a burst, which both should get
+    for number in range(bench.rounds):
+        script.drive(SMALL_OPTIONS, rest,
+                     ("vmio", job("write", f"small.{number}", bytes=SMALL, block=512, sync=1)),
+                     prefix="taskset -c 0")
+        script.drive(KERNEL, rest, ("device", job("write", f"direct.{number}", bytes=SMALL,
+                                                  block=64 * KIB, direct=1, sync=1)))
+    answers = measure(bench, script, bytes_per_s,
+                      job("read", "small", files=bench.rounds, bytes=SMALL, check_all=1))
+    yield Row(f"2 MiB in 512 B calls, one CPU, {bytes_per_s / 1e6} MB/s", "s",
+              [one["seconds"] for one in answers["vmio"]], times_peer(1.1, "<="),
+              "O_DIRECT", [one["seconds"] for one in answers["device"]])
+    yield Row("  share of that emulated CPU in the engine's threads", "%",
+              [100 * one["other_threads_cpu_s"] / one["seconds"] for one in answers["vmio"]])
 
 
 def wakeup_rows(bench: Bench) -> Iterator[Row]:
@@ -116,6 +109,9 @@ def wakeup_rows(bench: Bench) -> Iterator[Row]:
 def run(bench: Bench) -> Iterator[Row]:
     yield from wakeup_rows(bench)
     if bench.use_guest:
-        yield from guest_rows(bench)
+        yield from large_copy_rows(bench)
+        yield from bystander_rows(bench)
+        for bytes_per_s in (DEVICE_BYTES_PER_S // 10, DEVICE_BYTES_PER_S):
+            yield from small_copy_rows(bench, bytes_per_s)
     else:
         skip("the slow device", "it needs --guest")
