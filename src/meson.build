@@ -8,7 +8,10 @@ engine_sources = files(
   'file/flusher.c', 'file/handle.c', 'file/load.c', 'file/pace.c', 'file/pages.c', 'file/ranges.c',
   'file/read.c', 'file/readahead.c', 'file/resize.c', 'file/store.c', 'file/sync.c', 'file/write.c',
   'file/writeback.c', 'file/writes.c',
-  'lib/cache.c', 'lib/data.c', 'lib/file.c',
+  'meta/change.c', 'meta/descriptor.c', 'meta/directory.c', 'meta/entries.c', 'meta/extras.c',
+  'meta/inode.c', 'meta/listing.c', 'meta/lookup.c', 'meta/node.c', 'meta/path.c',
+  'meta/prefetch.c', 'meta/tree.c', 'meta/watch.c',
+  'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/tree.c',
 )
 engine_needs = [dependency('liburing'), dependency('threads')]
 private_headers = [public_headers, include_directories('.')]

@@ -1,16 +1,157 @@
+/*
+ * What the faces may do with names and attributes. These calls take the cache's lock themselves,
+ * unless they say otherwise, and give the errno that the source gave. A node whose name in the
+ * source now leads elsewhere gives -ESTALE.
+ */
 #pragma once
+
+#include <limits.h>
+
 #include "file/api.h"
+
+/* All the trees of a cache. Guarded by its lock. */
 struct meta {
     struct files *files;
+    struct list trees;
+    struct list settled, on_trial; /* directories with entries, least recently used first */
+    uint64_t settled_bytes;
+    uint64_t loaded_bytes; /* ever */
 };
-static inline void meta_init(struct meta *m, struct files *f)
-{
-    m->files = f;
-}
-static inline void meta_stop(struct meta *m)
-{
-}
-static inline bool meta_evict(struct meta *m, uint32_t idle)
-{
-    return false;
-}
+
+/* A file or directory that someone refers to. Guarded by the cache's lock. */
+struct node {
+    struct treap link;      /* in the tree's nodes, by id, until it is deleted */
+    struct vmio_tree *tree; /* constant */
+    struct node *parent;    /* with name, one way to reach it; NULL if we know none */
+    char *name;
+    struct directory *directory; /* constant; NULL unless it is one */
+    struct backing *held;        /* a descriptor of it that outlives its name, or NULL */
+    uint32_t refs;
+    uint16_t type; /* constant */
+    bool is_deleted;
+};
+
+/* Hears of changes that others made in the source. Called on the tree's thread, without the lock.
+ */
+struct tree_observer {
+    size_t
+        node_bytes; /* of the observer's own struct, which begins with a node and starts zeroed */
+    void *context;
+    /* The name may now lead to something else, or to nothing. */
+    void (*name_changed)(void *context, struct node *directory, const char *name);
+    /* Its attributes or its contents may have changed. */
+    void (*node_changed)(void *context, struct node *node);
+};
+
+struct answer {
+    struct stat st;
+    uint64_t valid_ns; /* how long a copy may be trusted; NEVER if the observer will hear */
+};
+
+/* ---- tree.c ---- */
+
+void meta_init(struct meta *meta, struct files *files);
+
+/* Closes every tree. */
+void meta_stop(struct meta *meta);
+
+/* Called with the lock: see struct tenants. */
+bool meta_evict(struct meta *meta, uint32_t idle_loads);
+
+/* observer may be NULL. The coherence in options is replaced by the one that is used. */
+int tree_open(struct meta *meta, const char *path, struct options *options,
+              const struct tree_observer *observer, struct vmio_tree **tree);
+void tree_close(struct vmio_tree *tree);
+
+struct cache *tree_cache(const struct vmio_tree *tree);
+struct node *tree_root(struct vmio_tree *tree);
+
+/* A number that is the same for all the names of a file, and differs between files. */
+uint64_t tree_id_of(const struct vmio_tree *tree, const struct stat *st);
+uint64_t tree_id_of_handle(const struct vmio_tree *tree, const struct vmio_file *handle);
+
+/* ---- node.c: these five are called with the lock ---- */
+
+void node_get(struct node *node);
+void node_put(struct node *node);
+
+/* Whether the observer hears of changes to it, or there are none to hear of. */
+bool node_is_watched(const struct node *node);
+
+/* The next node by id, or NULL. */
+struct node *tree_next_node(const struct vmio_tree *tree, uint64_t from_id);
+
+/* Writes the path from the root, without a leading slash. Gives -ESTALE or -ENAMETOOLONG. */
+int node_path(const struct node *node, char *buf, size_t size);
+
+/* node_put for a caller without the lock. */
+void node_release(struct node *node);
+
+/* ---- lookup.c ---- */
+
+/* If child is not NULL, it receives a reference. answer->valid_ns is set on -ENOENT too. */
+int tree_lookup(struct node *directory, const char *name, struct answer *answer,
+                struct node **child);
+
+int node_stat(struct node *node, struct answer *answer);
+
+/* Forgets the node's attributes. */
+void node_doubt(struct node *node);
+
+/* ---- path.c: no symbolic link is followed, and the node comes with a reference ---- */
+
+int tree_resolve(struct vmio_tree *tree, const char *path, struct node **node);
+
+/* name receives the last part of the path, or "." if that is the directory itself. */
+int tree_resolve_parent(struct vmio_tree *tree, const char *path, struct node **parent,
+                        char name[NAME_MAX + 1]);
+
+/* ---- extras.c ---- */
+
+ssize_t node_readlink(struct node *node, char *buf, size_t size);
+ssize_t node_getxattr(struct node *node, const char *name, void *buf, size_t size);
+ssize_t node_listxattr(struct node *node, char *buf, size_t size);
+
+/* ---- listing.c ---- */
+
+#define LISTING_START 2 /* lower positions are free for "." and ".." */
+
+struct listed {
+    uint64_t position;
+    bool has_attributes; /* otherwise st has the device, the inode and the type; ask tree_lookup */
+    struct stat st;
+    char name[NAME_MAX + 1];
+};
+
+/* Returns up to max entries that come after a position, and 0 at the end. */
+int tree_list(struct node *directory, uint64_t after, bool wants_attributes, struct listed *out,
+              int max);
+
+/* ---- change.c ---- */
+
+/* Makes anything but an open file. target is for a symbolic link. */
+int tree_make(struct node *directory, const char *name, mode_t mode, dev_t device,
+              const char *target);
+int tree_link(struct node *node, struct node *directory, const char *name);
+int tree_remove(struct node *directory, const char *name, bool is_directory);
+int tree_rename(struct node *from, const char *from_name, struct node *to, const char *to_name,
+                unsigned flags);
+
+/* request names the file in directory; its dirfd is ignored. */
+int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle);
+
+/* ---- inode.c ---- */
+
+int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle);
+
+int node_chmod(struct node *node, mode_t mode);
+int node_chown(struct node *node, uid_t uid, gid_t gid);
+int node_set_times(struct node *node, const struct timespec times[2]);
+
+/* A value of NULL removes the attribute. */
+int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags);
+
+int node_sync_directory(struct node *node, bool data_only);
+
+struct statvfs;
+int node_statvfs(struct node *node, struct statvfs *st);

@@ -1,0 +1,248 @@
+/* The public calls on trees. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "lib/checks.h"
+
+#define LISTED_AT_ONCE 64
+
+struct vmio_dir {
+    struct cache *cache;
+    struct node *node;
+    uint64_t position;
+    int next, count;
+    struct listed listed[LISTED_AT_ONCE];
+};
+
+/* A name in a directory of the tree. */
+struct spot {
+    struct node *directory;
+    char name[NAME_MAX + 1];
+};
+
+static int check_tree(const vmio_tree *tree)
+{
+    return check_given(tree, "the tree") ?: check_process(tree_cache(tree));
+}
+
+static int explain(long result, const char *action, const char *path)
+{
+    return result < 0 ? fail_errno((int)result, "cannot %s %.300s", action, path) : (int)result;
+}
+
+static int find_node(vmio_tree *tree, const char *path, struct node **node)
+{
+    return check_tree(tree) ?: check_given(path, "the path") ?: explain(tree_resolve(tree, path, node), "find", path);
+}
+
+static int find_spot(vmio_tree *tree, const char *path, struct spot *spot)
+{
+    return check_tree(tree) ?: check_given(path, "the path")
+               ?: explain(tree_resolve_parent(tree, path, &spot->directory, spot->name), "find the directory of", path);
+}
+
+/* Ends a call on a node that find_node or find_spot gave. */
+static int finish(struct node *node, long result, const char *action, const char *path)
+{
+    node_release(node);
+    return explain(result, action, path);
+}
+
+int vmio_tree_open(vmio_cache *cache, const char *path, const char *text, vmio_tree **tree)
+{
+    struct options options;
+
+    return check_cache(cache) ?: check_given(path, "the path") ?: check_given(tree, "the place for the tree")
+               ?: options_parse(&options, text, SCOPE_TREE) ?: tree_open(&cache->meta, path, &options, NULL, tree);
+}
+
+int vmio_tree_close(vmio_tree *tree)
+{
+    int error = check_tree(tree);
+
+    if (!error)
+        tree_close(tree);
+    return error;
+}
+
+int vmio_open_in(vmio_tree *tree, const char *path, int flags, mode_t mode, vmio_file **file)
+{
+    struct spot spot;
+    struct open_request request = {
+        .path = spot.name, .flags = flags, .mode = mode, .user = NO_USER};
+
+    return check_given(file, "the place for the file") ?: find_spot(tree, path, &spot)
+               ?: finish(spot.directory, tree_open_file(spot.directory, request, file), "open", path);
+}
+
+int vmio_stat(vmio_tree *tree, const char *path, struct stat *st)
+{
+    struct answer answer;
+    struct node *node;
+    int error = check_given(st, "the place for the attributes") ?: find_node(tree, path, &node)
+                    ?: finish(node, node_stat(node, &answer), "stat", path);
+
+    if (!error)
+        *st = answer.st;
+    return error;
+}
+
+ssize_t vmio_readlink(vmio_tree *tree, const char *path, char *buf, size_t size)
+{
+    struct node *node;
+
+    return check_buffer(buf, size, 0) ?: find_node(tree, path, &node)
+               ?: finish(node, node_readlink(node, buf, size), "read the link", path);
+}
+
+ssize_t vmio_getxattr(vmio_tree *tree, const char *path, const char *name, void *buf, size_t size)
+{
+    struct node *node;
+
+    return check_given(name, "the name") ?: check_buffer(buf, size, 0) ?: find_node(tree, path, &node)
+               ?: finish(node, node_getxattr(node, name, buf, size), "get an attribute of", path);
+}
+
+/* ---- Listing ---- */
+
+int vmio_opendir(vmio_tree *tree, const char *path, vmio_dir **result)
+{
+    struct node *node;
+    int error = check_given(result, "the place for the directory") ?: find_node(tree, path, &node);
+    if (error)
+        return error;
+
+    vmio_dir *dir = node->directory ? malloc(sizeof *dir) : NULL;
+    if (!dir)
+        return finish(node, node->directory ? -ENOMEM : -ENOTDIR, "list", path);
+    dir->cache = tree_cache(tree);
+    dir->node = node;
+    dir->position = LISTING_START;
+    dir->next = dir->count = 0;
+    *result = dir;
+    return 0;
+}
+
+static int check_dir(const vmio_dir *dir)
+{
+    return check_given(dir, "the directory") ?: check_process(dir->cache);
+}
+
+int vmio_closedir(vmio_dir *dir)
+{
+    int error = check_dir(dir);
+    if (error)
+        return error;
+
+    node_release(dir->node);
+    free(dir);
+    return 0;
+}
+
+/* Returns -ENOENT if the name has gone since it was listed. */
+static int attributes_of(vmio_dir *dir, const struct listed *listed, struct stat *st)
+{
+    struct answer answer;
+
+    if (listed->has_attributes) {
+        *st = listed->st;
+        return 0;
+    }
+    int error = tree_lookup(dir->node, listed->name, &answer, NULL);
+    if (!error)
+        *st = answer.st;
+    return error;
+}
+
+int vmio_readdir(vmio_dir *dir, const char **name, struct stat *st)
+{
+    int error = check_dir(dir) ?: check_given(name, "the place for the name");
+    if (error)
+        return error;
+
+    do {
+        if (dir->next == dir->count) {
+            int count =
+                tree_list(dir->node, dir->position, st != NULL, dir->listed, LISTED_AT_ONCE);
+            if (count <= 0)
+                return explain(count, "read", "the directory");
+            dir->next = 0;
+            dir->count = count;
+        }
+        const struct listed *listed = &dir->listed[dir->next++];
+        dir->position = listed->position;
+        *name = listed->name;
+        error = st ? attributes_of(dir, listed, st) : 0;
+    } while (error == -ENOENT);
+    return error ? explain(error, "stat", *name) : 1;
+}
+
+/* ---- Changing names ---- */
+
+int vmio_mkdir(vmio_tree *tree, const char *path, mode_t mode)
+{
+    struct spot spot;
+
+    return find_spot(tree, path, &spot)
+               ?: finish(spot.directory,
+                         tree_make(spot.directory, spot.name, S_IFDIR | (mode & ALLPERMS), 0, NULL),
+                         "make", path);
+}
+
+int vmio_symlink(vmio_tree *tree, const char *target, const char *path)
+{
+    struct spot spot;
+
+    return check_given(target, "the target") ?: find_spot(tree, path, &spot)
+               ?: finish(spot.directory, tree_make(spot.directory, spot.name, S_IFLNK, 0, target), "make", path);
+}
+
+static int remove_path(vmio_tree *tree, const char *path, bool is_directory)
+{
+    struct spot spot;
+
+    return find_spot(tree, path, &spot)
+               ?: finish(spot.directory, tree_remove(spot.directory, spot.name, is_directory),
+                         "remove", path);
+}
+
+int vmio_rmdir(vmio_tree *tree, const char *path)
+{
+    return remove_path(tree, path, true);
+}
+
+int vmio_unlink(vmio_tree *tree, const char *path)
+{
+    return remove_path(tree, path, false);
+}
+
+int vmio_link(vmio_tree *tree, const char *from, const char *to)
+{
+    struct node *node;
+    struct spot spot;
+    int error = find_node(tree, from, &node);
+    if (error)
+        return error;
+
+    error = find_spot(tree, to, &spot)
+                ?: finish(spot.directory, tree_link(node, spot.directory, spot.name), "make", to);
+    node_release(node);
+    return error;
+}
+
+int vmio_rename(vmio_tree *tree, const char *from, const char *to, unsigned flags)
+{
+    struct spot source;
+    struct spot target;
+    int error = find_spot(tree, from, &source);
+    if (error)
+        return error;
+
+    error = find_spot(tree, to, &target)
+                ?: finish(target.directory,
+                          tree_rename(source.directory, source.name, target.directory, target.name,
+                                      flags),
+                          "rename", from);
+    node_release(source.directory);
+    return error;
+}

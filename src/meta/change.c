@@ -1,0 +1,296 @@
+/* Calls that change names. Each goes to the source at once, and puts what it touched in doubt. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+
+/* A name in an open directory, and what is there before the change. */
+struct place {
+    struct node *directory;
+    const char *name;
+    struct backing *descriptor;
+    bool exists;
+    struct stat st;
+    struct backing *victim; /* what is there, if someone may use it after it has lost its name */
+};
+
+static int open_place(struct place *place, struct node *directory, const char *name)
+{
+    *place = (struct place){.directory = directory, .name = name};
+    if (!directory->directory)
+        return -ENOTDIR;
+    if (strlen(name) > NAME_MAX)
+        return -ENAMETOOLONG;
+    int error = node_descriptor(directory, &place->descriptor);
+    if (error)
+        place->descriptor = NULL;
+    return error;
+}
+
+/* A failed call may have changed something too, or shown that the cache was wrong. */
+static void close_place(struct place *place)
+{
+    struct cache *cache = place->directory->tree->cache;
+
+    if (!place->descriptor)
+        return;
+    directory_doubt(place->directory->directory, place->name, DOUBT_EXISTENCE);
+    directory_doubt(place->directory->directory, SELF, DOUBT_ATTRIBUTES);
+    backing_put(cache, place->descriptor);
+    if (place->victim)
+        backing_put(cache, place->victim);
+}
+
+static void inspect(struct place *place)
+{
+    place->exists =
+        BACKING_CALL(place->directory->tree, fstatat(place->descriptor->fd, place->name, &place->st,
+                                                     AT_SYMLINK_NOFOLLOW)) == 0;
+}
+
+static struct node *node_at(const struct place *place)
+{
+    return place->exists ? tree_find_node(place->directory->tree, &place->st) : NULL;
+}
+
+static bool is_last_name(const struct place *place)
+{
+    return S_ISDIR(place->st.st_mode) || place->st.st_nlink <= 1;
+}
+
+/* A regular file that is in use is held already, and holding another would keep its space. */
+static void hold_victim(struct place *place)
+{
+    struct node *node = node_at(place);
+
+    if (!node || node->held || node->type == S_IFREG || !is_last_name(place))
+        return;
+    node_get(node);
+    if (node_descriptor(node, &place->victim))
+        place->victim = NULL;
+    node_put(node);
+}
+
+static void note_removal(struct place *place)
+{
+    struct vmio_tree *tree = place->directory->tree;
+    struct node *node = node_at(place);
+
+    if (place->exists)
+        tree_doubt_inode(tree, tree_id_of(tree, &place->st));
+    if (!node)
+        return;
+    if (place->victim && !node->held) {
+        node->held = place->victim;
+        place->victim = NULL;
+    }
+    if (is_last_name(place))
+        node_mark_deleted(node);
+    else if (node_has_name(node, place->directory, place->name))
+        node_move(node, NULL, NULL);
+}
+
+static void end_move(struct vmio_tree *tree)
+{
+    tree->moving--;
+    tree->moves++;
+    cache_wake(tree->cache, &tree->moves);
+}
+
+/* Without the lock. */
+static void release_data(const struct place *place)
+{
+    if (place->exists && S_ISREG(place->st.st_mode))
+        files_note_unlink(place->directory->tree->meta->files, &place->st);
+}
+
+/* ---- Making ---- */
+
+int tree_make(struct node *directory, const char *name, mode_t mode, dev_t device,
+              const char *target)
+{
+    struct vmio_tree *tree = directory->tree;
+    struct place place;
+
+    cache_lock(tree->cache);
+    int error = open_place(&place, directory, name);
+    if (!error) {
+        int fd = place.descriptor->fd;
+        error = BACKING_CALL(tree, S_ISLNK(mode)   ? symlinkat(target, fd, name)
+                                   : S_ISDIR(mode) ? mkdirat(fd, name, mode & ALLPERMS)
+                                                   : mknodat(fd, name, mode, device));
+    }
+    close_place(&place);
+    cache_unlock(tree->cache);
+    return error;
+}
+
+int tree_link(struct node *node, struct node *directory, const char *name)
+{
+    struct vmio_tree *tree = directory->tree;
+    char path[FD_PATH_BYTES];
+    struct backing *source;
+    struct place place;
+
+    cache_lock(tree->cache);
+    int error = open_place(&place, directory, name) ?: node_descriptor(node, &source);
+    if (!error) {
+        error = BACKING_CALL(tree, linkat(AT_FDCWD, fd_path(source->fd, path), place.descriptor->fd,
+                                          name, AT_SYMLINK_FOLLOW));
+        node_doubt_locked(node);
+        backing_put_and_wait(tree->cache, source);
+    }
+    close_place(&place);
+    cache_unlock(tree->cache);
+    return error;
+}
+
+int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle)
+{
+    struct vmio_tree *tree = directory->tree;
+    struct place place;
+
+    cache_lock(tree->cache);
+    int error = open_place(&place, directory, request.path);
+    if (!error) {
+        request.dirfd = place.descriptor->fd;
+        request.flags |= O_NOFOLLOW;
+        cache_unlock(tree->cache);
+        error = handle_open(tree->meta->files, &request, handle);
+        cache_lock(tree->cache);
+    }
+    if (!error && (*handle)->writable)
+        tree_doubt_inode(tree, tree_id_of_handle(tree, *handle));
+    if (error || (request.flags & (O_ACCMODE | O_CREAT)) != O_RDONLY)
+        close_place(&place);
+    else
+        backing_put(tree->cache, place.descriptor);
+    cache_unlock(tree->cache);
+    return error;
+}
+
+/* ---- Removing and renaming ---- */
+
+/* Spares the next listing a stat for a name that we know to be gone. */
+static void record_absence(struct place *place, struct ticket before)
+{
+    struct directory *directory = place->directory->directory;
+    struct entry_key key = tree_key(place->directory->tree, place->name);
+    bool is_undisturbed = directory_accepts(directory, &key, before);
+
+    close_place(place);
+    if (!is_undisturbed)
+        return;
+    struct ticket now = tree_ticket(place->directory->tree);
+    directory_enter(directory);
+    directory_record(directory, &key, NULL, now);
+    directory_leave(directory);
+}
+
+int tree_remove(struct node *directory, const char *name, bool is_directory)
+{
+    struct vmio_tree *tree = directory->tree;
+    struct place place;
+
+    cache_lock(tree->cache);
+    struct ticket ticket = tree_ticket(tree);
+    int error = open_place(&place, directory, name);
+    if (!error) {
+        inspect(&place);
+        hold_victim(&place);
+        tree->moving++;
+        error = BACKING_CALL(tree,
+                             unlinkat(place.descriptor->fd, name, is_directory ? AT_REMOVEDIR : 0));
+        if (!error)
+            note_removal(&place);
+        end_move(tree);
+    }
+    if (error)
+        close_place(&place);
+    else
+        record_absence(&place, ticket);
+    cache_unlock(tree->cache);
+    if (!error)
+        release_data(&place);
+    return error;
+}
+
+/* A crash must leave the old contents or the new. */
+static int sync_replacement(const struct place *place)
+{
+    struct vmio_tree *tree = place->directory->tree;
+
+    if (!place->exists || !S_ISREG(place->st.st_mode))
+        return 0;
+    cache_unlock(tree->cache);
+    int error = files_sync_inode(tree->meta->files, &place->st);
+    cache_lock(tree->cache);
+    return error;
+}
+
+static void follow(const struct place *from, const struct place *to)
+{
+    struct vmio_tree *tree = from->directory->tree;
+    struct node *node = node_at(from);
+
+    if (from->exists)
+        tree_doubt_inode(tree, tree_id_of(tree, &from->st));
+    if (!node)
+        return;
+    node_get(node);
+    node_move(node, to->directory, to->name);
+    node_doubt_locked(node);
+    node_put(node);
+}
+
+/* Afterwards, to->exists says whether something lost its name there. */
+static int rename_places(struct place *from, struct place *to, unsigned flags)
+{
+    struct vmio_tree *tree = from->directory->tree;
+    bool exchanges = (flags & RENAME_EXCHANGE) != 0;
+
+    inspect(from);
+    inspect(to);
+    bool is_same_file =
+        from->exists && to->exists && tree_id_of(tree, &from->st) == tree_id_of(tree, &to->st);
+    if (to->exists && !is_same_file && !(flags & RENAME_NOREPLACE)) {
+        int error = sync_replacement(from) ?: exchanges ? sync_replacement(to) : 0;
+        if (error)
+            return error;
+        if (!exchanges)
+            hold_victim(to);
+    }
+
+    tree->moving++;
+    int error = BACKING_CALL(
+        tree, renameat2(from->descriptor->fd, from->name, to->descriptor->fd, to->name, flags));
+    if (!error && !is_same_file) {
+        if (exchanges)
+            follow(to, from);
+        else
+            note_removal(to);
+        follow(from, to);
+    }
+    end_move(tree);
+    to->exists &= !exchanges && !is_same_file;
+    return error;
+}
+
+int tree_rename(struct node *from, const char *from_name, struct node *to, const char *to_name,
+                unsigned flags)
+{
+    struct cache *cache = from->tree->cache;
+    struct place source;
+    struct place target = {.directory = to};
+
+    cache_lock(cache);
+    int error = open_place(&source, from, from_name) ?: open_place(&target, to, to_name) ?: rename_places(&source, &target, flags);
+    close_place(&source);
+    close_place(&target);
+    cache_unlock(cache);
+    if (!error)
+        release_data(&target);
+    return error;
+}

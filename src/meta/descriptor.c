@@ -1,0 +1,163 @@
+/*
+ * From a node to a descriptor. Each step opens one name in an open directory, never follows a
+ * symbolic link, and checks the inode; so no change in the source can lead us out of it, and no
+ * path is ever too long.
+ */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+
+#define MAX_DIRECTORY_DESCRIPTORS 48
+
+struct backing *tree_wrap_descriptor(struct vmio_tree *tree, int fd)
+{
+    struct backing *descriptor = malloc(sizeof *descriptor);
+
+    if (descriptor)
+        *descriptor = (struct backing){.system = tree->cache->system, .fd = fd, .refs = 1};
+    else
+        close(fd);
+    return descriptor;
+}
+
+void directory_close_descriptor(struct directory *directory)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    if (!directory->descriptor)
+        return;
+    backing_put(tree->cache, directory->descriptor);
+    directory->descriptor = NULL;
+    list_remove(&directory->descriptor_link);
+    tree->descriptor_count--;
+}
+
+static struct backing *open_descriptor_of(const struct node *node)
+{
+    if (node->held || !node->directory || !node->directory->descriptor)
+        return node->held;
+    list_move_back(&node->tree->descriptors, &node->directory->descriptor_link);
+    return node->directory->descriptor;
+}
+
+static void keep_descriptor(struct directory *directory, struct backing *descriptor)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    directory_close_descriptor(directory);
+    if (tree->descriptor_count == MAX_DIRECTORY_DESCRIPTORS) {
+        struct directory *oldest =
+            list_first(&tree->descriptors, struct directory, descriptor_link);
+        directory_close_descriptor(oldest);
+    }
+    backing_get(descriptor);
+    directory->descriptor = descriptor;
+    list_move_back(&tree->descriptors, &directory->descriptor_link);
+    tree->descriptor_count++;
+}
+
+struct path_attempt {
+    struct node *node;
+    struct backing *descriptor;
+};
+
+static int open_path(void *context, int dirfd, const char *name)
+{
+    struct path_attempt *attempt = context;
+    struct node *node = attempt->node;
+    struct vmio_tree *tree = node->tree;
+    struct stat st;
+
+    int fd = BACKING_CALL(tree, openat(dirfd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    if (fd < 0)
+        return fd;
+    attempt->descriptor = tree_wrap_descriptor(tree, fd);
+    if (!attempt->descriptor)
+        return -ENOMEM;
+
+    int error = BACKING_CALL(tree, fstat(fd, &st));
+    if (!error && (tree_id_of(tree, &st) != node->link.key || (st.st_mode & S_IFMT) != node->type))
+        error = -ESTALE;
+    if (error)
+        backing_put_and_wait(tree->cache, attempt->descriptor);
+    else if (node->directory)
+        keep_descriptor(node->directory, attempt->descriptor);
+    return error;
+}
+
+/* Opens the node's parent from the nearest ancestor that is open. Not recursive: trees are deep. */
+static int open_parent(const struct node *node, struct backing **descriptor)
+{
+    while (node->parent && !open_descriptor_of(node->parent)) {
+        struct node *highest = node->parent;
+        while (highest->parent && !open_descriptor_of(highest->parent))
+            highest = highest->parent;
+
+        struct path_attempt attempt = {highest};
+        node_get(highest);
+        int error = node_reach(highest, open_path, &attempt);
+        if (!error)
+            backing_put(highest->tree->cache, attempt.descriptor);
+        node_put(highest);
+        if (error)
+            return error;
+    }
+    if (!node->parent)
+        return -ESTALE;
+    *descriptor = open_descriptor_of(node->parent);
+    backing_get(*descriptor);
+    return 0;
+}
+
+int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const char *name),
+               void *context)
+{
+    struct vmio_tree *tree = node->tree;
+    char name[NAME_MAX + 1];
+
+    for (;;) {
+        struct backing *parent;
+        uint64_t moves = tree->moves;
+        int error = open_parent(node, &parent);
+        if (error)
+            return error;
+
+        memcpy(name, node->name, strlen(node->name) + 1);
+        error = attempt(context, parent->fd, name);
+        backing_put(tree->cache, parent);
+        if (error != -ESTALE && error != -ENOENT && error != -ELOOP)
+            return error;
+
+        /* One of our own renames may be between the source and the node. */
+        while (tree->moving && tree->moves == moves)
+            cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
+        if (tree->moves == moves) {
+            if (node->parent)
+                directory_doubt(node->parent->directory, node->name, DOUBT_EXISTENCE);
+            node_move(node, NULL, NULL);
+            return -ESTALE;
+        }
+    }
+}
+
+int node_descriptor(struct node *node, struct backing **descriptor)
+{
+    struct path_attempt attempt = {node, open_descriptor_of(node)};
+    int error = 0;
+
+    if (attempt.descriptor)
+        backing_get(attempt.descriptor);
+    else
+        error = node_reach(node, open_path, &attempt);
+    /* It may have been deleted, and so held, while we looked for it. */
+    if (error == -ESTALE && node->held) {
+        attempt.descriptor = node->held;
+        backing_get(node->held);
+        error = 0;
+    }
+    *descriptor = attempt.descriptor;
+    return error;
+}

@@ -1,0 +1,303 @@
+/* What is known of one directory, how far it is trusted, and which directory is evicted next. */
+#include <string.h>
+
+#include "core/budget.h"
+#include "meta/tree.h"
+
+/*
+ * Directories settle in the cache while there is room, and the rest pass through a short trial. So
+ * a walk of a tree that is too large keeps a budget's worth, instead of pushing out its own start.
+ */
+#define SETTLED_SIXTEENTHS 13
+#define SETTLED_IDLE_TURNOVERS 8
+
+struct entry_key tree_key(const struct vmio_tree *tree, const char *name)
+{
+    size_t len = strlen(name);
+    uint64_t hash = tree->seed;
+
+    if (strcmp(name, SELF) == 0)
+        return (struct entry_key){SELF_HASH, name, 1};
+    for (size_t done = 0; done < len; done += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, name + done, min_u64(len - done, sizeof word));
+        hash = mix64(hash ^ word) + tree->seed;
+    }
+    /* Positive as an off_t, even after one is added. */
+    return (struct entry_key){max_u64(mix64(hash) >> 2, LISTING_START + 1), name, (uint8_t)len};
+}
+
+/* ---- Use and eviction ---- */
+
+/* In pages loaded, of data and of entries. */
+static uint32_t use_clock(const struct meta *meta)
+{
+    return load_relaxed(&meta->files->cache->policy.now) + (uint32_t)page_of(meta->loaded_bytes);
+}
+
+/* Brings the lists and the node's reference into line with the entries. May free the directory. */
+static void account(struct directory *directory)
+{
+    struct meta *meta = directory->node->tree->meta;
+    size_t before = directory->counted_bytes;
+    size_t bytes = directory->entries.bytes;
+    uint64_t room =
+        budget_meta_max_frames(meta->files->cache) * PAGE_BYTES / 16 * SETTLED_SIXTEENTHS;
+
+    directory->counted_bytes = bytes;
+    meta->loaded_bytes += excess(bytes, before);
+    meta->settled_bytes -= directory->is_settled ? before : 0;
+    directory->is_settled = bytes && (meta->settled_bytes + bytes <= room ||
+                                      (directory->is_settled && bytes <= before));
+    meta->settled_bytes += directory->is_settled ? bytes : 0;
+
+    directory->last_use = use_clock(meta);
+    if (bytes)
+        list_move_back(directory->is_settled ? &meta->settled : &meta->on_trial,
+                       &directory->use_link);
+    else
+        list_remove(&directory->use_link);
+    if (bytes && !before)
+        node_get(directory->node);
+    if (before && !bytes)
+        node_put(directory->node);
+}
+
+static void keep(struct directory *directory)
+{
+    node_get(directory->node);
+    directory->users++;
+}
+
+void directory_leave(struct directory *directory)
+{
+    directory->users--;
+    if (directory->node->is_deleted && directory->users == 0)
+        directory_clear(directory);
+    account(directory);
+    node_put(directory->node);
+}
+
+void directory_enter(struct directory *directory)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    keep(directory);
+    if (node_is_watched(directory->node))
+        return;
+    uint64_t now_ns = tree->cache->system->monotonic_ns();
+    if (directory->trusted_since_ns && now_ns - directory->trusted_since_ns < tree->ttl_ns &&
+        !directory->node->is_deleted)
+        return;
+    directory_expire(directory);
+    directory->trusted_since_ns = now_ns;
+    if (tree->coherence == COHERENCE_WATCH)
+        directory_watch(directory);
+}
+
+uint64_t directory_valid_ns(const struct directory *directory)
+{
+    const struct vmio_tree *tree = directory->node->tree;
+
+    if (node_is_watched(directory->node))
+        return NEVER;
+    return excess(directory->trusted_since_ns + tree->ttl_ns, tree->cache->system->monotonic_ns());
+}
+
+void directory_clear(struct directory *directory)
+{
+    if (directory->users) {
+        directory_expire(directory);
+        return;
+    }
+    entries_clear(&directory->entries, &directory->node->tree->cache->meta);
+    directory->known_first = directory->known_end = 0;
+    directory->is_stale = false;
+    account(directory);
+}
+
+static struct directory *coldest(const struct meta *meta, const struct list *list,
+                                 uint64_t idle_loads)
+{
+    list_for_each (struct directory, directory, list, use_link)
+        if (directory->users == 0)
+            return use_clock(meta) - directory->last_use >= idle_loads ? directory : NULL;
+    return NULL;
+}
+
+static struct directory *choose_victim(const struct meta *meta, uint32_t idle_loads)
+{
+    if (idle_loads)
+        return coldest(meta, &meta->on_trial, idle_loads)
+                   ?: coldest(meta, &meta->settled, idle_loads);
+
+    uint64_t frames = budget_meta_max_frames(meta->files->cache);
+    return coldest(meta, &meta->settled, SETTLED_IDLE_TURNOVERS * frames)
+               ?: coldest(meta, &meta->on_trial, frames / 16)
+               ?: coldest(meta, &meta->settled, 0) ?: coldest(meta, &meta->on_trial, 0);
+}
+
+bool meta_evict(struct meta *meta, uint32_t idle_loads)
+{
+    struct directory *victim = choose_victim(meta, idle_loads);
+
+    if (victim) {
+        cache_count(meta->files->cache, META_EVICTIONS, 1);
+        directory_clear(victim);
+    }
+    return victim != NULL;
+}
+
+/* ---- Doubt ---- */
+
+void directory_expire(struct directory *directory)
+{
+    struct entry_cursor cursor;
+
+    for (struct entry *entry = entries_seek(&directory->entries, 0, &cursor); entry;
+         entry = entries_next(&cursor))
+        entry->flags = entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL) ? ENTRY_DOUBTFUL : 0;
+    directory->is_stale = directory->entries.bytes || directory->known_end;
+    directory->expired_at = ++directory->node->tree->clock;
+}
+
+bool directory_covers(const struct directory *directory, uint64_t hash)
+{
+    return hash >= directory->known_first && hash < directory->known_end;
+}
+
+bool directory_knows(const struct directory *directory, uint64_t hash)
+{
+    return directory_covers(directory, hash) && !directory->is_stale && !directory->loading;
+}
+
+static size_t name_slot(const struct directory *directory, const struct entry_key *key)
+{
+    return mix64(key->hash + directory->node->link.key) % CHANGE_SLOTS;
+}
+
+static uint64_t *inode_slot(struct vmio_tree *tree, uint64_t id)
+{
+    return &tree->inode_changed_at[mix64(id) % CHANGE_SLOTS];
+}
+
+void tree_doubt_inode(struct vmio_tree *tree, uint64_t id)
+{
+    *inode_slot(tree, id) = ++tree->clock;
+}
+
+static bool has_other_names(const struct entry *entry)
+{
+    return entry->links > 1 && !S_ISDIR(entry->mode);
+}
+
+static uint64_t id_of_entry(const struct vmio_tree *tree, const struct entry *entry)
+{
+    return tree_id_of(tree, &(struct stat){.st_dev = tree->volumes[entry->volume].device,
+                                           .st_ino = entry->inode});
+}
+
+void directory_doubt(struct directory *directory, const char *name, enum doubt doubt)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct entry_key key = tree_key(tree, name);
+    struct entry *entry = entries_find(&directory->entries, &key);
+
+    tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
+    if (entry) {
+        if (has_other_names(entry))
+            tree_doubt_inode(tree, id_of_entry(tree, entry));
+        bool exists =
+            doubt == DOUBT_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL));
+        entry->flags = exists ? 0 : ENTRY_DOUBTFUL;
+    } else if (doubt == DOUBT_EXISTENCE && directory_covers(directory, key.hash)) {
+        keep(directory);
+        directory->is_stale |= !entries_add(&directory->entries, &tree->cache->meta, &key);
+        directory_leave(directory);
+    }
+}
+
+/* ---- Answers ---- */
+
+struct ticket tree_ticket(struct vmio_tree *tree)
+{
+    return (struct ticket){tree->clock, files_overlay_ticket(tree->meta->files)};
+}
+
+bool directory_accepts(const struct directory *directory, const struct entry_key *key,
+                       struct ticket ticket)
+{
+    return directory->expired_at <= ticket.clock &&
+           directory->node->tree->name_changed_at[name_slot(directory, key)] <= ticket.clock;
+}
+
+unsigned tree_volume(struct vmio_tree *tree, const struct stat *st)
+{
+    for (unsigned i = 0; i < tree->volume_count; i++)
+        if (tree->volumes[i].device == st->st_dev && tree->volumes[i].block_size == st->st_blksize)
+            return i;
+    if (tree->volume_count == MAX_VOLUMES)
+        return MAX_VOLUMES;
+    tree->volumes[tree->volume_count] = (struct volume){st->st_dev, st->st_blksize};
+    return tree->volume_count++;
+}
+
+static void record_absence(struct directory *directory, const struct entry_key *key)
+{
+    struct heap *heap = &directory->node->tree->cache->meta;
+    /* A listing that is being read might bring the name back, so there it needs an entry. */
+    bool needs_entry = !directory_knows(directory, key->hash);
+    struct entry *entry = needs_entry ? entries_add(&directory->entries, heap, key)
+                                      : entries_find(&directory->entries, key);
+
+    if (entry && needs_entry)
+        entry->flags = ENTRY_ABSENT;
+    else if (entry)
+        entries_remove(&directory->entries, heap, entry);
+}
+
+enum overlay directory_record(struct directory *directory, const struct entry_key *key,
+                              struct stat *st, struct ticket ticket)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    enum overlay overlay = st && S_ISREG(st->st_mode)
+                               ? files_overlay(tree->meta->files, st, ticket.overlay)
+                               : OVERLAY_NONE;
+
+    if (!directory_accepts(directory, key, ticket))
+        return overlay;
+    if (!st) {
+        record_absence(directory, key);
+        return overlay;
+    }
+    struct entry *entry = entries_add(&directory->entries, &tree->cache->meta, key);
+    if (!entry) {
+        directory->is_stale |= directory_covers(directory, key->hash);
+        return overlay;
+    }
+    unsigned volume = tree_volume(tree, st);
+    bool is_whole = entry_pack(entry, st) && volume < MAX_VOLUMES && overlay == OVERLAY_NONE;
+    entry->volume = (uint16_t)(volume % MAX_VOLUMES);
+    entry->sampled_at = (uint32_t)ticket.clock;
+    entry->flags = ENTRY_FETCHED | (is_whole ? ENTRY_ATTRS : 0);
+    return overlay;
+}
+
+bool directory_recall(const struct directory *directory, const struct entry *entry, struct stat *st)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    *st = (struct stat){
+        .st_dev = tree->volumes[entry->volume].device,
+        .st_blksize = tree->volumes[entry->volume].block_size,
+    };
+    entry_unpack(entry, st);
+    if (!(entry->flags & ENTRY_ATTRS))
+        return false;
+    if (has_other_names(entry) && (uint32_t)tree->clock - entry->sampled_at >
+                                      tree->clock - *inode_slot(tree, tree_id_of(tree, st)))
+        return false;
+    if (S_ISREG(st->st_mode))
+        files_overlay(tree->meta->files, st, NO_TICKET);
+    return true;
+}

@@ -1,0 +1,228 @@
+/* Link targets and extended attributes. They are kept in the entry, when they are small. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+
+/* Extended attributes are packed as: a name, its NUL, the value's length, the value. */
+struct extras {
+    uint16_t target_len, xattrs_len;
+    char bytes[ENTRY_MAX_EXTRA_BYTES];
+};
+
+#define NOT_KEPT (-E2BIG)
+
+static int pack_xattrs(struct vmio_tree *tree, int fd, struct extras *extras)
+{
+    char path[FD_PATH_BYTES];
+    char list[ENTRY_MAX_EXTRA_BYTES];
+    char *start = extras->bytes + extras->target_len;
+    char *end = extras->bytes + sizeof extras->bytes;
+    char *at = start;
+    int list_len = BACKING_CALL(tree, listxattr(fd_path(fd, path), list, sizeof list));
+
+    for (const char *name = list; name < list + list_len; name += strlen(name) + 1) {
+        if (strlen(name) + 1 + sizeof(uint16_t) >= (size_t)(end - at))
+            return NOT_KEPT;
+        char *value = stpcpy(at, name) + 1 + sizeof(uint16_t);
+        int len = BACKING_CALL(tree, getxattr(path, name, value, (size_t)(end - value)));
+        if (len < 0)
+            return NOT_KEPT;
+        memcpy(value - sizeof(uint16_t), &(uint16_t){(uint16_t)len}, sizeof(uint16_t));
+        at = value + len;
+    }
+    extras->xattrs_len = (uint16_t)(at - start);
+    return list_len < 0 ? NOT_KEPT : 0;
+}
+
+/* Returns the flags for what was read. */
+static unsigned read_extras(struct node *node, struct extras *extras)
+{
+    struct backing *descriptor;
+    unsigned flags = 0;
+
+    extras->target_len = extras->xattrs_len = 0;
+    if (node_descriptor(node, &descriptor))
+        return 0;
+    if (node->type == S_IFLNK) {
+        int len = BACKING_CALL(node->tree,
+                               readlinkat(descriptor->fd, "", extras->bytes, sizeof extras->bytes));
+        if (len > 0 && (size_t)len < sizeof extras->bytes) {
+            extras->target_len = (uint16_t)len;
+            flags |= ENTRY_TARGET;
+        }
+    }
+    if (pack_xattrs(node->tree, descriptor->fd, extras) == 0)
+        flags |= ENTRY_XATTRS;
+    backing_put_and_wait(node->tree->cache, descriptor);
+    return flags;
+}
+
+/* Extras are only as good as the attributes beside them. */
+static struct entry *sound_entry(struct directory *home, const struct entry_key *key,
+                                 const struct node *node)
+{
+    struct entry *entry = entries_find(&home->entries, key);
+    struct stat st;
+
+    return entry && directory_recall(home, entry, &st) &&
+                   tree_id_of(node->tree, &st) == node->link.key
+               ? entry
+               : NULL;
+}
+
+static bool load_extras(struct directory *home, const struct entry_key *key, struct node *node,
+                        enum entry_flag wanted, struct extras *extras)
+{
+    struct stat st;
+
+    directory_stat(home, key->name, &st);
+    struct entry *entry = sound_entry(home, key, node);
+    if (!entry)
+        return false;
+    if (entry->flags & (ENTRY_TARGET | ENTRY_XATTRS)) {
+        extras->target_len = entry->target_len;
+        extras->xattrs_len = entry->xattrs_len;
+        memcpy(extras->bytes, entry->name + entry->name_len,
+               (size_t)entry->target_len + entry->xattrs_len);
+        return (entry->flags & wanted) != 0;
+    }
+
+    struct ticket ticket = tree_ticket(node->tree);
+    uint32_t sampled_at = entry->sampled_at;
+    unsigned flags = read_extras(node, extras);
+    entry = sound_entry(home, key, node);
+    if (entry && entry->sampled_at == sampled_at && directory_accepts(home, key, ticket) &&
+        (entry = entries_resize(&home->entries, &node->tree->cache->meta, key, extras->target_len,
+                                extras->xattrs_len))) {
+        memcpy(entry->name + entry->name_len, extras->bytes,
+               (size_t)extras->target_len + extras->xattrs_len);
+        entry->flags |= (uint8_t)flags;
+    }
+    return (flags & wanted) != 0;
+}
+
+/* Returns false if the source must be asked. */
+static bool get_extras(struct node *node, enum entry_flag wanted, struct extras *extras)
+{
+    char name[NAME_MAX + 1];
+    bool found = false;
+
+    cache_lock(node->tree->cache);
+    struct directory *home = node_home(node, name);
+    if (home) {
+        struct entry_key key = tree_key(node->tree, name);
+        directory_enter(home);
+        found = load_extras(home, &key, node, wanted, extras);
+        directory_leave(home);
+    }
+    cache_unlock(node->tree->cache);
+    return found;
+}
+
+enum question {
+    ASK_TARGET,
+    ASK_VALUE,
+    ASK_NAMES,
+};
+
+static ssize_t ask_source(struct node *node, enum question question, const char *name, void *buf,
+                          size_t size)
+{
+    struct vmio_tree *tree = node->tree;
+    char path[FD_PATH_BYTES];
+    struct backing *descriptor;
+
+    cache_lock(tree->cache);
+    int result = node_descriptor(node, &descriptor);
+    if (result == 0) {
+        fd_path(descriptor->fd, path);
+        result =
+            BACKING_CALL(tree, question == ASK_TARGET  ? readlinkat(descriptor->fd, "", buf, size)
+                               : question == ASK_VALUE ? getxattr(path, name, buf, size)
+                                                       : listxattr(path, buf, size));
+        backing_put_and_wait(tree->cache, descriptor);
+    }
+    cache_unlock(tree->cache);
+    return result;
+}
+
+ssize_t node_readlink(struct node *node, char *buf, size_t size)
+{
+    struct extras extras;
+
+    if (node->type != S_IFLNK || size == 0)
+        return -EINVAL;
+    if (!get_extras(node, ENTRY_TARGET, &extras))
+        return ask_source(node, ASK_TARGET, NULL, buf, size);
+    size = min_u64(size, extras.target_len);
+    memcpy(buf, extras.bytes, size);
+    return (ssize_t)size;
+}
+
+struct xattr {
+    const char *name, *value;
+    uint16_t len;
+};
+
+/* Starts from a zeroed xattr. */
+static bool next_xattr(const struct extras *extras, struct xattr *xattr)
+{
+    const char *start = extras->bytes + extras->target_len;
+
+    xattr->name = xattr->name ? xattr->value + xattr->len : start;
+    if (xattr->name == start + extras->xattrs_len)
+        return false;
+    xattr->value = xattr->name + strlen(xattr->name) + 1 + sizeof xattr->len;
+    memcpy(&xattr->len, xattr->value - sizeof xattr->len, sizeof xattr->len);
+    return true;
+}
+
+/* For other names, the source decides between "no such attribute" and "not supported". */
+static bool is_listed_if_present(const char *name)
+{
+    static const char *const prefixes[] = {"user.", "security.", "trusted.", "system.posix_acl_"};
+
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
+        if (strncmp(name, prefixes[i], strlen(prefixes[i])) == 0)
+            return name[strlen(prefixes[i])] != '\0';
+    return false;
+}
+
+ssize_t node_getxattr(struct node *node, const char *name, void *buf, size_t size)
+{
+    struct extras extras;
+
+    if (!is_listed_if_present(name) || !get_extras(node, ENTRY_XATTRS, &extras))
+        return ask_source(node, ASK_VALUE, name, buf, size);
+    for (struct xattr xattr = {0}; next_xattr(&extras, &xattr);) {
+        if (strcmp(xattr.name, name) != 0)
+            continue;
+        if (size && size < xattr.len)
+            return -ERANGE;
+        if (size)
+            memcpy(buf, xattr.value, xattr.len);
+        return xattr.len;
+    }
+    return -ENODATA;
+}
+
+ssize_t node_listxattr(struct node *node, char *buf, size_t size)
+{
+    struct extras extras;
+    size_t total = 0;
+
+    if (!get_extras(node, ENTRY_XATTRS, &extras))
+        return ask_source(node, ASK_NAMES, NULL, buf, size);
+    for (struct xattr xattr = {0}; next_xattr(&extras, &xattr);) {
+        size_t len = strlen(xattr.name) + 1;
+        if (size && total + len > size)
+            return -ERANGE;
+        if (size)
+            memcpy(buf + total, xattr.name, len);
+        total += len;
+    }
+    return (ssize_t)total;
+}

@@ -1,0 +1,145 @@
+/* Attributes, by name and by node. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+
+static int ask_source(struct directory *directory, const struct entry_key *key, struct stat *st)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct backing *descriptor;
+    int error = node_descriptor(directory->node, &descriptor);
+    if (error)
+        return error;
+
+    /* The empty name needs no right to search the directory. */
+    const char *name = key->hash == SELF_HASH ? "" : key->name;
+    for (enum overlay overlay = OVERLAY_STALE; overlay == OVERLAY_STALE;) {
+        struct ticket ticket = tree_ticket(tree);
+        error = BACKING_CALL(
+            tree, fstatat(descriptor->fd, name, st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
+        if (error && error != -ENOENT)
+            break;
+        overlay = directory_record(directory, key, error ? NULL : st, ticket);
+    }
+    backing_put(tree->cache, descriptor);
+    return error;
+}
+
+int directory_stat(struct directory *directory, const char *name, struct stat *st)
+{
+    struct entry_key key = tree_key(directory->node->tree, name);
+    const struct entry *entry = entries_find(&directory->entries, &key);
+
+    if (entry ? entry->flags & ENTRY_ABSENT : directory_knows(directory, key.hash))
+        return -ENOENT;
+    return entry && directory_recall(directory, entry, st) ? 0 : ask_source(directory, &key, st);
+}
+
+static int answer_from(struct directory *directory, const char *name, struct answer *answer)
+{
+    directory_enter(directory);
+    int error = directory_stat(directory, name, &answer->st);
+    answer->valid_ns = min_u64(answer->valid_ns, directory_valid_ns(directory));
+    directory_leave(directory);
+    return error;
+}
+
+static int lookup(struct node *parent, const char *name, struct answer *answer, struct node **child)
+{
+    answer->valid_ns = NEVER;
+    int error = answer_from(parent->directory, name, answer);
+    if (error || (!child && !S_ISDIR(answer->st.st_mode)))
+        return error;
+
+    struct node *node = tree_get_node(parent->tree, &answer->st, parent, name);
+    if (!node)
+        return -ENOMEM;
+    /* Only a directory's own watch hears of the changes that move its times. */
+    if (node->directory)
+        error = answer_from(node->directory, SELF, answer);
+    if (child && !error)
+        *child = node;
+    else
+        node_put(node);
+    return error;
+}
+
+int tree_lookup(struct node *directory, const char *name, struct answer *answer,
+                struct node **child)
+{
+    struct cache *cache = directory->tree->cache;
+
+    if (!directory->directory)
+        return -ENOTDIR;
+    if (strlen(name) > NAME_MAX)
+        return -ENAMETOOLONG;
+    cache_lock(cache);
+    int error = lookup(directory, name, answer, child);
+    if (error == -ESTALE) /* the entry was outdated, and is now in doubt */
+        error = lookup(directory, name, answer, child);
+    cache_unlock(cache);
+    return error;
+}
+
+struct directory *node_home(const struct node *node, char name[NAME_MAX + 1])
+{
+    if (!node->directory && !node->parent)
+        return NULL;
+    const char *own = node->directory ? SELF : node->name;
+    memcpy(name, own, strlen(own) + 1);
+    return node->directory ?: node->parent->directory;
+}
+
+static int stat_descriptor(struct node *node, struct answer *answer)
+{
+    struct vmio_tree *tree = node->tree;
+    struct backing *descriptor;
+    struct ticket ticket;
+    int error = node_descriptor(node, &descriptor);
+    if (error)
+        return error;
+
+    do {
+        ticket = tree_ticket(tree);
+        error = BACKING_CALL(tree, fstat(descriptor->fd, &answer->st));
+    } while (!error &&
+             files_overlay(tree->meta->files, &answer->st, ticket.overlay) == OVERLAY_STALE);
+    answer->valid_ns = tree->coherence == COHERENCE_EXCLUSIVE ? NEVER : 0;
+    backing_put_and_wait(tree->cache, descriptor);
+    return error;
+}
+
+int node_stat(struct node *node, struct answer *answer)
+{
+    struct vmio_tree *tree = node->tree;
+    char name[NAME_MAX + 1];
+
+    cache_lock(tree->cache);
+    struct directory *home = node->is_deleted ? NULL : node_home(node, name);
+    answer->valid_ns = NEVER;
+    int error = home ? answer_from(home, name, answer) : -ESTALE;
+    if (error || tree_id_of(tree, &answer->st) != node->link.key ||
+        (answer->st.st_mode & S_IFMT) != node->type)
+        error = stat_descriptor(node, answer);
+    cache_unlock(tree->cache);
+    return error;
+}
+
+void node_doubt_locked(struct node *node)
+{
+    char name[NAME_MAX + 1];
+    struct directory *home = node_home(node, name);
+
+    if (home)
+        directory_doubt(home, name, DOUBT_ATTRIBUTES);
+    tree_doubt_inode(node->tree, node->link.key);
+}
+
+void node_doubt(struct node *node)
+{
+    cache_lock(node->tree->cache);
+    node_doubt_locked(node);
+    cache_unlock(node->tree->cache);
+}

@@ -1,0 +1,181 @@
+/* Nodes: small, and without a descriptor, so that a million files need no more than a few. */
+#include <string.h>
+
+#include "meta/tree.h"
+
+struct node *tree_find_node(const struct vmio_tree *tree, const struct stat *st)
+{
+    return (struct node *)treap_find(tree->nodes, tree_id_of(tree, st));
+}
+
+struct node *tree_next_node(const struct vmio_tree *tree, uint64_t from_id)
+{
+    return (struct node *)treap_ceiling(tree->nodes, from_id);
+}
+
+void node_get(struct node *node)
+{
+    node->refs++;
+}
+
+/* Returns the parent, whose reference passes to the caller. */
+static struct node *drop_name(struct node *node)
+{
+    struct node *parent = node->parent;
+
+    if (node->name)
+        heap_free(&node->tree->cache->meta, node->name, strlen(node->name) + 1);
+    node->name = NULL;
+    node->parent = NULL;
+    return parent;
+}
+
+void node_put(struct node *node)
+{
+    while (node && --node->refs == 0) {
+        struct vmio_tree *tree = node->tree;
+        struct node *parent = drop_name(node);
+
+        if (!node->is_deleted)
+            treap_remove(&tree->nodes, &node->link);
+        if (node->held)
+            backing_put(tree->cache, node->held);
+        if (node->directory) {
+            directory_unwatch(node->directory);
+            directory_close_descriptor(node->directory);
+            heap_free(&tree->cache->meta, node->directory, sizeof *node->directory);
+        }
+        heap_free(&tree->cache->meta, node, tree->observer.node_bytes);
+        node = parent;
+    }
+}
+
+void node_release(struct node *node)
+{
+    struct cache *cache = node->tree->cache;
+
+    cache_lock(cache);
+    node_put(node);
+    cache_unlock(cache);
+}
+
+bool node_has_name(const struct node *node, const struct node *parent, const char *name)
+{
+    return node->parent == parent && node->name && strcmp(node->name, name) == 0;
+}
+
+/* After renames by others, what we believe to be below a directory may be above it. */
+static void break_cycle(const struct node *node, struct node *new_parent)
+{
+    for (struct node *above = new_parent; above; above = above->parent) {
+        if (above->parent == node) {
+            node_put(drop_name(above));
+            return;
+        }
+    }
+}
+
+void node_move(struct node *node, struct node *parent, const char *name)
+{
+    if (node == node->tree->root || node == parent || (parent && node_has_name(node, parent, name)))
+        return;
+
+    char *copy = parent ? heap_alloc(&node->tree->cache->meta, strlen(name) + 1) : NULL;
+    struct node *old_parent = drop_name(node);
+    if (copy) {
+        if (node->directory && old_parent != parent && node->refs > 1)
+            break_cycle(node, parent);
+        node->name = memcpy(copy, name, strlen(name) + 1);
+        node->parent = parent;
+        node_get(parent);
+    }
+    node_put(old_parent);
+}
+
+void node_mark_deleted(struct node *node)
+{
+    if (node->is_deleted || node == node->tree->root)
+        return;
+    node_get(node);
+    node->is_deleted = true;
+    treap_remove(&node->tree->nodes, &node->link);
+    node_move(node, NULL, NULL);
+    if (node->directory) {
+        directory_unwatch(node->directory);
+        directory_clear(node->directory);
+    }
+    node_put(node);
+}
+
+static struct node *new_node(struct vmio_tree *tree, const struct stat *st)
+{
+    struct heap *heap = &tree->cache->meta;
+    struct node *node = heap_alloc(heap, tree->observer.node_bytes);
+    if (!node)
+        return NULL;
+
+    if (S_ISDIR(st->st_mode)) {
+        node->directory = heap_alloc(heap, sizeof *node->directory);
+        if (!node->directory) {
+            heap_free(heap, node, tree->observer.node_bytes);
+            return NULL;
+        }
+        node->directory->node = node;
+        list_init(&node->directory->use_link);
+        list_init(&node->directory->descriptor_link);
+    }
+    node->link.key = tree_id_of(tree, st);
+    node->tree = tree;
+    node->type = (uint16_t)(st->st_mode & S_IFMT);
+    treap_insert(&tree->nodes, &node->link);
+    return node;
+}
+
+struct node *tree_get_node(struct vmio_tree *tree, const struct stat *st, struct node *parent,
+                           const char *name)
+{
+    struct node *node = tree_find_node(tree, st);
+
+    if (node && node->type != (st->st_mode & S_IFMT)) {
+        node_mark_deleted(node); /* by someone else, and its number has been used again */
+        node = NULL;
+    }
+    if (!node && !(node = new_node(tree, st)))
+        return NULL;
+
+    node_get(node);
+    node_move(node, parent, name);
+    if (parent && !node->parent && node != tree->root) {
+        node_put(node);
+        return NULL;
+    }
+    return node;
+}
+
+bool node_is_watched(const struct node *node)
+{
+    const struct node *home = node->directory ? node : node->parent;
+
+    return node->tree->coherence == COHERENCE_EXCLUSIVE ||
+           (home && home->directory->watch_state == WATCH_ON);
+}
+
+int node_path(const struct node *node, char *buf, size_t size)
+{
+    size_t start = size - 1;
+
+    buf[start] = '\0';
+    for (; node != node->tree->root; node = node->parent) {
+        if (!node->parent)
+            return -ESTALE;
+        size_t len = strlen(node->name);
+        if (len + 1 > start)
+            return -ENAMETOOLONG;
+        if (buf[start])
+            buf[--start] = '/';
+        start -= len;
+        memcpy(buf + start, node->name, len);
+    }
+    memmove(buf, buf + start, size - start);
+    return 0;
+}

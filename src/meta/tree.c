@@ -1,0 +1,130 @@
+/* Opening and closing trees. */
+#include "meta/tree.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include "core/error.h"
+
+void meta_init(struct meta *meta, struct files *files)
+{
+    meta->files = files;
+    list_init(&meta->trees);
+    list_init(&meta->settled);
+    list_init(&meta->on_trial);
+}
+
+void meta_stop(struct meta *meta)
+{
+    for (struct vmio_tree *tree; (tree = list_first(&meta->trees, struct vmio_tree, link));)
+        tree_close(tree);
+}
+
+struct cache *tree_cache(const struct vmio_tree *tree)
+{
+    return tree->cache;
+}
+
+struct node *tree_root(struct vmio_tree *tree)
+{
+    return tree->root;
+}
+
+uint64_t tree_id_of(const struct vmio_tree *tree, const struct stat *st)
+{
+    return st->st_dev == tree->device ? st->st_ino : mix64(st->st_ino ^ mix64(st->st_dev));
+}
+
+uint64_t tree_id_of_handle(const struct vmio_tree *tree, const struct vmio_file *handle)
+{
+    return tree_id_of(
+        tree, &(struct stat){.st_dev = handle->file->device->id, .st_ino = handle->file->node.key});
+}
+
+static int add_root(struct vmio_tree *tree, int fd, const struct stat *st)
+{
+    cache_lock(tree->cache);
+    struct backing *descriptor = tree_wrap_descriptor(tree, fd);
+    tree->root = descriptor ? tree_get_node(tree, st, NULL, NULL) : NULL;
+    if (tree->root) {
+        tree->root->held = descriptor;
+        list_move_back(&tree->meta->trees, &tree->link);
+    } else if (descriptor) {
+        backing_put(tree->cache, descriptor);
+    }
+    cache_unlock(tree->cache);
+    return tree->root ? 0 : fail(-ENOMEM, "the budget has no room for another tree");
+}
+
+static int open_source(struct vmio_tree *tree, const char *path)
+{
+    struct filesystem_traits traits;
+    struct stat st;
+    int fd = (int)errno_result(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
+    if (fd < 0)
+        return fail_errno(fd, "cannot open the source %s", path);
+
+    int error = (int)errno_result(fstat(fd, &st));
+    if (!error)
+        error = tree->cache->system->traits(fd, &traits);
+    if (error) {
+        close(fd);
+        return fail_errno(error, "cannot examine the source %s", path);
+    }
+    tree->device = st.st_dev;
+    tree->is_local = traits.local;
+    if (tree->coherence == COHERENCE_AUTO)
+        tree->coherence = traits.local ? COHERENCE_WATCH : COHERENCE_TTL;
+    return add_root(tree, fd, &st);
+}
+
+int tree_open(struct meta *meta, const char *path, struct options *options,
+              const struct tree_observer *observer, struct vmio_tree **result)
+{
+    struct vmio_tree *tree = calloc(1, sizeof *tree);
+    if (!tree)
+        return fail(-ENOMEM, "out of memory");
+
+    tree->meta = meta;
+    tree->cache = meta->files->cache;
+    tree->coherence = (enum coherence)options_value(options, OPTION_COHERENCE, 0);
+    tree->ttl_ns = options_value(options, OPTION_TTL, 0) * NS_PER_MS;
+    tree->observer =
+        observer ? *observer : (struct tree_observer){.node_bytes = sizeof(struct node)};
+    tree->inotify = tree->stop_event = -1;
+    list_init(&tree->link);
+    list_init(&tree->descriptors);
+    if (getrandom(&tree->seed, sizeof tree->seed, GRND_INSECURE) < 0)
+        tree->seed = (uintptr_t)tree;
+
+    int error = open_source(tree, path);
+    if (error) {
+        free(tree);
+        return error;
+    }
+    if (tree->coherence == COHERENCE_WATCH && watcher_start(tree)) {
+        cache_count(tree->cache, META_UNWATCHED, 1);
+        tree->coherence = COHERENCE_TTL;
+    }
+    options->values[OPTION_COHERENCE].number = tree->coherence;
+    *result = tree;
+    return 0;
+}
+
+void tree_close(struct vmio_tree *tree)
+{
+    watcher_stop(tree);
+    cache_lock(tree->cache);
+    list_remove(&tree->link);
+    for (struct node *node = tree_next_node(tree, 0); node;) {
+        uint64_t id = node->link.key;
+        if (node->directory)
+            directory_clear(node->directory);
+        node = id == UINT64_MAX ? NULL : tree_next_node(tree, id + 1);
+    }
+    node_put(tree->root);
+    cache_unlock(tree->cache);
+    free(tree);
+}

@@ -1,0 +1,191 @@
+/*
+ * Inside a tree. Everything here is guarded by the cache's lock unless marked (c), constant, and
+ * each function needs the lock.
+ *
+ * The source is asked without the lock, so an answer may be outdated when it arrives. Every change
+ * therefore stamps a slot, chosen by hash, with the tree's clock, and an answer is kept only if
+ * its slot has not been stamped since the question was put.
+ */
+#pragma once
+
+#include "meta/entries.h"
+#include "meta/meta.h"
+
+#define CHANGE_SLOTS 1024
+#define MAX_VOLUMES 64
+#define SELF "."    /* the entry in which a directory keeps its own attributes */
+#define SELF_HASH 1 /* below every name's */
+#define END_HASH (UINT64_C(1) << 63)
+
+enum watch_state {
+    WATCH_NONE,
+    WATCH_ON,
+    WATCH_REFUSED,
+};
+
+struct directory {
+    struct node *node; /* (c) has a reference from us while there are entries */
+    struct entries entries;
+    uint64_t known_first, known_end; /* every name with a hash in this range has an entry */
+    bool is_stale;                   /* or had one, when the listing was last trusted */
+    bool loading;                    /* a turn */
+    unsigned users;                  /* keep its entries from eviction */
+    uint64_t trusted_since_ns;
+    uint64_t expired_at; /* on the tree's clock */
+
+    struct list use_link;
+    uint32_t last_use;
+    bool is_settled;
+    size_t counted_bytes;
+
+    struct backing *descriptor;
+    struct list descriptor_link;
+    struct treap watch; /* by inotify's number */
+    enum watch_state watch_state;
+};
+
+struct vmio_tree {
+    struct meta *meta;             /* (c) */
+    struct cache *cache;           /* (c) */
+    struct node *root;             /* (c) */
+    dev_t device;                  /* (c) the root's */
+    bool is_local;                 /* (c) */
+    enum coherence coherence;      /* (c) */
+    uint64_t ttl_ns;               /* (c) */
+    uint64_t seed;                 /* (c) keeps users from choosing names with one hash */
+    struct tree_observer observer; /* (c) */
+    struct list link;
+
+    struct treap *nodes, *watches;
+    struct list descriptors; /* of directories, least recently used first */
+    unsigned descriptor_count;
+    unsigned moving; /* renames and removals in progress */
+    uint64_t moves;  /* and finished */
+
+    uint64_t clock;
+    uint64_t name_changed_at[CHANGE_SLOTS];
+    uint64_t inode_changed_at[CHANGE_SLOTS]; /* for the other names of a hard link */
+
+    struct volume {
+        dev_t device;
+        blksize_t block_size;
+    } volumes[MAX_VOLUMES];
+    unsigned volume_count;
+
+    int inotify, stop_event; /* (c) -1 unless coherence is watch */
+    pthread_t watcher;       /* (c) */
+};
+
+/* Drops the lock around a backing call that gives -1 and errno, and yields a negative errno. */
+#define BACKING_CALL(tree, call)                                                                   \
+    ({                                                                                             \
+        cache_count((tree)->cache, IO_META_CALLS, 1);                                              \
+        cache_unlock((tree)->cache);                                                               \
+        long result_ = errno_result(TEMP_FAILURE_RETRY(call));                                     \
+        cache_lock((tree)->cache);                                                                 \
+        (int)result_;                                                                              \
+    })
+
+/* ---- node.c ---- */
+
+struct node *tree_find_node(const struct vmio_tree *tree, const struct stat *st);
+
+/* Returns the node with a reference, known by this name from now on; NULL if the heap is full. */
+struct node *tree_get_node(struct vmio_tree *tree, const struct stat *st, struct node *parent,
+                           const char *name);
+
+/* A parent of NULL leaves it nameless. */
+void node_move(struct node *node, struct node *parent, const char *name);
+bool node_has_name(const struct node *node, const struct node *parent, const char *name);
+
+/* Its inode number may now pass to another file. */
+void node_mark_deleted(struct node *node);
+
+/* ---- descriptor.c ---- */
+
+/* Takes a descriptor over, or closes it and returns NULL. */
+struct backing *tree_wrap_descriptor(struct vmio_tree *tree, int fd);
+
+/* Returns a descriptor of the node itself, perhaps O_PATH, for backing_put_and_wait. Sleeps. */
+int node_descriptor(struct node *node, struct backing **descriptor);
+
+/*
+ * Opens the node by its name, with attempt(context, dirfd, name), which is called with the lock and
+ * gives -ESTALE if it finds another file there. Sleeps.
+ */
+int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const char *name),
+               void *context);
+
+void directory_close_descriptor(struct directory *directory);
+
+/* ---- directory.c ---- */
+
+struct entry_key tree_key(const struct vmio_tree *tree, const char *name);
+
+/* Every use of a directory's entries lies between these. Entering sleeps. */
+void directory_enter(struct directory *directory);
+void directory_leave(struct directory *directory);
+
+uint64_t directory_valid_ns(const struct directory *directory);
+
+/* Nothing that is cached is trusted any more, but a listing in progress can go on. */
+void directory_expire(struct directory *directory);
+void directory_clear(struct directory *directory);
+
+/* Whether a hash is in the listed range, and whether a name there without an entry is absent. */
+bool directory_covers(const struct directory *directory, uint64_t hash);
+bool directory_knows(const struct directory *directory, uint64_t hash);
+
+enum doubt {
+    DOUBT_ATTRIBUTES,
+    DOUBT_EXISTENCE,
+};
+
+void directory_doubt(struct directory *directory, const char *name, enum doubt doubt);
+void tree_doubt_inode(struct vmio_tree *tree, uint64_t id);
+
+/* The index of a file's device in volumes, or MAX_VOLUMES if the table is full. */
+unsigned tree_volume(struct vmio_tree *tree, const struct stat *st);
+
+/* When a question was put to the source. */
+struct ticket {
+    uint64_t clock, overlay;
+};
+
+struct ticket tree_ticket(struct vmio_tree *tree);
+bool directory_accepts(const struct directory *directory, const struct entry_key *key,
+                       struct ticket ticket);
+
+/* Keeps an answer if it is still current, and lays unwritten data over st. NULL means "absent". */
+enum overlay directory_record(struct directory *directory, const struct entry_key *key,
+                              struct stat *st, struct ticket ticket);
+
+/* Fills in what the entry knows, and returns whether that is all of the attributes. */
+bool directory_recall(const struct directory *directory, const struct entry *entry,
+                      struct stat *st);
+
+/* ---- lookup.c ---- */
+
+/* The attributes in one entry, from the cache or else the source. The caller has entered. Sleeps.
+ */
+int directory_stat(struct directory *directory, const char *name, struct stat *st);
+
+/* Where a node's attributes are kept. Returns NULL if it has no name. */
+struct directory *node_home(const struct node *node, char name[NAME_MAX + 1]);
+
+void node_doubt_locked(struct node *node);
+
+/* ---- prefetch.c ---- */
+
+/* Fetches the attributes of the next entries that lack them. The caller has entered. Sleeps. */
+void directory_prefetch(struct directory *directory, uint64_t from_hash);
+
+/* ---- watch.c ---- */
+
+/* These two are called without the lock. */
+int watcher_start(struct vmio_tree *tree);
+void watcher_stop(struct vmio_tree *tree);
+
+/* Sleeps. */
+void directory_watch(struct directory *directory);
+void directory_unwatch(struct directory *directory);

@@ -1,0 +1,252 @@
+/*
+ * Changes that others make in the source. inotify cannot tell them from our own, so an event is
+ * only a hint: it puts an entry in doubt, and a stat says what is true.
+ */
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/inotify.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+
+#define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVED_FROM | IN_MOVED_TO)
+#define EVENTS (NAME_EVENTS | IN_MODIFY | IN_ATTRIB | IN_CLOSE_WRITE | IN_EXCL_UNLINK | IN_ONLYDIR)
+#define EVENT_BUFFER_BYTES 65536
+
+/* After a batch the watcher rests, so that the events of a busy file merge. */
+#define REST_MS 20
+
+void directory_watch(struct directory *directory)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    char path[FD_PATH_BYTES];
+    struct backing *descriptor;
+
+    if (directory->node->is_deleted || node_descriptor(directory->node, &descriptor))
+        return;
+    int number =
+        BACKING_CALL(tree, inotify_add_watch(tree->inotify, fd_path(descriptor->fd, path), EVENTS));
+    backing_put(tree->cache, descriptor);
+    if (directory->watch_state == WATCH_ON)
+        return;
+    if (number < 0 || treap_find(tree->watches, (uint64_t)number)) {
+        cache_count(tree->cache, META_UNWATCHED, directory->watch_state == WATCH_NONE);
+        directory->watch_state = WATCH_REFUSED;
+        return;
+    }
+    directory->watch.key = (uint64_t)number;
+    treap_insert(&tree->watches, &directory->watch);
+    directory->watch_state = WATCH_ON;
+    directory_expire(directory); /* others may have asked the source before the watch began */
+}
+
+void directory_unwatch(struct directory *directory)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    if (directory->watch_state != WATCH_ON)
+        return;
+    if (tree->inotify >= 0)
+        inotify_rm_watch(tree->inotify, (int)directory->watch.key);
+    treap_remove(&tree->watches, &directory->watch);
+    directory->watch_state = WATCH_NONE;
+    directory->trusted_since_ns = 0;
+}
+
+/* ---- Telling the observer. These drop the lock. ---- */
+
+static void report_node(struct node *node)
+{
+    const struct tree_observer *observer = &node->tree->observer;
+    struct cache *cache = node->tree->cache;
+
+    if (!observer->node_changed)
+        return;
+    node_get(node);
+    cache_unlock(cache);
+    observer->node_changed(observer->context, node);
+    cache_lock(cache);
+    node_put(node);
+}
+
+static void report_name(struct node *directory, const char *name)
+{
+    const struct tree_observer *observer = &directory->tree->observer;
+    struct cache *cache = directory->tree->cache;
+
+    if (!observer->name_changed)
+        return;
+    node_get(directory);
+    cache_unlock(cache);
+    observer->name_changed(observer->context, directory, name);
+    cache_lock(cache);
+    node_put(directory);
+}
+
+/* ---- Events ---- */
+
+static void for_each_node(struct vmio_tree *tree, void (*visit)(struct node *))
+{
+    for (struct node *node = tree_next_node(tree, 0); node;) {
+        uint64_t id = node->link.key;
+        node_get(node);
+        visit(node);
+        node_put(node);
+        node = id == UINT64_MAX ? NULL : tree_next_node(tree, id + 1);
+    }
+}
+
+static void expire_node(struct node *node)
+{
+    if (node->directory)
+        directory_expire(node->directory);
+}
+
+static void report_node_and_name(struct node *node)
+{
+    char name[NAME_MAX + 1];
+
+    if (node->parent)
+        report_name(node->parent, memcpy(name, node->name, strlen(node->name) + 1));
+    report_node(node);
+}
+
+static struct directory *directory_of(const struct vmio_tree *tree,
+                                      const struct inotify_event *event)
+{
+    struct treap *watch = event->wd < 0 ? NULL : treap_find(tree->watches, (uint64_t)event->wd);
+
+    return watch ? CONTAINER_OF(watch, struct directory, watch) : NULL;
+}
+
+static void doubt(struct vmio_tree *tree, const struct inotify_event *event)
+{
+    struct directory *directory = directory_of(tree, event);
+
+    if (event->mask & IN_Q_OVERFLOW) {
+        cache_count(tree->cache, META_OVERFLOWS, 1);
+        for_each_node(tree, expire_node);
+        for_each_node(tree, report_node_and_name);
+    } else if (directory && (event->mask & IN_IGNORED)) {
+        directory_unwatch(directory);
+        directory_clear(directory);
+    } else if (directory) {
+        if (!event->len || (event->mask & NAME_EVENTS))
+            directory_doubt(directory, SELF, DOUBT_ATTRIBUTES);
+        if (event->len)
+            directory_doubt(directory, event->name,
+                            event->mask & NAME_EVENTS ? DOUBT_EXISTENCE : DOUBT_ATTRIBUTES);
+    }
+}
+
+static void examine_name(struct directory *directory, const struct inotify_event *event)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct stat st;
+
+    directory_enter(directory);
+    bool exists = directory_stat(directory, event->name, &st) == 0;
+    struct node *node = exists ? tree_find_node(tree, &st) : NULL;
+    bool is_as_we_knew = node && node_has_name(node, directory->node, event->name);
+
+    if (exists && st.st_nlink > 1 && !S_ISDIR(st.st_mode))
+        tree_doubt_inode(tree, tree_id_of(tree, &st));
+    if (node) {
+        node_get(node);
+        if (!is_as_we_knew)
+            node_doubt_locked(node);
+        report_node(node);
+        node_put(node);
+    }
+    if ((event->mask & NAME_EVENTS) && !is_as_we_knew)
+        report_name(directory->node, event->name);
+    directory_leave(directory);
+}
+
+static bool repeats(const struct inotify_event *event, const struct inotify_event *before)
+{
+    return before && before->wd == event->wd && before->len == event->len &&
+           !(event->mask & NAME_EVENTS) && memcmp(before->name, event->name, event->len) == 0;
+}
+
+static const struct inotify_event *event_after(const struct inotify_event *event)
+{
+    return (const void *)(event->name + event->len);
+}
+
+/* All doubts come first, so that one stat serves all the events of a name. */
+static void handle_events(struct vmio_tree *tree, const void *events, const void *end)
+{
+    const struct inotify_event *before = NULL;
+    int reported_watch = -1;
+
+    cache_lock(tree->cache);
+    for (const struct inotify_event *event = events; (const void *)event < end;
+         event = event_after(event))
+        doubt(tree, event);
+    for (const struct inotify_event *event = events; (const void *)event < end;
+         before = event, event = event_after(event)) {
+        struct directory *directory = directory_of(tree, event);
+        if (directory && event->len && !repeats(event, before))
+            examine_name(directory, event);
+        directory = directory_of(tree, event);
+        if (directory && (!event->len || (event->mask & NAME_EVENTS)) &&
+            event->wd != reported_watch) {
+            reported_watch = event->wd;
+            report_node(directory->node);
+        }
+    }
+    cache_unlock(tree->cache);
+}
+
+static void *watch(void *argument)
+{
+    struct vmio_tree *tree = argument;
+    struct pollfd sources[] = {{tree->stop_event, POLLIN}, {tree->inotify, POLLIN}};
+    _Alignas(struct inotify_event) char events[EVENT_BUFFER_BYTES];
+
+    while (poll(sources, COUNT_OF(sources), -1) < 0 || !sources[0].revents) {
+        ssize_t len = read(tree->inotify, events, sizeof events);
+        if (len > 0)
+            handle_events(tree, events, events + len);
+        if (len < EVENT_BUFFER_BYTES / 2)
+            poll(sources, 1, REST_MS);
+    }
+    return NULL;
+}
+
+static void close_sources(struct vmio_tree *tree)
+{
+    cache_lock(tree->cache);
+    int sources[] = {tree->inotify, tree->stop_event};
+    tree->inotify = tree->stop_event = -1;
+    cache_unlock(tree->cache);
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        if (sources[i] >= 0)
+            close(sources[i]);
+}
+
+int watcher_start(struct vmio_tree *tree)
+{
+    tree->inotify = inotify_init1(IN_CLOEXEC | IN_NONBLOCK);
+    tree->stop_event = eventfd(0, EFD_CLOEXEC);
+
+    int error =
+        tree->inotify < 0 || tree->stop_event < 0
+            ? -EMFILE
+            : tree->cache->system->thread_start(&tree->watcher, "vmio-watcher", watch, tree);
+    if (error)
+        close_sources(tree);
+    return error;
+}
+
+void watcher_stop(struct vmio_tree *tree)
+{
+    if (tree->stop_event < 0)
+        return;
+    eventfd_write(tree->stop_event, 1);
+    tree->cache->system->thread_join(tree->watcher);
+    close_sources(tree);
+}
