@@ -37,3 +37,17 @@ libvmio = shared_library('vmio',
 )
 install_headers('../include/vmio.h')
 vmio_dep = declare_dependency(link_with: libvmio, include_directories: public_headers)
+
+vmio_command = executable('vmio',
+  'mount/attributes.c', 'mount/caller.c', 'mount/control.c', 'mount/daemon.c', 'mount/data.c',
+  'mount/directories.c', 'mount/inodes.c', 'mount/log.c', 'mount/names.c', 'mount/notify.c',
+  'mount/opens.c', 'mount/protocol.c', 'mount/session.c', 'mount/table.c', 'mount/verbs.c',
+  'mount/workers.c',
+  'cli/client.c', 'cli/ctl.c', 'cli/main.c', 'cli/mount.c', 'cli/paths.c', 'cli/sample.c',
+  'cli/stat.c', 'cli/umount.c',
+  dependencies: [
+    engine_dep, dependency('fuse3', version: '>= 3.14'), dependency('jansson'),
+    dependency('libbsd'), dependency('libcap'), dependency('mount'),
+  ],
+  install: true,
+)

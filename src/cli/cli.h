@@ -1,0 +1,55 @@
+/* The vmio command. A subcommand gets its own name as argv[0], and returns the exit status. */
+#pragma once
+
+#include <getopt.h>
+
+#include "mount/log.h"
+#include "mount/protocol.h"
+#include "mount/table.h"
+
+#define EXIT_USAGE 2
+
+int command_mount(int argc, char **argv);
+int command_umount(int argc, char **argv);
+int command_sync(int argc, char **argv);
+int command_stat(int argc, char **argv);
+int command_ctl(int argc, char **argv);
+int command_discard(int argc, char **argv);
+
+/* ---- main.c ---- */
+
+/* getopt_long, with --help handled and mistakes reported; both exit. options may be NULL. */
+int next_option(int argc, char **argv, const char *short_options, const struct option *options);
+
+/* Exits unless so many operands are left. A max of -1 is no limit. */
+void expect_operands(int argc, char **argv, int min, int max);
+
+/* Prints last_error if error is not 0, and returns the exit status. */
+int exit_status(int error);
+
+/* ---- client.c ---- */
+
+struct client {
+    int socket;
+    struct mount_entry mount;
+    char path[2 * PATH_MAX]; /* what the user named, from the root of the source */
+};
+
+/* Both give -ENOTCONN if the daemon has died; client->mount is valid then. */
+int client_open_mount(struct client *client, const char *mountpoint);
+int client_open_path(struct client *client, const char *path);
+void client_close(struct client *client);
+
+/* Receives each "+" message of an answer; words[0] is the first after the "+". */
+typedef void answer_reader(void *context, const char *const *words);
+
+int client_ask(struct client *client, answer_reader *reader, void *context,
+               const char *const *words);
+#define ASK(client, reader, context, ...)                                                          \
+    client_ask(client, reader, context, (const char *const[]){__VA_ARGS__, NULL})
+
+/* The two halves of client_ask, for a caller that does something else meanwhile. */
+int client_read_answer(struct client *client, answer_reader *reader, void *context);
+
+/* Prints the files whose data cannot be written to standard error. */
+void client_report_failures(struct client *client);

@@ -1,0 +1,123 @@
+/* The command's end of the control socket. */
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/sysmacros.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "core/error.h"
+
+int client_read_answer(struct client *client, answer_reader *reader, void *context)
+{
+    struct message message;
+    int error;
+
+    while ((error = message_receive(client->socket, &message)) == 0 &&
+           strcmp(message.words[0], MORE_FOLLOWS) == 0)
+        if (reader)
+            reader(context, message.words + 1);
+    if (error || message.count < 2)
+        return fail_errno(error ?: -EBADMSG, "lost the daemon of %s", client->mount.point);
+    error = -(int)strtol(message.words[0], NULL, 10);
+    return error ? fail(error, "%s", message.words[1]) : 0;
+}
+
+int client_ask(struct client *client, answer_reader *reader, void *context,
+               const char *const *words)
+{
+    int error = message_send(client->socket, words);
+
+    if (error)
+        return fail_errno(error, "cannot reach the daemon of %s", client->mount.point);
+    return client_read_answer(client, reader, context);
+}
+
+void client_close(struct client *client)
+{
+    close(client->socket);
+}
+
+/* Gives -ENOTCONN for a socket that is not the mount's, whatever its name says. */
+static int try_socket(struct client *client, const char *name)
+{
+    struct sockaddr_un address;
+    socklen_t len = abstract_address(&address, name);
+    int error = -ENOTCONN;
+
+    /* Not blocking, since anyone may have a socket of such a name with a full queue. */
+    client->socket = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (client->socket < 0)
+        return fail_errno(-errno, "cannot make a socket");
+    if (connect(client->socket, (struct sockaddr *)&address, len) == 0 &&
+        peer_is_trusted(client->socket, client->mount.owner) &&
+        fcntl(client->socket, F_SETFL, 0) == 0)
+        error = client_read_answer(client, NULL, NULL);
+    if (error)
+        client_close(client);
+    return error == -ENODEV || error == -ECONNRESET ? -ENOTCONN : error;
+}
+
+static int connect_to_daemon(struct client *client)
+{
+    char prefix[64];
+    char line[512];
+    int error = -ENOTCONN;
+    FILE *sockets = fopen("/proc/net/unix", "re");
+
+    if (!sockets)
+        return fail_errno(-errno, "cannot read /proc/net/unix");
+    snprintf(prefix, sizeof prefix, " @" SOCKET_PREFIX_FORMAT, major(client->mount.device),
+             minor(client->mount.device));
+    while (error == -ENOTCONN && fgets(line, sizeof line, sockets)) {
+        line[strcspn(line, "\n")] = '\0';
+        const char *name = strstr(line, prefix);
+        if (name)
+            error = try_socket(client, name + strlen(" @"));
+    }
+    fclose(sockets);
+    if (error == -ENOTCONN)
+        return fail(error,
+                    "the daemon of %s has died, or is in another network namespace; clear the "
+                    "mount with: vmio umount %s",
+                    client->mount.point, client->mount.point);
+    return error;
+}
+
+static int open_client(struct client *client, const char *path, bool must_be_mountpoint)
+{
+    char canonical[PATH_MAX];
+    int error = canonical_path(path, canonical) ?: find_mount(canonical, &client->mount);
+    if (error)
+        return error;
+
+    const char *inside = path_within(canonical, client->mount.point);
+    if (!client->mount.is_vmio || (must_be_mountpoint && *inside))
+        return fail(-EINVAL, "%s is not %s", path,
+                    must_be_mountpoint ? "a vmio mount point" : "in a vmio mount");
+    snprintf(client->path, sizeof client->path, "%s/%s", client->mount.root, inside);
+    return connect_to_daemon(client);
+}
+
+int client_open_mount(struct client *client, const char *mountpoint)
+{
+    return open_client(client, mountpoint, true);
+}
+
+int client_open_path(struct client *client, const char *path)
+{
+    return open_client(client, path, false);
+}
+
+static void print_failure(void *context, const char *const *words)
+{
+    if (words[2])
+        log_line(LOG_ERR, "%s: %s (%s unwritten)", words[0], words[1], words[2]);
+}
+
+void client_report_failures(struct client *client)
+{
+    ASK(client, print_failure, NULL, "failures");
+}

@@ -1,0 +1,162 @@
+/* Finds the subcommand, and holds the help. */
+#include <locale.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "cli/cli.h"
+#include "core/error.h"
+#include "core/names.h"
+
+#define MAX_LONG_OPTIONS 8
+
+struct command {
+    const char *name, *operands;
+    int (*run)(int argc, char **argv);
+    const char *summary, *example;
+};
+
+/* clang-format off */
+static const struct command commands[] = {
+    {"mount", "SOURCE MOUNTPOINT [-o OPTION,...] [-f]", command_mount,
+     "Show SOURCE at MOUNTPOINT, through the cache. -f stays in the foreground.",
+     "vmio mount /srv/data /mnt/data -o memory=4G"},
+    {"umount", "MOUNTPOINT [--force]", command_umount,
+     "Write everything, and unmount. --force gives up what cannot be written.",
+     "vmio umount /mnt/data"},
+    {"sync", "MOUNTPOINT", command_sync,
+     "Put everything on stable storage; sync(1) does not reach a FUSE mount.",
+     "vmio sync /mnt/data"},
+    {"stat", "MOUNTPOINT [--json | --prometheus] [INTERVAL]", command_stat,
+     "Show the counters, once or at every interval.",
+     "vmio stat /mnt/data 1"},
+    {"ctl", "MOUNTPOINT [NAME[=VALUE]...]", command_ctl,
+     "Show or change options, and show counters.",
+     "vmio ctl /mnt/data memory=8G dirty.age"},
+    {"discard", "PATH...", command_discard,
+     "Give up the unwritten data of files, and their errors.",
+     "vmio discard /mnt/data/failed.log"},
+};
+/* clang-format on */
+
+static const struct command *current;
+
+static void print_names(bool options)
+{
+    printf("\n%s:\n", options ? "Options" : "Counters");
+    for (const struct name *name = names; name < names + NAME_COUNT; name++) {
+        if (options != (name->scope != 0))
+            continue;
+        printf("  %-24s %s", name->text, name->help);
+        for (const char *const *choice = name->choices; *choice; choice++)
+            printf("%s%s", choice == name->choices ? ": " : ", ", *choice);
+        if (options && *name->default_text)
+            printf(" (default %s)", name->default_text);
+        printf("\n");
+    }
+}
+
+static void print_command_help(const struct command *command)
+{
+    printf("usage: vmio %s %s\n\n%s\n\nExample:\n  %s\n", command->name, command->operands,
+           command->summary, command->example);
+    if (command->run == command_mount || command->run == command_ctl)
+        print_names(true);
+    if (command->run == command_stat || command->run == command_ctl)
+        print_names(false);
+}
+
+static void print_overview(FILE *out)
+{
+    fprintf(out, "vmio is a page cache that you control.\n\n");
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        fprintf(out, "  vmio %s %s\n", commands[i].name, commands[i].operands);
+    fprintf(out, "\n\"vmio COMMAND --help\" says more.\n");
+}
+
+__attribute__((noreturn)) static void refuse_usage(void)
+{
+    fprintf(stderr, "usage: vmio %s %s\n", current->name, current->operands);
+    exit(EXIT_USAGE);
+}
+
+int next_option(int argc, char **argv, const char *short_options, const struct option *options)
+{
+    struct option all[MAX_LONG_OPTIONS + 2] = {{"help", no_argument, NULL, 'h'}};
+    char letters[32];
+
+    for (int i = 0; options && options[i].name && i < MAX_LONG_OPTIONS; i++)
+        all[i + 1] = options[i];
+    snprintf(letters, sizeof letters, "%sh", short_options);
+    int option = getopt_long(argc, argv, letters, all, NULL);
+    if (option == '?')
+        refuse_usage();
+    if (option == 'h') {
+        print_command_help(current);
+        exit(EXIT_SUCCESS);
+    }
+    return option;
+}
+
+void expect_operands(int argc, char **argv, int min, int max)
+{
+    if (max >= 0 && argc - optind > max)
+        log_line(LOG_ERR, "unexpected \"%s\"", argv[optind + max]);
+    if (argc - optind < min || (max >= 0 && argc - optind > max))
+        refuse_usage();
+}
+
+int exit_status(int error)
+{
+    if (error)
+        log_line(LOG_ERR, "%s", last_error());
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static const struct command *find_command(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
+    return NULL;
+}
+
+static int run(int argc, char **argv)
+{
+    const char *first = argc > 1 ? argv[1] : "";
+
+    if ((current = find_command(first)))
+        return current->run(argc - 1, argv + 1);
+    /* mount(8) runs the helper of type fuse.vmio as "vmio SOURCE MOUNTPOINT -o OPTIONS". */
+    if (argc > 2 && first[0] == '/') {
+        current = find_command("mount");
+        return current->run(argc, argv);
+    }
+    if (strcmp(first, "--version") == 0 || strcmp(first, "-V") == 0) {
+        printf("vmio %s\n", VMIO_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
+        if (argc > 2 && find_command(argv[2]))
+            print_command_help(find_command(argv[2]));
+        else
+            print_overview(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (argc > 1)
+        log_line(LOG_ERR, "unknown command \"%s\"", first);
+    print_overview(stderr);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    /* Which bytes of a name are printable. Numbers keep their point. */
+    setlocale(LC_CTYPE, "");
+    int status = run(argc, argv);
+
+    return fflush(stdout) || ferror(stdout)
+               ? exit_status(fail_errno(-errno, "cannot write the output"))
+               : status;
+}

@@ -1,0 +1,191 @@
+/* vmio mount: checks what it can with the user still there to hear of it, and starts the daemon. */
+#define FUSE_USE_VERSION 312
+#include <fcntl.h>
+#include <fuse_opt.h>
+#include <libmount/libmount.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "core/error.h"
+#include "mount/daemon.h"
+
+#define FUSE_DEVICE "/dev/fuse"
+
+static int mounted_pipe = -1;
+
+/* ---- Options ---- */
+
+static int add_fuse_options(struct mount_plan *plan, unsigned long flags, const char *generic)
+{
+    static const struct {
+        unsigned long flag;
+        const char *word;
+    } passed[] = {{MS_NOEXEC, "noexec"},
+                  {MS_SYNCHRONOUS, "sync"},
+                  {MS_DIRSYNC, "dirsync"},
+                  {MS_NOATIME, "noatime"}};
+    char *words = NULL;
+    char *name;
+
+    if (asprintf(&name, "fsname=%s", plan->source) < 0)
+        return -1;
+    int failed = fuse_opt_add_opt(&words, "default_permissions,subtype=vmio") ||
+                 fuse_opt_add_opt_escaped(&words, name);
+    free(name);
+    for (size_t i = 0; i < COUNT_OF(passed); i++)
+        failed = failed || ((flags & passed[i].flag) && fuse_opt_add_opt(&words, passed[i].word));
+    /* FUSE forbids these two unless they are asked for. */
+    failed = failed ||
+             (!(flags & MS_NOSUID) && mnt_optstr_get_option(generic, "suid", NULL, NULL) == 0 &&
+              fuse_opt_add_opt(&words, "suid"));
+    failed =
+        failed || (!(flags & MS_NODEV) && mnt_optstr_get_option(generic, "dev", NULL, NULL) == 0 &&
+                   fuse_opt_add_opt(&words, "dev"));
+    failed =
+        failed || (options_value(&plan->options, OPTION_RO, 0) && fuse_opt_add_opt(&words, "ro"));
+    failed = failed || (options_value(&plan->options, OPTION_ALLOW_OTHER, 0) &&
+                        fuse_opt_add_opt(&words, "allow_other"));
+    plan->fuse_options = words;
+    return failed;
+}
+
+/* Those that any mount takes (noexec, nofail, x-systemd.*) are libmount's to recognise. */
+static int parse_options(struct mount_plan *plan, const char *text)
+{
+    char *generic = NULL;
+    char *own = NULL;
+    unsigned long flags = 0;
+
+    if (mnt_split_optstr(text, NULL, &generic, &own, 0, 0) ||
+        mnt_optstr_get_flags(generic ?: "", &flags, mnt_get_builtin_optmap(MNT_LINUX_MAP)))
+        return fail(-EINVAL, "cannot parse the options \"%.100s\"", text);
+
+    int error = options_parse(&plan->options, own, SCOPE_ALL);
+    if (!error && (flags & MS_REMOUNT))
+        error = fail(-EINVAL, "a vmio mount cannot be remounted; \"vmio ctl\" changes its options");
+    if (!error && (flags & MS_RDONLY))
+        error = options_assign(&plan->options, OPTION_RO, NULL);
+    if (!error && add_fuse_options(plan, flags, generic ?: ""))
+        error = fail(-ENOMEM, "out of memory");
+    free(generic);
+    free(own);
+    return error;
+}
+
+/* ---- Places ---- */
+
+static int check_directory(const char *role, const char *path, char canonical[PATH_MAX])
+{
+    struct statfs fs;
+    struct stat st;
+
+    if (canonical_path(path, canonical))
+        return fail(-EINVAL, "cannot use the %s %s", role, last_error());
+    /* Unlike stat, statfs is never answered from the kernel's cache. */
+    if (statfs(canonical, &fs) && errno == ENOTCONN)
+        return fail(-ENOTCONN,
+                    "the %s %s was left stale by a crash; clear it with: vmio umount %s (or "
+                    "fusermount3 -u %s)",
+                    role, path, path, path);
+    if (stat(canonical, &st))
+        return fail_errno(-errno, "cannot use the %s %s", role, path);
+    return S_ISDIR(st.st_mode) ? 0 : fail(-ENOTDIR, "the %s %s is not a directory", role, path);
+}
+
+static int check_places(const char *source, const char *mountpoint)
+{
+    struct mount_entry entry;
+    const char *inside = path_within(mountpoint, source);
+    int error = find_mount(mountpoint, &entry);
+
+    if (!error && strcmp(entry.point, mountpoint) == 0 && (entry.is_vmio || !inside))
+        return fail(-EBUSY, "the mount point %s is in use; unmount it first with: %s %s",
+                    mountpoint, entry.is_vmio ? "vmio umount" : "umount", mountpoint);
+    if (inside && *inside)
+        return fail(-EINVAL,
+                    "the mount point %s lies within the source, so the mount would contain itself",
+                    mountpoint);
+    if (access(FUSE_DEVICE, R_OK | W_OK))
+        return fail(-errno, "cannot use %s: %s; %s", FUSE_DEVICE, strerror(errno),
+                    errno == ENOENT ? "load the fuse module, or give the container the device"
+                                    : "it should have mode 0666");
+    return error;
+}
+
+/* ---- The daemon ---- */
+
+static void stay_in_foreground(void)
+{
+}
+
+static void leave_terminal(void)
+{
+    int null = open("/dev/null", O_RDWR);
+
+    log_to_syslog();
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO && null >= 0; fd++)
+        dup2(null, fd);
+    if (null > STDERR_FILENO)
+        close(null);
+    if (write(mounted_pipe, "", 1) == 1)
+        close(mounted_pipe);
+}
+
+/* Forks before there are threads or an arena. Until it has mounted, the child reports errors
+ * itself. */
+static int run_in_background(struct mount_plan *plan)
+{
+    int ends[2];
+    char mounted;
+    pid_t child = pipe2(ends, O_CLOEXEC) ? -1 : fork();
+
+    if (child < 0)
+        return exit_status(fail_errno(-errno, "cannot start the daemon"));
+    if (child == 0) {
+        /* Nothing of the caller's may stay open or busy: a script may be waiting for its pipe. */
+        mounted_pipe = ends[1];
+        close_range(STDERR_FILENO + 1, (unsigned)mounted_pipe - 1, 0);
+        close_range((unsigned)mounted_pipe + 1, ~0U, 0);
+        setsid();
+        _exit(exit_status(chdir("/") ? fail_errno(-errno, "/") : daemon_run(plan, leave_terminal)));
+    }
+    close(ends[1]);
+    if (TEMP_FAILURE_RETRY(read(ends[0], &mounted, 1)) == 1)
+        return EXIT_SUCCESS;
+    waitpid(child, NULL, 0);
+    return EXIT_FAILURE;
+}
+
+int command_mount(int argc, char **argv)
+{
+    static const struct option options[] = {
+        {"options", required_argument, NULL, 'o'}, {"foreground", no_argument, NULL, 'f'}, {0}};
+    static char source[PATH_MAX];
+    static char mountpoint[PATH_MAX];
+    static struct mount_plan plan = {source, mountpoint};
+    char text[OPTIONS_MAX_BYTES] = "";
+    size_t len = 0;
+    bool in_foreground = false;
+
+    for (int option; (option = next_option(argc, argv, "o:f", options)) != -1;) {
+        in_foreground |= option == 'f';
+        if (option == 'o' && len < sizeof text)
+            len += (size_t)snprintf(text + len, sizeof text - len, "%s,", optarg);
+    }
+    expect_operands(argc, argv, 2, 2);
+    if (len >= sizeof text)
+        return exit_status(
+            fail(-E2BIG, "the options are longer than %d bytes", OPTIONS_MAX_BYTES - 2));
+
+    int error = check_directory("source", argv[optind], source) ?: check_directory("mount point", argv[optind + 1], mountpoint)
+                    ?: parse_options(&plan, text) ?: check_places(source, mountpoint);
+    if (error)
+        return exit_status(error);
+    return in_foreground ? exit_status(daemon_run(&plan, stay_in_foreground))
+                         : run_in_background(&plan);
+}

@@ -1,0 +1,171 @@
+#include "mount/daemon.h"
+
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/machine.h"
+#include "core/units.h"
+#include "mount/log.h"
+#include "mount/mount.h"
+#include "mount/table.h"
+
+#define SESSION_ENDED SIGUSR1
+#define GIVE_UP SIGUSR2 /* sent for "umount --force" */
+#define RETRY_SECONDS 30
+
+__attribute__((format(printf, 2, 0))) static void
+log_for_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
+{
+    char text[512];
+
+    vsnprintf(text, sizeof text, format, arguments);
+    text[strcspn(text, "\n")] = '\0';
+    log_line((int)level, "%s", text);
+}
+
+static void prepare_process(sigset_t *awaited)
+{
+    struct rlimit descriptors;
+
+    sigemptyset(awaited);
+    for (const int *signal = (const int[]){SIGTERM, SIGINT, SIGHUP, SESSION_ENDED, GIVE_UP, 0};
+         *signal; signal++)
+        sigaddset(awaited, *signal);
+    sigprocmask(SIG_BLOCK, awaited, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+
+    /* Each file that a program has open is one of ours. */
+    if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
+        descriptors.rlim_cur = descriptors.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &descriptors);
+    }
+    /* Where allowed: the kernel must not wait for our write-back to find us memory. */
+    prctl(PR_SET_IO_FLUSHER, 1, 0, 0, 0);
+    /* Keeps what malloc holds outside the budget small. */
+    mallopt(M_ARENA_MAX, 2);
+    mallopt(M_MMAP_THRESHOLD, 512 * KIB);
+    mallopt(M_TRIM_THRESHOLD, MIB);
+    fuse_set_log_func(log_for_libfuse);
+}
+
+static int open_engine(struct mount *mount, struct mount_plan *plan)
+{
+    struct tree_observer observer = notify_observer(mount);
+    int error = (mount->acts_for_others ? prepare_to_act_for_others() : 0)
+                    ?: engine_create(&linux_system, &plan->options, &mount->engine);
+    if (error)
+        return error;
+
+    mount->cache = &mount->engine->cache;
+    error = tree_open(&mount->engine->meta, plan->source, &plan->options, &observer, &mount->tree);
+    if (error)
+        return error;
+    mount->root = (struct inode *)tree_root(mount->tree);
+    mount->coherence = (enum coherence)options_value(&plan->options, OPTION_COHERENCE, 0);
+    cache_lock(mount->cache);
+    mount->cache->options.values[OPTION_COHERENCE].number = mount->coherence;
+    cache_unlock(mount->cache);
+    return 0;
+}
+
+static int start(struct mount *mount, struct mount_plan *plan)
+{
+    int error = open_engine(mount, plan) ?: session_mount(mount, plan->fuse_options) ?: control_start(mount);
+
+    if (!error && (error = notifier_start(mount) ?: workers_start(mount)))
+        fail_errno(error, "cannot start the daemon's threads");
+    if (error && mount->session)
+        fuse_session_unmount(mount->session);
+    return error;
+}
+
+static void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
+{
+    char size[UNIT_TEXT_BYTES];
+
+    log_line(LOG_ERR, "cannot write %s of %s: %s", format_rough_size(unwritten_bytes, size), path,
+             strerror(-error));
+}
+
+static bool write_everything(struct mount *mount)
+{
+    if (mount_sync(mount) == 0)
+        return true;
+    if (files_report_failures(&mount->engine->files, log_failure, NULL) <= 0)
+        log_line(LOG_ERR, "%s", last_error());
+    return false;
+}
+
+/* Returns when the mount has ended, or should. */
+static int serve(struct mount *mount, const sigset_t *awaited)
+{
+    for (;;) {
+        int signal = sigwaitinfo(awaited, NULL);
+        if (signal == GIVE_UP || workers_have_ended())
+            return signal;
+        if (signal < 0 || signal == SESSION_ENDED)
+            continue;
+        if (write_everything(mount))
+            return signal;
+        log_line(LOG_ERR,
+                 "%s stays mounted, to keep that data; \"vmio umount --force\" gives it up",
+                 mount->mountpoint);
+    }
+}
+
+/* With the mount gone, this process has the only copy. It tries until it is told to stop. */
+static bool finish_writing(struct mount *mount, const sigset_t *awaited, bool may_give_up)
+{
+    while (files_sync(&mount->engine->files)) {
+        files_report_failures(&mount->engine->files, log_failure, NULL);
+        if (may_give_up) {
+            log_line(LOG_ERR, "that data is lost");
+            return false;
+        }
+        log_line(LOG_ERR, "%s is unmounted; trying again until SIGTERM", mount->mountpoint);
+        int signal = sigtimedwait(awaited, NULL, &(struct timespec){RETRY_SECONDS});
+        may_give_up = signal > 0 && signal != SESSION_ENDED && signal != SIGHUP;
+    }
+    return true;
+}
+
+int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
+{
+    static struct mount mount;
+    sigset_t awaited;
+
+    mount = (struct mount){
+        .mountpoint = plan->mountpoint,
+        .owner = geteuid(),
+        .ttl_ns = options_value(&plan->options, OPTION_TTL, 0) * NS_PER_MS,
+        .has_front = options_value(&plan->options, OPTION_FRONT, 0),
+        .is_read_only = options_value(&plan->options, OPTION_RO, 0),
+        .acts_for_others = geteuid() == 0 && options_value(&plan->options, OPTION_ALLOW_OTHER, 0),
+        .ram_bytes = machine_usable_bytes(),
+        .notifier_work = PTHREAD_COND_INITIALIZER,
+        .next_poll_ns = NEVER,
+    };
+    list_init(&mount.inodes);
+    list_init(&mount.opens);
+    prepare_process(&awaited);
+    int error = start(&mount, plan);
+    if (error)
+        return error;
+    on_mounted();
+
+    int signal = serve(&mount, &awaited);
+    workers_halt();
+    if (!workers_have_ended())
+        fuse_session_unmount(mount.session);
+    /* Threads are still waiting for the kernel, so nothing is torn down. */
+    _exit(finish_writing(&mount, &awaited, signal == GIVE_UP) ? EXIT_SUCCESS : EXIT_FAILURE);
+}

@@ -1,0 +1,172 @@
+/* Requests on the data of open files. */
+#include <fcntl.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "mount/mount.h"
+
+#define STREAM_SLACK_BYTES (4 * MIB) /* the kernel's requests overtake each other */
+#define DROP_STEP_BYTES (8 * MIB)
+#define COPY_BUFFER_BYTES (256 * KIB)
+#define COPY_MAX_BYTES (64 * MIB) /* in one request, so that a long copy can be interrupted */
+
+/* The start of a stream stays in front, for a loop. Beyond what fits, it would only push others
+ * out. */
+static void drop_behind_stream(struct mount *mount, struct open_file *file, uint64_t offset,
+                               size_t len)
+{
+    cache_lock(mount->cache);
+    uint64_t fitting_bytes = excess(mount->ram_bytes, mount->cache->limits.budget_bytes) / 2;
+
+    if (offset > file->stream_end + STREAM_SLACK_BYTES ||
+        offset + STREAM_SLACK_BYTES < file->stream_end)
+        file->stream_start = file->stream_end = file->dropped_end = offset;
+    file->stream_end = max_u64(file->stream_end, offset + len);
+    file->dropped_end = max_u64(file->dropped_end, file->stream_start + fitting_bytes);
+    if (offset >= file->dropped_end + DROP_STEP_BYTES + STREAM_SLACK_BYTES) {
+        notify_drop_later(mount, file->inode, (off_t)file->dropped_end, DROP_STEP_BYTES);
+        file->dropped_end += DROP_STEP_BYTES;
+    }
+    cache_unlock(mount->cache);
+}
+
+/* For a budget too small, or too busy, to hold the whole range at once. */
+static void reply_with_copy(fuse_req_t request, struct vmio_file *handle, size_t size,
+                            uint64_t offset)
+{
+    char *buffer = malloc(size);
+    ssize_t len = buffer ? handle_read(handle, buffer, size, offset) : -ENOMEM;
+
+    if (len < 0)
+        reply_status(request, len);
+    else
+        fuse_reply_buf(request, buffer, (size_t)len);
+    free(buffer);
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t offset,
+                    struct fuse_file_info *info)
+{
+    struct mount *mount = mount_of(request);
+    struct open_file *file = open_file_of(info);
+    struct iovec iov[MAX_REQUEST_PAGES];
+    struct load load;
+
+    if (mount->has_front)
+        drop_behind_stream(mount, file, (uint64_t)offset, size);
+    int count = handle_gather(file->handle, (uint64_t)offset, size, &load, iov);
+    if (count == -EAGAIN) {
+        reply_with_copy(request, file->handle, size, (uint64_t)offset);
+    } else if (count < 0) {
+        reply_status(request, count);
+    } else {
+        /* The reply lets the kernel release the file, so the load must not need its handle. */
+        struct vmio_file stand_in = {.cache = mount->cache};
+        load.handle = &stand_in;
+        fuse_reply_iov(request, iov, count);
+        load_end(&load, 0);
+    }
+}
+
+static void reply_count(fuse_req_t request, ssize_t count)
+{
+    if (count < 0)
+        reply_status(request, count);
+    else
+        fuse_reply_write(request, (size_t)count);
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t number, const char *bytes, size_t size,
+                     off_t offset, struct fuse_file_info *info)
+{
+    struct mount *mount = mount_of(request);
+    struct open_file *file = open_file_of(info);
+    /* The kernel's idea of the end may be outdated, unless it alone writes. */
+    bool appends =
+        !info->writepage && (info->flags & O_APPEND) && mount->coherence != COHERENCE_EXCLUSIVE;
+    uint64_t position = (uint64_t)offset;
+
+    if (!info->writepage)
+        drop_setid_bits(request, file->inode);
+    ssize_t written =
+        handle_write(file->handle, &(struct iovec){(void *)bytes, size}, size, &position, appends);
+    if (written > 0 && position != (uint64_t)offset) {
+        cache_lock(mount->cache);
+        notify_drop_later(mount, file->inode, 0, 0);
+        cache_unlock(mount->cache);
+    }
+    if (written > 0 && !mount->has_front && !info->writepage && (info->flags & O_DSYNC))
+        written = handle_sync(file->handle, pages_of_bytes(position, (uint64_t)written),
+                              (info->flags & O_SYNC) != O_SYNC)
+                      ?: written;
+    reply_count(request, written);
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t number, int data_only,
+                     struct fuse_file_info *info)
+{
+    int error = handle_sync(open_file_of(info)->handle, ALL_PAGES, data_only);
+
+    /* After ENOSYS, the kernel would make every later fsync a silent success. */
+    reply_status(request, error == -ENOSYS ? -EIO : error);
+}
+
+static void on_fallocate(fuse_req_t request, fuse_ino_t number, int mode, off_t offset, off_t len,
+                         struct fuse_file_info *info)
+{
+    struct open_file *file = open_file_of(info);
+
+    drop_setid_bits(request, file->inode);
+    reply_status(request, handle_allocate(file->handle, mode, (uint64_t)offset, (uint64_t)len));
+}
+
+static void on_lseek(fuse_req_t request, fuse_ino_t number, off_t offset, int whence,
+                     struct fuse_file_info *info)
+{
+    off_t found = handle_seek(open_file_of(info)->handle, (uint64_t)offset, whence);
+
+    if (found < 0)
+        reply_status(request, found);
+    else
+        fuse_reply_lseek(request, found);
+}
+
+static ssize_t copy(struct vmio_file *from, uint64_t from_offset, struct vmio_file *to,
+                    uint64_t to_offset, size_t len)
+{
+    char *buffer = malloc(COPY_BUFFER_BYTES);
+    ssize_t moved = buffer ? 1 : -ENOMEM;
+    size_t done = 0;
+
+    while (moved > 0 && done < len) {
+        uint64_t position = to_offset + done;
+        moved =
+            handle_read(from, buffer, min_u64(len - done, COPY_BUFFER_BYTES), from_offset + done);
+        if (moved > 0)
+            moved = handle_write(to, &(struct iovec){buffer, (size_t)moved}, (size_t)moved,
+                                 &position, false);
+        done += moved > 0 ? (size_t)moved : 0;
+    }
+    free(buffer);
+    return done || moved > 0 ? (ssize_t)done : moved;
+}
+
+static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_number, off_t from_offset,
+                               struct fuse_file_info *from, fuse_ino_t to_number, off_t to_offset,
+                               struct fuse_file_info *to, size_t len, int flags)
+{
+    drop_setid_bits(request, open_file_of(to)->inode);
+    reply_count(request,
+                copy(open_file_of(from)->handle, (uint64_t)from_offset, open_file_of(to)->handle,
+                     (uint64_t)to_offset, min_u64(len, COPY_MAX_BYTES)));
+}
+
+void add_data_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->read = on_read;
+    operations->write = on_write;
+    operations->fsync = on_fsync;
+    operations->fallocate = on_fallocate;
+    operations->lseek = on_lseek;
+    operations->copy_file_range = on_copy_file_range;
+}

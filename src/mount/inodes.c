@@ -1,0 +1,114 @@
+/* The nodes that the kernel knows. */
+#include <unistd.h>
+
+#include "mount/mount.h"
+
+/* A notification can cross a reply, so even a watched answer is asked for again in the end. */
+#define WATCHED_SECONDS 300.0
+
+/* The kernel spends about this much on each, outside the budget. */
+#define KERNEL_BYTES_PER_INODE (2 * KIB)
+
+#define ROOM_TRIES 200
+#define ROOM_WAIT_US 10000
+
+uint64_t inode_limit(const struct mount *mount)
+{
+    return mount->cache->limits.budget_bytes / KERNEL_BYTES_PER_INODE;
+}
+
+static double seconds_of(uint64_t valid_ns)
+{
+    return valid_ns == NEVER ? WATCHED_SECONDS : (double)valid_ns / (double)NS_PER_S;
+}
+
+static double publish(struct mount *mount, struct inode *inode, struct answer *answer)
+{
+    inode->attribute_stamp = stamp_of(&answer->st);
+    inode->mode = (uint16_t)answer->st.st_mode;
+    answer->st.st_ino = inode->node.link.key;
+    if (inode->lookups)
+        list_move_back(&mount->inodes, &inode->use_link);
+    return seconds_of(answer->valid_ns);
+}
+
+double inode_publish(struct mount *mount, struct inode *inode, struct answer *answer)
+{
+    cache_lock(mount->cache);
+    double seconds = publish(mount, inode, answer);
+    cache_unlock(mount->cache);
+    return seconds;
+}
+
+/* Takes the reference over. */
+static void count_lookup(struct mount *mount, struct inode *inode)
+{
+    if (inode == mount->root || inode->lookups++) {
+        node_put(&inode->node);
+        return;
+    }
+    list_init(&inode->use_link);
+    if (++mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count))
+        notifier_wake(mount);
+}
+
+/* The notifier may be waiting for a lock that our own request holds, so this cannot wait for ever.
+ */
+static int look_up_patiently(struct mount *mount, struct node *parent, const char *name, int tries,
+                             struct answer *answer, struct node **node)
+{
+    int error;
+
+    while ((error = tree_lookup(parent, name, answer, node)) == -ENOMEM && tries--) {
+        cache_lock(mount->cache);
+        mount->prune_at_count = 0;
+        notifier_wake(mount);
+        mount->cache->tenants.launder(mount->cache);
+        cache_unlock(mount->cache);
+        usleep(ROOM_WAIT_US);
+    }
+    return error;
+}
+
+int inode_look_up(struct mount *mount, struct node *parent, const char *name, bool may_wait,
+                  struct fuse_entry_param *entry)
+{
+    struct answer answer = {0};
+    struct node *node;
+    int error = look_up_patiently(mount, parent, name, may_wait ? ROOM_TRIES : 0, &answer, &node);
+
+    *entry = (struct fuse_entry_param){0};
+    /* Under ttl, an open must see a new file, and the kernel does not say which lookups are opens.
+     */
+    if (error == -ENOENT && answer.valid_ns == NEVER)
+        entry->entry_timeout = WATCHED_SECONDS;
+    if (error)
+        return error;
+
+    cache_lock(mount->cache);
+    entry->ino = number_of(mount, node);
+    count_lookup(mount, (struct inode *)node);
+    entry->entry_timeout = entry->attr_timeout = publish(mount, (struct inode *)node, &answer);
+    cache_unlock(mount->cache);
+    entry->attr = answer.st;
+    return 0;
+}
+
+void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
+{
+    if (inode == mount->root)
+        return;
+    cache_lock(mount->cache);
+    inode->lookups -= lookups;
+    if (inode->lookups == 0) {
+        list_remove(&inode->use_link);
+        mount->inode_count--;
+        mount->prune_at_count -= mount->prune_at_count > 0;
+        inode->data_stamp = 0;
+        inode->kernel_has_children = false;
+        if (inode->node.parent)
+            ((struct inode *)inode->node.parent)->kernel_has_children = false;
+        node_put(&inode->node);
+    }
+    cache_unlock(mount->cache);
+}

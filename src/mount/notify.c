@@ -1,0 +1,252 @@
+/*
+ * What the daemon tells the kernel unasked. Dropping pages or names takes locks that the kernel
+ * holds during requests, so only threads that serve none do it: the tree's watcher and the
+ * notifier.
+ */
+#include <linux/fuse.h>
+#include <string.h>
+
+#include "mount/mount.h"
+
+#define PRUNE_BATCH 256
+#define NOTIFY_PRUNE 9 /* Linux 6.18 */
+
+void notify_attributes(struct mount *mount, struct inode *inode)
+{
+    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), -1, 0);
+}
+
+static void drop_pages(struct mount *mount, struct inode *inode, off_t offset, off_t len)
+{
+    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), offset, len);
+}
+
+/* ---- Changes in the source ---- */
+
+/* Takes the reference over. A file that is not open is checked when it is next opened. */
+static void revalidate(struct mount *mount, struct open_file *file)
+{
+    const struct file *record = file->handle->file;
+
+    handle_revalidate(file->handle);
+    cache_lock(mount->cache);
+    bool has_changed =
+        file->seen_resizes != record->resizes && file->inode->data_stamp != (record->stamp ?: 2);
+    file->seen_resizes = record->resizes;
+    if (has_changed)
+        file->inode->data_stamp = record->stamp;
+    cache_unlock(mount->cache);
+    if (has_changed) {
+        node_doubt(&file->inode->node);
+        drop_pages(mount, file->inode, 0, 0);
+    }
+    open_file_put(mount, file);
+}
+
+static void on_node_changed(void *context, struct node *node)
+{
+    struct mount *mount = context;
+    struct inode *inode = (struct inode *)node;
+
+    cache_lock(mount->cache);
+    struct open_file *file = inode->opens;
+    bool is_known = inode->lookups || inode == mount->root;
+    if (file)
+        file->refs++;
+    cache_unlock(mount->cache);
+
+    if (file)
+        revalidate(mount, file);
+    if (is_known && node->directory)
+        drop_pages(mount, inode, 0, 0); /* its listing */
+    else if (is_known)
+        notify_attributes(mount, inode);
+}
+
+static void on_name_changed(void *context, struct node *directory, const char *name)
+{
+    struct mount *mount = context;
+
+    /* Expiry only has the kernel ask again. Dropping a name also detaches what is mounted there. */
+    fuse_lowlevel_notify_expire_entry(mount->session, number_of(mount, directory), name,
+                                      strlen(name), mount->can_expire ? FUSE_LL_EXPIRE_ONLY : 0);
+}
+
+struct tree_observer notify_observer(struct mount *mount)
+{
+    return (struct tree_observer){sizeof(struct inode), mount, on_name_changed, on_node_changed};
+}
+
+/* Calls visit, without the lock and with a reference for it, on each open file that is wanted. */
+static void for_each_open_file(struct mount *mount,
+                               bool (*is_wanted)(const struct mount *, const struct open_file *),
+                               void (*visit)(struct mount *, struct open_file *))
+{
+    struct open_file *visited = NULL; /* its reference keeps our place in the list */
+
+    cache_lock(mount->cache);
+    for (struct list *link = mount->opens.prev; link != &mount->opens; link = link->prev) {
+        struct open_file *file = CONTAINER_OF(link, struct open_file, link);
+        if (!is_wanted(mount, file))
+            continue;
+        file->refs += 2;
+        cache_unlock(mount->cache);
+        if (visited)
+            open_file_put(mount, visited);
+        visited = file;
+        visit(mount, file);
+        cache_lock(mount->cache);
+    }
+    cache_unlock(mount->cache);
+    if (visited)
+        open_file_put(mount, visited);
+}
+
+static bool needs_polling(const struct mount *mount, const struct open_file *file)
+{
+    return file == file->inode->opens && !node_is_watched(&file->inode->node) &&
+           !file->inode->node.is_deleted;
+}
+
+static bool may_be_dirty_in_front(const struct mount *mount, const struct open_file *file)
+{
+    return file->handle->writable && (file->handle->readable || mount->gathers_writes);
+}
+
+/* The kernel writes a dirty page, and waits for the answer, before it drops it. */
+static void collect(struct mount *mount, struct open_file *file)
+{
+    drop_pages(mount, file->inode, 0, 0);
+    open_file_put(mount, file);
+}
+
+void notify_collect_dirty(struct mount *mount)
+{
+    for_each_open_file(mount, may_be_dirty_in_front, collect);
+}
+
+/* ---- Having the kernel forget cold inodes ---- */
+
+static bool ask_to_prune(const struct mount *mount, const uint64_t *numbers, uint32_t count)
+{
+    struct {
+        struct fuse_out_header header;
+        uint32_t count, padding;
+        uint64_t spare;
+    } message = {{(uint32_t)(sizeof message + count * sizeof *numbers), NOTIFY_PRUNE, 0}, count};
+    struct iovec iov[] = {{&message, sizeof message}, {(void *)numbers, count * sizeof *numbers}};
+
+    return writev(fuse_session_fd(mount->session), iov, COUNT_OF(iov)) > 0;
+}
+
+/* Older kernels can only drop a name, which for a directory would disturb whoever is in it. */
+static void drop_name(struct mount *mount, const struct inode *inode)
+{
+    const struct node *node = &inode->node;
+    char name[NAME_MAX + 1];
+
+    if (!node->parent ||
+        (node->directory && (node->refs > 2 || mount->inode_count < 2 * inode_limit(mount))))
+        return;
+    fuse_ino_t parent = number_of(mount, node->parent);
+    memcpy(name, node->name, strlen(node->name) + 1);
+    cache_unlock(mount->cache);
+    fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
+    cache_lock(mount->cache);
+}
+
+/* Called with the lock. Each inode is asked for once; those in use stay, and go to the back. */
+static void prune(struct mount *mount, bool can_prune)
+{
+    uint64_t limit = inode_limit(mount);
+    uint64_t numbers[PRUNE_BATCH];
+    uint32_t count = 0;
+
+    for (uint64_t left = excess(mount->inode_count, limit - limit / 8); left && mount->inode_count;
+         left--) {
+        struct inode *inode = CONTAINER_OF(mount->inodes.next, struct inode, use_link);
+        list_move_back(&mount->inodes, &inode->use_link);
+        if (!can_prune && !inode->opens)
+            drop_name(mount, inode);
+        else if (can_prune)
+            numbers[count++] = number_of(mount, &inode->node);
+        if (count == PRUNE_BATCH || (count && left == 1)) {
+            cache_unlock(mount->cache);
+            ask_to_prune(mount, numbers, count);
+            cache_lock(mount->cache);
+            count = 0;
+        }
+    }
+    mount->prune_at_count = mount->inode_count + limit / 16;
+}
+
+/* ---- The notifier ---- */
+
+void notifier_wake(struct mount *mount)
+{
+    pthread_cond_signal(&mount->notifier_work);
+}
+
+void notify_drop_later(struct mount *mount, struct inode *inode, off_t offset, off_t len)
+{
+    /* The next open drops it in any case. */
+    if (len == 0)
+        inode->data_stamp = 0;
+    if (mount->drop_count == MAX_PENDING_DROPS)
+        return;
+    node_get(&inode->node);
+    mount->drops[mount->drop_count++] = (struct drop_request){inode, offset, len};
+    notifier_wake(mount);
+}
+
+static bool has_files_to_poll(const struct mount *mount)
+{
+    list_for_each (struct open_file, file, &mount->opens, link)
+        if (needs_polling(mount, file))
+            return true;
+    return false;
+}
+
+/* Does one thing, or sleeps. Called with the lock. */
+static void take_step(struct mount *mount)
+{
+    const struct system *system = mount->cache->system;
+    uint64_t now_ns = system->monotonic_ns();
+
+    if (mount->drop_count) {
+        struct drop_request drop = mount->drops[--mount->drop_count];
+        cache_unlock(mount->cache);
+        drop_pages(mount, drop.inode, drop.offset, drop.len);
+        cache_lock(mount->cache);
+        node_put(&drop.inode->node);
+    } else if (mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count)) {
+        prune(mount, ask_to_prune(mount, NULL, 0));
+    } else if (mount->next_poll_ns <= now_ns) {
+        mount->next_poll_ns = NEVER;
+        cache_unlock(mount->cache);
+        for_each_open_file(mount, needs_polling, revalidate);
+        cache_lock(mount->cache);
+    } else {
+        if (mount->next_poll_ns == NEVER && has_files_to_poll(mount))
+            mount->next_poll_ns =
+                now_ns + max_u64(mount->ttl_ns - mount->ttl_ns / 8, 10 * NS_PER_MS);
+        system->wait(&mount->notifier_work, &mount->cache->lock, mount->next_poll_ns);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct mount *mount = argument;
+
+    cache_lock(mount->cache);
+    for (;;)
+        take_step(mount);
+    return NULL;
+}
+
+int notifier_start(struct mount *mount)
+{
+    pthread_t thread;
+
+    return mount->cache->system->thread_start(&thread, "vmio-notifier", run, mount);
+}

@@ -1,0 +1,176 @@
+/* Requests that open and close files. */
+#include <fcntl.h>
+#include <stdlib.h>
+
+#include "mount/mount.h"
+
+/* The kernel sends fsync for O_SYNC, except on the direct path, where data.c sees to it. */
+#define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
+
+/* Returns whether the kernel's attributes of the file are outdated. */
+static bool enlist(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
+{
+    struct inode *inode = file->inode;
+    const struct file *record = file->handle->file;
+
+    cache_lock(mount->cache);
+    node_get(&inode->node);
+    if (!inode->node.held) {
+        inode->node.held = file->handle->backing;
+        backing_get(inode->node.held);
+    }
+    file->next = inode->opens;
+    file->seen_resizes = record->resizes;
+    inode->opens = file;
+    list_init(&file->link);
+    list_move_back(&mount->opens, &file->link);
+    if (!node_is_watched(&inode->node))
+        notifier_wake(mount);
+
+    bool is_exclusive = mount->coherence == COHERENCE_EXCLUSIVE;
+    bool is_outdated = !is_exclusive && inode->attribute_stamp != record->stamp;
+    info->keep_cache = is_exclusive || (record->stamp && inode->data_stamp == record->stamp);
+    inode->data_stamp = record->stamp;
+    cache_unlock(mount->cache);
+    return is_outdated;
+}
+
+/* Takes the handle over. */
+static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *handle,
+                  bool replaces_contents, struct fuse_file_info *info)
+{
+    struct open_file *file = malloc(sizeof *file);
+    if (!file) {
+        handle_close(handle, false);
+        return -ENOMEM;
+    }
+    *file = (struct open_file){
+        .inode = inode,
+        .handle = handle,
+        .writes_on_close =
+            handle->writable && (replaces_contents || mount->coherence == COHERENCE_TTL),
+        .refs = 1,
+    };
+    if (enlist(mount, file, info)) {
+        node_doubt(&inode->node);
+        notify_attributes(mount, inode);
+    }
+    info->fh = (uintptr_t)file;
+    info->direct_io = !mount->has_front;
+    info->noflush = !file->writes_on_close;
+    return 0;
+}
+
+void open_file_put(struct mount *mount, struct open_file *file)
+{
+    struct inode *inode = file->inode;
+
+    cache_lock(mount->cache);
+    bool is_last = --file->refs == 0;
+    if (is_last) {
+        struct open_file **link = &inode->opens;
+        while (*link != file)
+            link = &(*link)->next;
+        *link = file->next;
+        list_remove(&file->link);
+        if (!inode->opens) {
+            struct backing *held = inode->node.held;
+            inode->node.held = NULL;
+            backing_put_and_wait(mount->cache, held);
+        }
+        node_put(&inode->node);
+    }
+    cache_unlock(mount->cache);
+    if (is_last) {
+        handle_close(file->handle, file->writes_on_close); /* a mapping may write after the flush */
+        free(file);
+    }
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
+{
+    struct mount *mount = mount_of(request);
+    struct inode *inode = inode_at(mount, number);
+    bool truncates = (info->flags & O_TRUNC) != 0;
+    struct vmio_file *handle;
+    int error =
+        node_open_file(&inode->node, info->flags & PASSED_FLAGS, paying_user(request), &handle)
+            ?: set_up(mount, inode, handle, truncates, info);
+
+    if (error) {
+        reply_status(request, error);
+        return;
+    }
+    if (truncates)
+        drop_setid_bits(request, inode);
+    if (fuse_reply_open(request, info))
+        open_file_put(mount, open_file_of(info));
+}
+
+static int create(fuse_req_t request, struct node *parent, const char *name, mode_t mode, int flags,
+                  struct vmio_file **handle)
+{
+    struct open_request wanted = {.path = name,
+                                  .flags = (flags & PASSED_FLAGS) | O_CREAT | O_EXCL,
+                                  .mode = mode,
+                                  .user = paying_user(request)};
+
+    if ((flags & O_ACCMODE) == O_RDONLY)
+        wanted.flags &= ~O_TRUNC;
+    become_caller(request);
+    int error = tree_open_file(parent, wanted, handle);
+    become_self(mount_of(request));
+    /* Someone has just made it in the source. The kernel must look again, and check the rights to
+     * it. */
+    return error == -EEXIST && !(flags & O_EXCL) ? -ESTALE : error;
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *info)
+{
+    struct mount *mount = mount_of(request);
+    struct fuse_entry_param entry;
+    struct vmio_file *handle;
+    int error = create(request, node_at(request, parent), name, mode, info->flags, &handle);
+    if (error) {
+        reply_status(request, error);
+        return;
+    }
+
+    error = inode_look_up(mount, node_at(request, parent), name, true, &entry);
+    struct inode *inode = error ? NULL : inode_at(mount, entry.ino);
+    if (inode && inode->node.link.key != tree_id_of_handle(mount->tree, handle))
+        error = -ESTALE;
+    if (error)
+        handle_close(handle, false);
+    else
+        error = set_up(mount, inode, handle, false, info);
+
+    if (error)
+        reply_status(request, error);
+    else if ((error = fuse_reply_create(request, &entry, info)))
+        open_file_put(mount, open_file_of(info));
+    if (error && inode)
+        inode_forget(mount, inode, 1);
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
+{
+    const struct open_file *file = open_file_of(info);
+
+    reply_status(request, file->writes_on_close ? handle_flush(file->handle) : 0);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
+{
+    open_file_put(mount_of(request), open_file_of(info));
+    reply_status(request, 0);
+}
+
+void add_open_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->open = on_open;
+    operations->create = on_create;
+    operations->flush = on_flush;
+    operations->release = on_release;
+}

@@ -1,0 +1,87 @@
+/* The FUSE session, and what is agreed with the kernel when it begins. */
+#include <linux/fuse.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "mount/mount.h"
+
+/* In the second word of INIT's flags; Linux 6.6. */
+#define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
+
+/* libfuse 3.14 cannot ask for newer features, so they are added to its reply on the way out. */
+static struct {
+    _Atomic uint64_t unique; /* of the INIT request, until it is answered */
+    uint32_t flags, flags2;  /* what the kernel offers */
+} offer;
+
+static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
+{
+    ssize_t len = read(fd, buf, size);
+    const struct fuse_in_header *header = buf;
+    const struct fuse_init_in *init = (const void *)(header + 1);
+
+    if (len >= (ssize_t)(sizeof *header + sizeof *init) && header->opcode == FUSE_INIT) {
+        offer.flags = init->flags;
+        offer.flags2 = init->flags & FUSE_INIT_EXT ? init->flags2 : 0;
+        offer.unique = header->unique;
+    }
+    return len;
+}
+
+static void extend_init(struct fuse_init_out *init)
+{
+    /* We clear setuid ourselves, which spares every write a question about its capabilities. */
+    init->flags |= offer.flags & (FUSE_INIT_EXT | FUSE_HANDLE_KILLPRIV_V2);
+    init->flags2 |= offer.flags2 & INIT2_DIRECT_IO_ALLOW_MMAP;
+    offer.unique = 0;
+}
+
+static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
+{
+    const struct fuse_out_header *header = iov[0].iov_base;
+
+    if (unlikely(header->unique && header->unique == offer.unique) && count == 2 &&
+        iov[1].iov_len >= sizeof(struct fuse_init_out))
+        extend_init(iov[1].iov_base);
+    return writev(fd, iov, count);
+}
+
+static void on_init(void *userdata, struct fuse_conn_info *connection)
+{
+    struct mount *mount = userdata;
+    /* Without lock handlers, the kernel keeps locks within the mount. */
+    unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
+                      FUSE_CAP_POSIX_ACL | FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
+                      FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS;
+
+    if (mount->coherence == COHERENCE_EXCLUSIVE && mount->has_front)
+        wanted |= FUSE_CAP_WRITEBACK_CACHE | FUSE_CAP_CACHE_SYMLINKS;
+    connection->want = wanted & connection->capable;
+    connection->max_background = 64;
+    connection->congestion_threshold = 48;
+    mount->gathers_writes = (connection->want & FUSE_CAP_WRITEBACK_CACHE) != 0;
+    mount->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) != 0;
+}
+
+int session_mount(struct mount *mount, const char *fuse_options)
+{
+    static const struct fuse_custom_io io = {.read = read_request, .writev = write_reply};
+    struct fuse_lowlevel_ops operations = {.init = on_init};
+    char *words[] = {"vmio", "-o", (char *)fuse_options};
+    struct fuse_args arguments = FUSE_ARGS_INIT(COUNT_OF(words), words);
+
+    add_name_operations(&operations);
+    add_attribute_operations(&operations);
+    add_directory_operations(&operations);
+    add_open_operations(&operations);
+    add_data_operations(&operations);
+    struct fuse_session *session =
+        fuse_session_new(&arguments, &operations, sizeof operations, mount);
+    fuse_opt_free_args(&arguments);
+    if (!session || fuse_session_mount(session, mount->mountpoint))
+        return fail(-EIO, "cannot mount on %s", mount->mountpoint);
+
+    mount->session = session;
+    int error = fuse_session_custom_io(session, &io, fuse_session_fd(session));
+    return error ? fail_errno(error, "cannot set up the FUSE session") : 0;
+}

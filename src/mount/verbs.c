@@ -1,0 +1,151 @@
+#include "mount/verbs.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "file/writes.h"
+
+/* Sends: the name, the value as text, and the value as a number unless it is a choice. */
+static int send_value(const struct conversation *conversation, enum name_id id)
+{
+    char text[PATH_MAX];
+    char number[UNIT_TEXT_BYTES] = "";
+    uint64_t value = engine_get(conversation->mount->engine, id);
+
+    if (names[id].unit != UNIT_CHOICE && names[id].unit != UNIT_SWITCH)
+        snprintf(number, sizeof number, "%" PRIu64, value);
+    return value_format(id, value, text, sizeof text)
+               ?: SEND(conversation->socket, MORE_FOLLOWS, names[id].text, text, number);
+}
+
+static int get_all(struct conversation *conversation)
+{
+    int error = 0;
+
+    for (int id = 0; id < NAME_COUNT && !error; id++)
+        error = send_value(conversation, (enum name_id)id);
+    return error;
+}
+
+static int get(struct conversation *conversation)
+{
+    int id = name_find(conversation->request.words[1]);
+
+    return id < 0 ? id : send_value(conversation, (enum name_id)id);
+}
+
+static int set(struct conversation *conversation)
+{
+    int id = name_find(conversation->request.words[1]);
+
+    return id < 0 ? id : engine_set(conversation->mount->engine, (enum name_id)id, conversation->request.words[2]) ?: get(conversation);
+}
+
+static void send_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
+{
+    const struct conversation *conversation = context;
+    char size[UNIT_TEXT_BYTES];
+
+    SEND(conversation->socket, MORE_FOLLOWS, path, strerrordesc_np(-error) ?: "unknown error",
+         format_rough_size(unwritten_bytes, size));
+}
+
+static int list_failures(struct conversation *conversation)
+{
+    int count =
+        files_report_failures(&conversation->mount->engine->files, send_failure, conversation);
+
+    return count < 0 ? count : 0;
+}
+
+int mount_sync(struct mount *mount)
+{
+    if (!workers_have_ended()) {
+        notify_collect_dirty(mount);
+        workers_drain(mount);
+    }
+    return files_sync(&mount->engine->files);
+}
+
+static int sync_all(struct conversation *conversation)
+{
+    return mount_sync(conversation->mount);
+}
+
+static int quit(struct conversation *conversation)
+{
+    return kill(getpid(), SIGUSR2);
+}
+
+/* A handle for reading does not keep the file's writes alive, as handle_discard expects. */
+static int discard_writes(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    struct writes *writes = handle->file->writes;
+    if (writes)
+        writes_get(writes);
+    cache_unlock(handle->cache);
+    if (!writes)
+        return 0;
+
+    int error = handle_discard(handle);
+    cache_lock(handle->cache);
+    writes_put(writes);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+static int discard_node(struct mount *mount, struct node *node)
+{
+    struct vmio_file *handle;
+
+    if (node->type != S_IFREG)
+        return node->directory ? -EISDIR : -EINVAL;
+    /* For reading, since a failed file may be read-only by now. */
+    int error = node_open_file(node, O_RDONLY, NO_USER, &handle);
+    if (error)
+        return error;
+    error = discard_writes(handle);
+    handle_close(handle, false);
+    node_doubt(node);
+    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, node), 0, 0);
+    return error;
+}
+
+static int discard(struct conversation *conversation)
+{
+    struct node *node;
+    int error = tree_resolve(conversation->mount->tree, conversation->request.words[1], &node);
+
+    if (!error) {
+        error = discard_node(conversation->mount, node);
+        node_release(node);
+    }
+    return error ? fail_errno(error, "cannot discard") : 0;
+}
+
+int perform_verb(struct conversation *conversation)
+{
+    static const struct {
+        const char *name;
+        int arguments;
+        int (*perform)(struct conversation *);
+    } verbs[] = {
+        {"get-all", 0, get_all},        {"get", 1, get},       {"set", 2, set},
+        {"failures", 0, list_failures}, {"sync", 0, sync_all}, {"quit", 0, quit},
+        {"discard", 1, discard},
+    };
+    const struct message *request = &conversation->request;
+
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(request->words[0], verbs[i].name) == 0 &&
+            request->count == 1 + verbs[i].arguments)
+            return verbs[i].perform(conversation);
+    return fail(-EINVAL, "the daemon does not know this request; it may be of another version");
+}

@@ -1,0 +1,14 @@
+/* What the daemon does for the command. protocol.h has the framing. */
+#pragma once
+
+#include "mount/mount.h"
+#include "mount/protocol.h"
+
+struct conversation {
+    struct mount *mount;
+    int socket;
+    struct message request;
+};
+
+/* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
+int perform_verb(struct conversation *conversation);
