@@ -1,5 +1,6 @@
 #include "mount/log.h"
 
+#define LIBBSD_NETBSD_VIS
 #include <bsd/vis.h>
 #include <stdarg.h>
 #include <stdbool.h>
