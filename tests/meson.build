@@ -1,3 +1,4 @@
 test_deps = [engine_dep, dependency('cmocka')]
 
+subdir('lib')
 subdir('sim')

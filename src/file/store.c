@@ -95,9 +95,12 @@ static void account_flight(struct store *store, bool succeeded)
     struct writes *writes = store->writes;
     struct device *device = writes->file->device;
     uint64_t now_ns = device->files->cache->system->monotonic_ns();
+    uint64_t reached = store->end_offset - store->transfer.needed_bytes;
 
+    /* Even a write that failed has made the file as long as it came. */
+    if (reached > store->first * PAGE_BYTES)
+        writes->file->disk_size = max_u64(writes->file->disk_size, reached);
     if (succeeded) {
-        writes->file->disk_size = max_u64(writes->file->disk_size, store->end_offset);
         pace_record(&device->pace, store->dirty_count * PAGE_BYTES, now_ns - device->busy_since_ns);
         device_update_limits(device);
     }

@@ -1,6 +1,7 @@
 #include "io/transfer.h"
 
 #include <errno.h>
+#include <sys/resource.h>
 
 void transfer_append(struct transfer *transfer, void *bytes, size_t len)
 {
@@ -24,10 +25,19 @@ static void skip_bytes(struct transfer *transfer, size_t len)
     transfer->iov->iov_len -= len;
 }
 
+/* The kernel cuts a write off at the limit, and then refuses it if that leaves it unaligned. */
+static bool passes_size_limit(const struct transfer *transfer)
+{
+    struct rlimit limit;
+
+    return transfer->is_write && getrlimit(RLIMIT_FSIZE, &limit) == 0 &&
+           (rlim_t)transfer->offset + transfer->needed_bytes > limit.rlim_cur;
+}
+
 bool transfer_advance(struct transfer *transfer, ssize_t result)
 {
     if (result < 0) {
-        transfer->error = (int)result;
+        transfer->error = result == -EINVAL && passes_size_limit(transfer) ? -EFBIG : (int)result;
         return true;
     }
     size_t moved = (size_t)result;

@@ -11,7 +11,7 @@ sim_world = static_library('sim-world',
 )
 sim_runs = {'none': 300, 'thread': 20}.get(get_option('b_sanitize'), 60)
 
-foreach name : ['random']
+foreach name : ['random', 'scripted']
   test('sim-' + name,
     executable('test_' + name, 'test_' + name + '.c',
       c_args: '-DDEFAULT_RUNS=@0@'.format(sim_runs),
