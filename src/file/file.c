@@ -11,6 +11,9 @@
 #define KERNEL_TICK_NS (20 * NS_PER_MS) /* two of the longest */
 #define COARSE_TICK_NS (2 * NS_PER_S)   /* FAT's */
 
+/* All the nodes of a block device are one file, and no file system has this inode. */
+#define BLOCK_DEVICE_INODE 0
+
 /* ---- Records ---- */
 
 struct device *device_find(const struct files *files, dev_t id)
@@ -53,6 +56,7 @@ static struct file *find_or_add_record(struct device *device, uint64_t inode)
     if (!file && (file = heap_alloc(&device->files->cache->records, sizeof *file))) {
         file->node.key = inode;
         file->device = device;
+        file->is_block_device = inode == BLOCK_DEVICE_INODE;
         treap_insert(&device->records, &file->node);
     }
     return file;
@@ -61,9 +65,8 @@ static struct file *find_or_add_record(struct device *device, uint64_t inode)
 int file_get(struct files *files, int fd, const struct file_status *status, struct file **result)
 {
     bool is_block_device = S_ISBLK(status->st.st_mode);
-    /* All the nodes of a block device are one file, and no file system has inode 0. */
     dev_t id = is_block_device ? status->st.st_rdev : status->st.st_dev;
-    uint64_t inode = is_block_device ? 0 : status->st.st_ino;
+    uint64_t inode = is_block_device ? BLOCK_DEVICE_INODE : status->st.st_ino;
     struct file *file = NULL;
     int error = device_find(files, id) ? 0 : add_device(files, fd, id);
 
@@ -82,7 +85,6 @@ int file_get(struct files *files, int fd, const struct file_status *status, stru
         file->refs--;
     }
     file->birth = status->birth;
-    file->is_block_device = is_block_device;
     file->refs++;
     *result = file;
     return 0;

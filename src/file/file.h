@@ -78,7 +78,7 @@ struct file {
     uint32_t birth;
     bool changing;         /* a turn: to write, resize or revalidate */
     bool writeback_paused; /* by the owner of that turn */
-    bool is_block_device;
+    bool is_block_device;  /* (c) */
     bool may_be_deleted;
     bool is_anonymous; /* had no name when opened, so losing the last one says nothing */
 };
@@ -136,6 +136,9 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason);
 
 /* If no name and no handle is left, gives up all that the cache has of the file. Sleeps. */
 void file_drop_if_deleted(struct file *file, struct backing *backing);
+
+/* The same for the pool, which must not wait for writes: it leaves a file that is busy. */
+void file_try_drop_if_deleted(struct file *file);
 
 /* Takes the file's turn and stops its write-back, so that the backing file stands still. Sleeps. */
 void file_freeze(struct file *file);

@@ -89,6 +89,8 @@ int files_sync(struct files *files)
         writes_get(CONTAINER_OF(all->prev, struct writes, all_link));
     for (struct list *link = all->prev; link != all;) {
         struct writes *writes = CONTAINER_OF(link, struct writes, all_link);
+        if (writes_error(writes) && writes->file->handles == 0)
+            file_drop_if_deleted(writes->file, writes->backing);
         bool has_work = !writes_are_settled(writes) || writes->unwritten_pages ||
                         writes->unsynced || writes->syncing || writes_error(writes);
         int file_error = has_work ? writes_sync(writes, ALL_PAGES, false) : 0;
@@ -235,15 +237,28 @@ static void drop_everything(struct file *file)
     file_thaw(file);
 }
 
-void file_drop_if_deleted(struct file *file, struct backing *backing)
+static bool is_deleted(struct file *file, struct backing *backing)
 {
     struct file_status status;
 
     backing_get(backing);
-    if (!file->is_anonymous && file_status(file, backing->fd, &status) == 0 &&
-        status.st.st_nlink == 0)
-        drop_everything(file);
+    bool has_no_name = !file->is_anonymous && file_status(file, backing->fd, &status) == 0 &&
+                       status.st.st_nlink == 0;
     backing_put(cache_of(file), backing);
+    return has_no_name;
+}
+
+void file_drop_if_deleted(struct file *file, struct backing *backing)
+{
+    if (is_deleted(file, backing))
+        drop_everything(file);
+}
+
+void file_try_drop_if_deleted(struct file *file)
+{
+    if (is_deleted(file, file->writes->backing) && !file->changing &&
+        list_is_empty(&file->writes->in_flight))
+        drop_everything(file);
 }
 
 void files_note_unlink(struct files *files, const struct stat *st)

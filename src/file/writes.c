@@ -127,12 +127,29 @@ static bool can_end(const struct writes *writes)
            !writes->tidying;
 }
 
+/* A user who meets a full disk deletes the file, and can then no longer discard it. */
+static bool needs_stat(const struct writes *writes)
+{
+    return writes_error(writes) && writes->errors != writes->errors_at_last_stat &&
+           writes->file->handles == 0 && list_is_empty(&writes->in_flight);
+}
+
+static bool needs_tidying(const struct writes *writes)
+{
+    return needs_stat(writes) ||
+           (is_idle(writes) && (!writes_are_settled(writes) || is_finished(writes)));
+}
+
 static void tidy_on_pool(struct job *job)
 {
     struct writes *writes = CONTAINER_OF(job, struct writes, tidy_job);
     struct cache *cache = cache_of(writes->file);
 
     cache_lock(cache);
+    if (needs_stat(writes)) {
+        writes->errors_at_last_stat = writes->errors;
+        file_try_drop_if_deleted(writes->file);
+    }
     writes_settle(writes);
     if (is_finished(writes) && writes->unsynced) {
         cache_take_turn(cache, &writes->syncing);
@@ -150,8 +167,7 @@ static void tidy_on_pool(struct job *job)
 
 void writes_tidy(struct writes *writes)
 {
-    if (writes->tidying || !is_idle(writes) || writes->file->device->files->stopping ||
-        (writes_are_settled(writes) && !is_finished(writes)))
+    if (writes->tidying || writes->file->device->files->stopping || !needs_tidying(writes))
         return;
     writes->tidying = true;
     writes->tidy_job.run = tidy_on_pool;

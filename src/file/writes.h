@@ -50,7 +50,8 @@ struct writes {
 
     int error;       /* of the last failure */
     uint32_t errors; /* ever */
-    int lost_error;  /* stays until the user discards it */
+    uint32_t errors_at_last_stat;
+    int lost_error; /* stays until the user discards it */
     struct list retry_link;
     uint64_t retry_ns, backoff_ns;
 

@@ -28,7 +28,7 @@ struct transfer {
     off_t offset;
     size_t needed_bytes;
 
-    int error; /* -ENODATA if a read met the end of the file too early */
+    int error;    /* -ENODATA if a read met the end of the file too early */
     bool is_lost; /* the kernel accepted the bytes that were moved, and then failed to write them */
 };
 

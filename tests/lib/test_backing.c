@@ -120,8 +120,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup_teardown(concurrent_misses_share_one_read, begin, leave_directory),
-        cmocka_unit_test_setup_teardown(only_the_reader_of_a_bad_page_hears_of_it, begin, leave_directory),
-        cmocka_unit_test_setup_teardown(buffered_io_leaves_no_copy_in_the_kernel, begin, leave_directory),
+        cmocka_unit_test_setup_teardown(only_the_reader_of_a_bad_page_hears_of_it, begin,
+                                        leave_directory),
+        cmocka_unit_test_setup_teardown(buffered_io_leaves_no_copy_in_the_kernel, begin,
+                                        leave_directory),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -172,7 +172,7 @@ static void write_as_an_ordinary_user(void)
 static void files_that_cannot_be_opened_for_both(void **state)
 {
     run_in_child(write_as_an_ordinary_user, "there is no other user to become");
-    }
+}
 
 /* Returns a descriptor, with whose last close the device goes; or -1. */
 static int attach_loop_device(const char *image, char path[32])

@@ -103,7 +103,8 @@ static void vectors_and_batches(void **state)
     expect_bytes(bytes[1], 1990, SIZE - 1990, 1);
 
     for (size_t i = 0; i < COUNT_OF(reads); i++)
-        reads[i] = (struct vmio_read){file, bytes[i], 3000, (off_t)random_below(&seed, 3 * MIB - 3000)};
+        reads[i] =
+            (struct vmio_read){file, bytes[i], 3000, (off_t)random_below(&seed, 3 * MIB - 3000)};
     reads[0].offset = -1;
     assert_int_equal(vmio_read_batch(reads, COUNT_OF(reads)), -EINVAL);
     assert_int_equal(reads[0].result, -EINVAL);

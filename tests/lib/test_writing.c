@@ -31,7 +31,8 @@ static void a_partial_write_keeps_its_neighbours(void **state)
     vmio_file *file = start("memory=1M");
     fill(bytes, sizeof bytes, 4000, 2);
     assert_int_equal(
-        vmio_pwritev(file, (struct iovec[]){{bytes, 1}, {NULL, 0}, {bytes + 1, 4999}}, 3, 4000), 5000);
+        vmio_pwritev(file, (struct iovec[]){{bytes, 1}, {NULL, 0}, {bytes + 1, 4999}}, 3, 4000),
+        5000);
     assert_ok(vmio_sync(cache));
     expect_on_disk("a", 0, 4000, 1);
     expect_on_disk("a", 4000, 5000, 2);

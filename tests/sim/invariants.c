@@ -103,8 +103,8 @@ static uint32_t count_orphans(const struct arena *arena)
     uint32_t count = 0;
 
     for (uint32_t frame = 1; frame < arena->end; frame++)
-        count += page_is(&arena->pages[frame], PAGE_HOLDS) &&
-                 !load_relaxed(&arena->pages[frame].file);
+        count +=
+            page_is(&arena->pages[frame], PAGE_HOLDS) && !load_relaxed(&arena->pages[frame].file);
     return count;
 }
 

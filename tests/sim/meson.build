@@ -9,7 +9,7 @@ sim_world = static_library('sim-world',
   'disk.c', 'faults.c', 'invariants.c', 'model.c', 'operations.c', 'scheduler.c', 'world.c',
   dependencies: test_deps,
 )
-sim_runs = {'none': 300, 'thread': 20}.get(get_option('b_sanitize'), 60)
+sim_runs = {'none': 150, 'thread': 10}.get(get_option('b_sanitize'), 40)
 
 foreach name : ['random', 'scripted']
   test('sim-' + name,

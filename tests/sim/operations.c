@@ -13,7 +13,7 @@ static unsigned features;
 
 static struct shared {
     bool is_changing;
-    uint64_t discards;      /* odd during one */
+    uint64_t discards;       /* odd during one */
     uint64_t settled_losses; /* those that have been made good */
     uint64_t least_mtime_ns, most_mtime_ns;
 } shared[DISK_FILES];
@@ -42,10 +42,11 @@ static uint64_t ns_of(struct timespec time)
 /* Returns whether the call succeeded. A failure needs a cause that is present in this run. */
 static bool succeeded(int64_t result)
 {
-    bool is_excused = (faults.struck && (result == -EIO || result == -ENOSPC || result == -ENOMEM)) ||
-                      ((features & FEATURE_FULL_DISK) && (result == -ENOSPC || result == -ENOMEM)) ||
-                      ((features & (FEATURE_PIN | FEATURE_HOLD)) && result == -ENOMEM) ||
-                      ((features & FEATURE_HOLD) && result == -EBUSY);
+    bool is_excused =
+        (faults.struck && (result == -EIO || result == -ENOSPC || result == -ENOMEM)) ||
+        ((features & FEATURE_FULL_DISK) && (result == -ENOSPC || result == -ENOMEM)) ||
+        ((features & (FEATURE_PIN | FEATURE_HOLD)) && result == -ENOMEM) ||
+        ((features & FEATURE_HOLD) && result == -EBUSY);
 
     if (result < 0 && !is_excused)
         sim_fail("a call gave %ld for no reason: %s", result, vmio_last_error());
@@ -304,10 +305,9 @@ static void do_pin(struct user *user)
 static void do_set_option(struct user *user)
 {
     static const char *const settings[][2] = {
-        {"memory", "1M"},     {"memory", "1M"},        {"memory", "1200K"},
-        {"memory", "5M"},     {"dirty.max", "4K"},     {"dirty.max", "64K"},
-        {"dirty.max", "75%"}, {"dirty.age", "0"},      {"dirty.age", "30s"},
-        {"readahead.max", "0"}, {"readahead.max", "1M"},
+        {"memory", "1M"},     {"memory", "1M"},       {"memory", "1200K"},     {"memory", "5M"},
+        {"dirty.max", "4K"},  {"dirty.max", "64K"},   {"dirty.max", "75%"},    {"dirty.age", "0"},
+        {"dirty.age", "30s"}, {"readahead.max", "0"}, {"readahead.max", "1M"},
     };
     const char *const *setting = settings[sim_random(COUNT_OF(settings))];
 

@@ -1,6 +1,7 @@
 /*
  * Seeded random runs. SIM_SEED=N begins at that seed, and so replays a failure. SIM_RUNS=N sets the
- * number of seeds; a million take some hours. SIM_LOG=1 tells what happens. An argument chooses the tests, as a pattern.
+ * number of seeds; a million take some hours. SIM_LOG=1 tells what happens. An argument chooses the
+ * tests, as a pattern.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -120,7 +121,7 @@ static void random_faults(void **state)
 
 static void each_call_fails_once(void **state)
 {
-    for_seeds(50, run_failing_each_call);
+    for_seeds(75, run_failing_each_call);
 }
 
 static void seed_replays(void **state)

@@ -231,6 +231,47 @@ static void a_discard_does_not_excuse_the_next_loss(void **state)
     world_discard(ONE, handle);
 }
 
+static void a_discard_keeps_what_a_failed_write_added(void **state)
+{
+    disk_fill(ONE, 100);
+    vmio_file *handle = start("memory=4M");
+
+    ONE->device->is_full = true;
+    write_pages(ONE, handle, 0, 2);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -ENOSPC);
+    fail_next(FAULT_META);
+    world_discard(ONE, handle);
+    assert_int_equal(ONE->size, PAGE_BYTES);
+    expect_contents(ONE, handle);
+}
+
+static void fail_close_and_delete(void)
+{
+    vmio_file *handle = start("memory=4M");
+
+    ONE->device->is_full = true;
+    write_pages(ONE, handle, 0, 2);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -ENOSPC);
+    assert_int_equal(vmio_close(handle), 0);
+    sim_sleep(60 * NS_PER_S);
+    assert_int_equal(counter(WRITEBACK_FAILED_FILES), 1);
+    ONE->links = 0;
+}
+
+static void a_failed_file_that_is_deleted_is_let_go(void **state)
+{
+    fail_close_and_delete();
+    sim_sleep(60 * NS_PER_S);
+    assert_int_equal(counter(WRITEBACK_FAILED_FILES), 0);
+    assert_int_equal(disk_open_descriptors(), 0);
+}
+
+static void a_failed_file_that_is_deleted_fails_no_sync(void **state)
+{
+    fail_close_and_delete();
+    assert_int_equal(vmio_sync(world_cache), 0);
+}
+
 /* ---- What is written, and what is not ---- */
 
 static void nosync_and_held_pages_wait(void **state)
@@ -299,6 +340,9 @@ int main(void)
         STORY(what_a_failed_fsync_forgot_is_written_again),
         STORY(lost_data_fails_the_file_until_a_discard),
         STORY(a_discard_does_not_excuse_the_next_loss),
+        STORY(a_discard_keeps_what_a_failed_write_added),
+        STORY(a_failed_file_that_is_deleted_is_let_go),
+        STORY(a_failed_file_that_is_deleted_fails_no_sync),
         STORY(nosync_and_held_pages_wait),
         STORY(a_deleted_file_is_not_written),
         STORY(whole_pages_are_merged_and_read_nothing),

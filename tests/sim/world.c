@@ -52,14 +52,15 @@ ssize_t world_write(struct disk_file *file, vmio_file *handle, uint64_t offset, 
 {
     struct model *model = &file->model;
     const uint8_t *bytes = model_fresh_bytes();
-    struct change *change = model_begin(
-        model, (struct change){offset, offset + len, bytes, max_u64(model->size, offset + len), true});
+    struct change *change =
+        model_begin(model, (struct change){offset, offset + len, bytes,
+                                           max_u64(model->size, offset + len), true});
     size_t cut = sim_random(len + 1);
     struct iovec iov[] = {{(void *)(bytes + offset), cut},
                           {(void *)(bytes + offset + cut), len - cut}};
     off_t place = (off_t)offset;
-    ssize_t written =
-        append ? vmio_append(handle, bytes + offset, len, &place) : vmio_pwritev(handle, iov, 2, place);
+    ssize_t written = append ? vmio_append(handle, bytes + offset, len, &place)
+                             : vmio_pwritev(handle, iov, 2, place);
 
     sim_check(place == (off_t)offset);
     change->end = offset + (written > 0 ? (size_t)written : 0);
@@ -74,8 +75,8 @@ int world_sync(struct disk_file *file, vmio_file *handle, uint64_t offset, uint6
     int error = len ? vmio_sync_range(handle, (off_t)offset, (off_t)len) : vmio_fsync(handle);
 
     if (!error)
-        disk_check_synced(file, len ? page_of(offset) : 0, len ? pages_for(offset + len) : FILE_PAGES,
-                          since);
+        disk_check_synced(file, len ? page_of(offset) : 0,
+                          len ? pages_for(offset + len) : FILE_PAGES, since);
     return error;
 }
 

@@ -1,0 +1,201 @@
+/* Read-ahead, pacing and replacement, with no I/O under them. */
+#include <string.h>
+
+#include "../testing.h"
+#include "file/pace.h"
+#include "file/readahead.h"
+#include "io/system.h"
+
+/* ---- Read-ahead ---- */
+
+#define WINDOW_MAX 1024
+
+static struct readahead_plan read_page(struct readahead *readahead, uint64_t number, bool missed)
+{
+    struct page_range page = {number, number + 1};
+
+    return readahead_plan(readahead, &(struct read_event){page, page, missed, false, WINDOW_MAX});
+}
+
+static void random_reads_load_nothing_ahead(void **state)
+{
+    struct readahead readahead = {0};
+    uint64_t seed = 1;
+
+    for (int i = 0; i < 1000; i++) {
+        struct readahead_plan plan = read_page(&readahead, 1 + random_below(&seed, GIB), true);
+        assert_int_equal(plan.ahead.end, plan.ahead.first);
+    }
+}
+
+static void interleaved_streams_each_reach_the_full_window(void **state)
+{
+    struct readahead readahead = {0};
+    uint64_t planned[3] = {0};
+
+    for (uint64_t step = 0; step < UINT64_C(2) * WINDOW_MAX; step++) {
+        for (uint64_t i = 0; i < COUNT_OF(planned); i++) {
+            uint64_t number = i * GIB + step;
+            bool missed = number >= planned[i];
+            struct readahead_plan plan = read_page(&readahead, number, missed);
+            assert_true(!missed || step < 2);
+            if (plan.ahead.end > plan.ahead.first) {
+                assert_int_equal(plan.ahead.first, max_u64(planned[i], number + 1));
+                planned[i] = plan.ahead.end;
+            }
+            assert_true(planned[i] <= number + 1 + WINDOW_MAX + MAX_REQUEST_PAGES);
+            assert_true(step > WINDOW_MAX / 8 || !plan.full_window);
+            assert_true(step < WINDOW_MAX || plan.full_window);
+        }
+    }
+}
+
+/* ---- Pacing ---- */
+
+static void run_device(struct pace *pace, uint64_t bytes_per_s, int seconds)
+{
+    for (int i = 0; i < 100 * seconds; i++)
+        pace_record(pace, bytes_per_s / 100, NS_PER_S / 100);
+}
+
+static uint64_t backlog_bytes(const struct pace *pace)
+{
+    return pace_limits(pace, 2 * NS_PER_S, 1000000).dirty_pages * PAGE_BYTES;
+}
+
+static void the_limit_is_cautious_and_then_follows_the_speed(void **state)
+{
+    struct pace pace = {0};
+
+    assert_in_range(backlog_bytes(&pace), 1, 4 * MIB);
+    pace_record(&pace, MIB, 1000); /* the device's own cache took it */
+    assert_in_range(backlog_bytes(&pace), 1, 16 * MIB);
+    run_device(&pace, 100 * MIB, 5);
+    assert_in_range(backlog_bytes(&pace), 190 * MIB, 210 * MIB);
+    run_device(&pace, 4 * MIB, 5);
+    assert_in_range(backlog_bytes(&pace), 7 * MIB, 9 * MIB);
+}
+
+static void limits_are_usable_at_any_speed(void **state)
+{
+    uint64_t seed = 1;
+
+    for (int i = 0; i < 10000; i++) {
+        struct pace pace = {0};
+        uint32_t most = 1 + (uint32_t)random_below(&seed, UINT64_C(1) << (i % 31));
+        pace_record(&pace, random_below(&seed, UINT64_C(1) << (i % 41)),
+                    random_below(&seed, UINT64_C(1) << (i % 43)));
+        struct pace_limits limits = pace_limits(&pace, random_below(&seed, 10 * NS_PER_S), most);
+        assert_in_range(limits.dirty_pages, 1, most);
+        assert_in_range(limits.request_pages, 1, min_u64(limits.dirty_pages, MAX_REQUEST_PAGES));
+        assert_true(limits.flight_pages >= limits.request_pages);
+    }
+}
+
+static void a_newcomer_finds_room(void **state)
+{
+    uint64_t first = 0;
+
+    while (share_has_room(1000, first, first))
+        first++;
+    assert_in_range(first, 800, 950);
+    assert_true(share_has_room(1000, first, 0));
+    assert_false(share_has_room(1000, 1000, 0));
+}
+
+/* ---- Replacement ---- */
+
+#define CAPACITY UINT64_C(2000)
+#define KEYS (16 * CAPACITY)
+
+static struct {
+    struct policy policy;
+    struct policy_node nodes[CAPACITY + 1];
+    uint64_t keys[CAPACITY + 1];
+    uint32_t ids[KEYS];
+    uint32_t used;
+} toy;
+
+static uint64_t key_of(void *context, uint32_t id)
+{
+    return mix64(toy.keys[id] + 1);
+}
+
+static bool claim(void *context, uint32_t id)
+{
+    toy.ids[toy.keys[id]] = POLICY_NONE;
+    return true;
+}
+
+static int begin_toy(void **state)
+{
+    struct policy_user user = {NULL, (char *)toy.nodes, sizeof *toy.nodes, key_of, claim};
+
+    memset(&toy, 0, sizeof toy);
+    assert_int_equal(policy_init(&toy.policy, &user, CAPACITY), 0);
+    policy_resize(&toy.policy, CAPACITY, 0);
+    return 0;
+}
+
+static int end_toy(void **state)
+{
+    policy_destroy(&toy.policy);
+    return 0;
+}
+
+/* Reads each key of a range once. Returns the hits. */
+static uint64_t pass(uint64_t first, uint64_t count)
+{
+    uint64_t hits = 0;
+
+    for (uint64_t key = first; key < first + count; key++) {
+        hits += toy.ids[key] != POLICY_NONE;
+        if (toy.ids[key] == POLICY_NONE) {
+            enum policy_queue queue = policy_miss(&toy.policy, mix64(key + 1), CAPACITY - toy.used);
+            uint32_t id = toy.used < CAPACITY ? ++toy.used : policy_evict(&toy.policy, queue);
+            toy.ids[key] = id;
+            toy.keys[id] = key;
+            policy_insert(&toy.policy, id, queue);
+        }
+        policy_touch(&toy.policy, &toy.nodes[toy.ids[key]]);
+    }
+    return hits;
+}
+
+static void a_loop_keeps_a_cache_of_itself_until_it_is_abandoned(void **state)
+{
+    const uint64_t new_set = CAPACITY * 8 / 10;
+
+    pass(0, 2 * CAPACITY);
+    for (int i = 0; i < 5; i++)
+        assert_in_range(pass(0, 2 * CAPACITY), CAPACITY * 9 / 10, CAPACITY);
+    pass(4 * CAPACITY, new_set);
+    pass(4 * CAPACITY, new_set);
+    assert_in_range(pass(4 * CAPACITY, new_set), new_set * 95 / 100, new_set);
+}
+
+static void a_hot_set_survives_a_scan(void **state)
+{
+    const uint64_t hot = CAPACITY / 2;
+
+    for (int i = 0; i < 3; i++)
+        pass(0, hot);
+    pass(CAPACITY, 10 * CAPACITY);
+    assert_in_range(pass(0, hot), hot * 95 / 100, hot);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_reads_load_nothing_ahead),
+        cmocka_unit_test(interleaved_streams_each_reach_the_full_window),
+        cmocka_unit_test(the_limit_is_cautious_and_then_follows_the_speed),
+        cmocka_unit_test(limits_are_usable_at_any_speed),
+        cmocka_unit_test(a_newcomer_finds_room),
+        cmocka_unit_test_setup_teardown(a_loop_keeps_a_cache_of_itself_until_it_is_abandoned,
+                                        begin_toy, end_toy),
+        cmocka_unit_test_setup_teardown(a_hot_set_survives_a_scan, begin_toy, end_toy),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
