@@ -1,16 +1,20 @@
 """Re-reading a little more than fits: loops, shuffled epochs, scans and a moving working set.
 
 Each case runs on one large file and on many small ones. Bytes from the device are the kernel's
-count for the process.
+count for the process. With --guest the loop also goes through a mount, on a machine with 208 MiB,
+against that machine without vmio.
 """
 
+import argparse
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
-from ..bench import KIB, MIB, Bench
-from ..driver import KERNEL, Answer, Driver, driver, make_file, make_files
-from ..table import Row, at_least, at_most
+from ..bench import KIB, MIB, Bench, skip
+from ..driver import KERNEL, Answer, Driver, driver, job, make_file, make_files
+from ..guest import Script
+from ..table import Row, at_least, at_most, times_peer
 
 BUDGET_MIB = 160
 OPTIONS = f"memory={BUDGET_MIB}M"
@@ -19,6 +23,13 @@ LOOP_MIB = BUDGET_MIB * 16 // 10
 SIZES_MIB = (32, 64, 96, 128, KEPT_MIB, 192, LOOP_MIB)
 DATA_MIB = BUDGET_MIB * 21 // 2
 SMALL_FILE = 32 * KIB
+GUEST_SIZES_MIB = (32, 64, 96, 128, 192, 256)
+GUEST_MUST_WIN_MIB = 192
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--mount-options", default="memory=128M", metavar="OPTIONS",
+                        help="of the mount in the guest (default %(default)s)")
 
 
 @dataclass(frozen=True)
@@ -90,6 +101,39 @@ def moving_row(bench: Bench, layout: Layout) -> Row:
                [hit_percent(passes[-1])], at_least(99))
 
 
+def plan_guest_loop(script: Script, label: str, path: str, method: str) -> None:
+    script.shell("sync; echo 3 >/proc/sys/vm/drop_caches")
+    for size in GUEST_SIZES_MIB:
+        verb = "map" if method == "mmap" else "read"
+        checked = script.driver_command(KERNEL, [job(verb, path, bytes=size * MIB)])
+        dd = f"dd if={path} of=/dev/null bs=1M count={size} status=none"
+        script.shell(checked)
+        for _ in range(script.bench.rounds):
+            script.count_reads(f"{label} {method} {size}", dd if method == "dd" else checked)
+
+
+def guest_rows(bench: Bench, kernel: str) -> Iterator[Row]:
+    methods = ("dd", "mmap")
+    script = Script(bench)
+    script.drive(KERNEL, ("", job("write", "data", bytes=max(GUEST_SIZES_MIB) * MIB, sync=1)))
+    script.shell("mkdir -p /run/vmio")
+    for method in methods:
+        plan_guest_loop(script, "Linux", "data", method)
+        script.shell(shlex.join([bench.vmio, "mount", "/mnt", "/run/vmio", "-o",
+                                 f"ro,{bench.arguments.mount_options}"]))
+        plan_guest_loop(script, "vmio", "/run/vmio/data", method)
+        script.shell(shlex.join([bench.vmio, "umount", "/run/vmio"]))
+    answers = script.run(ram="208M", kernel=kernel)
+
+    for method in methods:
+        for size in GUEST_SIZES_MIB:
+            ours, theirs = ([one["device_read_bytes"] / MIB
+                             for one in answers[f"{label} {method} {size}"]]
+                            for label in ("vmio", "Linux"))
+            yield Row(f"mount on {kernel}, {method}, {size} MiB: from the device", "MiB", ours,
+                      times_peer(1, "<") if size >= GUEST_MUST_WIN_MIB else None, "Linux", theirs)
+
+
 def run(bench: Bench) -> Iterator[Row]:
     make_file(bench, "large", DATA_MIB * MIB)
     make_files(bench, "small", DATA_MIB * MIB // SMALL_FILE, SMALL_FILE)
@@ -99,3 +143,8 @@ def run(bench: Bench) -> Iterator[Row]:
         yield moving_row(bench, layout)
     for block in (4 * KIB, 128 * KIB, MIB):
         yield shuffled_row(bench, block)
+    if not bench.use_guest:
+        skip("the mount", "it needs --guest")
+        return
+    for kernel in ("6.1", "6.12"):
+        yield from guest_rows(bench, kernel)

@@ -5,6 +5,7 @@ from itertools import count
 
 from ..bench import KIB, MIB, Bench
 from ..driver import KERNEL, Driver, driver, make_file
+from ..mount import Mount, can_mount, served, vmio_mount
 from ..table import Row, times_peer
 
 ROUNDS = 21
@@ -14,7 +15,7 @@ SEEDS = count()
 
 
 def speed(reader: Driver, verb: str, block: int, threads: int = 1, name: str = "data") -> float:
-    """Thousands of calls a second, over a sample of about a tenth of a second."""
+    """Thousands of calls a second. The sample is short, so that the peer's is close in time."""
     calls = min(200_000, SIZE // block)
     return reader.do(verb, name, bytes=SIZE, block=block, count=calls, order="random",
                      threads=threads, seed=next(SEEDS)).thousands_per_s
@@ -37,8 +38,32 @@ def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
         yield Row("read 4 KiB, two threads", "k/s", two, times_peer(1.8), "one thread", one)
 
 
+def warm(kernel: Driver, mount: Mount) -> str:
+    name = str(mount.path / "data")
+    for _ in range(2):
+        kernel.do("read", name, bytes=SIZE, check_all=1)
+    return name
+
+
+def mount_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
+    with vmio_mount(bench, f"ro,{OPTIONS}") as mount:
+        name = warm(kernel, mount)
+        ours, theirs = bench.alternate(lambda: speed(kernel, "read", 4 * KIB, name=name),
+                                       lambda: speed(kernel, "read", 4 * KIB))
+        yield Row("mount, read 4 KiB", "k/s", ours, times_peer(0.9), "native", theirs)
+
+    with (vmio_mount(bench, f"ro,front=off,{OPTIONS}") as mount,
+          served([bench.program("memory-server"), str(bench.scratch / "data")]) as bare):
+        name, bare_name = warm(kernel, mount), warm(kernel, bare)
+        ours, theirs = bench.alternate(lambda: speed(kernel, "read", MIB, name=name),
+                                       lambda: speed(kernel, "read", MIB, name=bare_name))
+        yield Row("mount, front=off, read 1 MiB", "k/s", ours, times_peer(0.8), "bare FUSE", theirs)
+
+
 def run(bench: Bench) -> Iterator[Row]:
     make_file(bench, "data", SIZE)
     with driver(bench, KERNEL) as kernel:
         kernel.do("read", "data", bytes=SIZE, check_all=1)
         yield from library_rows(bench, kernel)
+        if can_mount():
+            yield from mount_rows(bench, kernel)

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterator
 
 from ..bench import GIB, KIB, MIB, Bench, skip
-from ..driver import driver, make_file, peak_resident_bytes
+from ..driver import KERNEL, do_once, driver, make_file, peak_resident_bytes
+from ..mount import can_mount, vmio_mount
 from ..table import Row, at_most
 
 SIZE = 1536 * MIB
@@ -42,8 +43,22 @@ def largest_cache_rows(bench: Bench) -> Iterator[Row]:
     yield Row("  resident size of the process", "MiB", sizes, at_most(8))
 
 
+def mount_row(bench: Bench, budget_mib: int) -> Row:
+    with vmio_mount(bench, f"ro,memory={budget_mib}M") as mount:
+        name = str(mount.path / "data")
+        do_once(bench, KERNEL, "read", name, bytes=SIZE, block=MIB, order="random", count=64,
+                threads=16)
+        do_once(bench, KERNEL, "read", name, bytes=SIZE // 3, check_all=1)
+        resident = peak_resident_bytes(mount.pid)
+    return Row(f"mount, {budget_mib} MiB: peak resident size over the budget", "MiB",
+               [resident / MIB - budget_mib], at_most(16))
+
+
 def run(bench: Bench) -> Iterator[Row]:
     make_file(bench, "data", SIZE)
     for budget_mib in (1, 8, 64, 256, 1024):
         yield from full_cache_rows(bench, budget_mib)
     yield from largest_cache_rows(bench)
+    if can_mount():
+        for budget_mib in (1, 256):
+            yield mount_row(bench, budget_mib)
