@@ -3,6 +3,7 @@
 #define HAND_MAX_STEPS 256
 #define ADMISSION_TRIES 16
 #define STRIKES_PER_TAIL_HIT 8
+#define RETURNING_RUN_PAGES 16
 #define LONG_LOOP_CAPACITIES 4
 #define LONG_LOOP_CREDIT 32
 
@@ -144,12 +145,25 @@ static uint16_t coarse_evictions(const struct policy *policy, enum policy_queue 
     return (uint16_t)(policy->queues[queue].evictions >> policy->eviction_shift);
 }
 
-/* A queue that only just lost a page which came back deserves more room. */
-static void adapt_window(struct policy *policy, const struct ghost *ghost, bool admitted)
+static bool was_just_evicted(const struct policy *policy, const struct ghost *ghost)
 {
     uint16_t since = (uint16_t)(coarse_evictions(policy, ghost->from_main) - ghost->eviction);
 
-    if (since >= (policy->capacity >> policy->eviction_shift) / 10)
+    return since < (policy->capacity >> policy->eviction_shift) / 10;
+}
+
+/* One large record is more pages than recent_keys holds, so its return is told by its length. */
+static void watch_runs(struct policy *policy, bool just_left_main)
+{
+    policy->returning_run = just_left_main ? policy->returning_run + 1 : 0;
+    if (policy->returning_run >= RETURNING_RUN_PAGES)
+        note_tail_hit(policy);
+}
+
+/* A queue that only just lost a page which came back deserves more room. */
+static void adapt_window(struct policy *policy, const struct ghost *ghost, bool admitted)
+{
+    if (!was_just_evicted(policy, ghost))
         return;
     if (ghost->from_main)
         set_window_target(policy, policy->window_target - 1);
@@ -161,8 +175,10 @@ static bool admits(struct policy *policy, uint64_t key)
 {
     uint64_t long_loop = (uint64_t)LONG_LOOP_CAPACITIES * policy->capacity;
     struct ghost ghost;
+    bool has_returned = ghosts_take(&policy->ghosts, key, &ghost);
 
-    if (!ghosts_take(&policy->ghosts, key, &ghost)) {
+    watch_runs(policy, has_returned && ghost.from_main && was_just_evicted(policy, &ghost));
+    if (!has_returned) {
         if (policy->credit == 0)
             return false;
         policy->credit--;

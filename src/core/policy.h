@@ -60,8 +60,9 @@ struct policy {
     uint32_t eviction_shift; /* fits a count of evictions into a ghost */
     uint32_t watched;        /* the page under main's hand, if it has no hits */
     uint32_t last_tail_hit;
-    uint32_t strikes; /* pages that came back just after main evicted them */
-    uint32_t credit;  /* strangers that may enter main, in a loop beyond the ghosts' reach */
+    uint32_t strikes;       /* pages that came back just after main evicted them */
+    uint32_t returning_run; /* misses in a row for pages that main evicted lately */
+    uint32_t credit;        /* strangers that may enter main, in a loop beyond the ghosts' reach */
     uint32_t recent_keys[POLICY_RECENT_KEYS];
     struct ghosts ghosts;
 };
