@@ -2,17 +2,18 @@
 
 #define MIN_WINDOW_PAGES 4
 #define STEPS_PER_WINDOW 4
-#define REORDERED_MIN_PAGES 8
+#define LARGE_READ_PAGES 8
 
-/* In a shuffled order two records are often neighbours, but three seldom. */
-#define EVIDENCE_READS 3
+/* Large records are few, so in a shuffled order two of them are often neighbours. */
+#define EVIDENCE_SMALL_READS 2
+#define EVIDENCE_LARGE_READS 3
 
 /* How far from its last event a read may lie and still belong to a stream. */
 static uint64_t reach(const struct stream *stream, const struct read_event *event)
 {
     uint64_t count = event->pages.end - event->pages.first;
     /* Large reads come from the kernel's own read-ahead, whose threads overtake each other. */
-    uint64_t reordering = count >= REORDERED_MIN_PAGES ? 2 * count : 0;
+    uint64_t reordering = count >= LARGE_READ_PAGES ? 2 * count : 0;
 
     return reordering + min_u64(stream->window, UINT64_C(2) * MAX_REQUEST_PAGES);
 }
@@ -50,7 +51,9 @@ static struct stream *new_stream(struct readahead *readahead, uint64_t start)
 
 static uint64_t window_for(const struct stream *stream, const struct read_event *event)
 {
-    bool has_evidence = stream->start == 0 || stream->reads >= EVIDENCE_READS;
+    bool is_large = event->call.end - event->call.first >= LARGE_READ_PAGES;
+    bool has_evidence = stream->start == 0 ||
+                        stream->reads >= (is_large ? EVIDENCE_LARGE_READS : EVIDENCE_SMALL_READS);
     uint64_t guess =
         has_evidence ? max_u64(2 * (event->pages.end - stream->start), MIN_WINDOW_PAGES) : 0;
     uint64_t certain = event->call.end - event->pages.end;
@@ -76,7 +79,7 @@ struct readahead_plan readahead_plan(struct readahead *readahead, const struct r
         stream = new_stream(readahead, event->pages.first);
     stream->last_event = readahead->events;
     if (event->pages.first <= stream->position && event->pages.end == event->call.end)
-        stream->reads += stream->reads < EVIDENCE_READS;
+        stream->reads += stream->reads < EVIDENCE_LARGE_READS;
     if (event->pages.end <= stream->position)
         return plan; /* a straggler */
     if (event->missed && event->pages.end <= stream->ahead)
