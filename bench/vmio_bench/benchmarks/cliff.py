@@ -28,7 +28,7 @@ GUEST_MUST_WIN_MIB = 192
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--mount-options", default="memory=128M", metavar="OPTIONS",
+    parser.add_argument("--mount-options", default="memory=96M", metavar="OPTIONS",
                         help="of the mount in the guest (default %(default)s)")
 
 
