@@ -6,7 +6,7 @@ from itertools import count
 from ..bench import KIB, MIB, Bench
 from ..driver import KERNEL, Driver, driver, make_file
 from ..mount import Mount, can_mount, served, vmio_mount
-from ..table import Row, times_peer
+from ..table import Row, at_least, times_peer
 
 ROUNDS = 21
 SIZE = 512 * MIB
@@ -21,6 +21,10 @@ def speed(reader: Driver, verb: str, block: int, threads: int = 1, name: str = "
                      threads=threads, seed=next(SEEDS)).thousands_per_s
 
 
+def gain_of_two_threads(reader: Driver) -> float:
+    return speed(reader, "read", 4 * KIB, threads=2) / speed(reader, "read", 4 * KIB)
+
+
 def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
     with driver(bench, OPTIONS) as vmio:
         vmio.do("read", "data", bytes=SIZE, check_all=1)
@@ -33,9 +37,9 @@ def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
                                            lambda: speed(kernel, "read", block))
             yield Row(name, "k/s", ours, times_peer(factor), "pread", theirs)
 
-        two, one = bench.alternate(lambda: speed(vmio, "read", 4 * KIB, threads=2),
-                                   lambda: speed(vmio, "read", 4 * KIB))
-        yield Row("read 4 KiB, two threads", "k/s", two, times_peer(1.8), "one thread", one)
+        ours, theirs = bench.alternate(lambda: gain_of_two_threads(vmio),
+                                       lambda: gain_of_two_threads(kernel))
+        yield Row("read 4 KiB, two threads / one", "", ours, at_least(1.8), "pread", theirs)
 
 
 def warm(kernel: Driver, mount: Mount) -> str:
