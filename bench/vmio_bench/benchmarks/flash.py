@@ -101,13 +101,21 @@ def wakeup_rows(bench: Bench) -> Iterator[Row]:
                   at_least(bench.rounds))
         yield Row("  that found nothing to do", "", [vmio.get("writeback.idle_wakeups")],
                   at_most(0))
-        vmio.do("idle", count=6)  # the kernel ends a ring's own workers after five idle seconds
-        yield Row("wake-ups of any thread of an idle cache, in 5 s", "",
-                  [vmio.do("idle", count=5)["other_threads_wakeups"]], at_most(0))
+
+
+def idle_row(bench: Bench, engine: str) -> Row:
+    """Counts the workers that the kernel adds to a process for io_uring, too."""
+    with driver(bench, f"{SMALL_OPTIONS},io.engine={engine}") as vmio:
+        vmio.do("write", engine, bytes=SMALL, sync=1)
+        vmio.do("idle", count=1)
+        return Row(f"wake-ups of an idle cache in 6 s, io.engine={engine}", "",
+                   [vmio.do("idle", count=6)["other_threads_wakeups"]], at_most(0))
 
 
 def run(bench: Bench) -> Iterator[Row]:
     yield from wakeup_rows(bench)
+    for engine in ("uring", "threads"):
+        yield idle_row(bench, engine)
     if bench.use_guest:
         yield from large_copy_rows(bench)
         yield from bystander_rows(bench)

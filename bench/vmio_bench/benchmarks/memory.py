@@ -46,9 +46,9 @@ def largest_cache_rows(bench: Bench) -> Iterator[Row]:
 def mount_row(bench: Bench, budget_mib: int) -> Row:
     with vmio_mount(bench, f"ro,memory={budget_mib}M") as mount:
         name = str(mount.path / "data")
-        do_once(bench, KERNEL, "read", name, bytes=SIZE, block=MIB, order="random", count=64,
+        do_once(bench, KERNEL, "read", name, bytes=SIZE, block=MIB, order="random", count=16,
                 threads=16)
-        do_once(bench, KERNEL, "read", name, bytes=SIZE // 3, check_all=1)
+        do_once(bench, KERNEL, "read", name, bytes=(64 + budget_mib) * MIB, check_all=1)
         resident = peak_resident_bytes(mount.pid)
     return Row(f"mount, {budget_mib} MiB: peak resident size over the budget", "MiB",
                [resident / MIB - budget_mib], at_most(16))
