@@ -1,3 +1,3 @@
-foreach name : ['count_lines', 'journal']
+foreach name : ['checkpoint', 'count_lines', 'journal']
   executable(name, name + '.c', dependencies: vmio_dep)
 endforeach

@@ -24,6 +24,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/types.h>
 #include <sys/uio.h>
@@ -215,6 +216,7 @@ enum vmio_page_state {
     VMIO_PAGE_RESIDENT = 1,
     VMIO_PAGE_DIRTY = 2,
     VMIO_PAGE_PINNED = 4,
+    VMIO_PAGE_HUGE = 8, /* mapped, as part of a huge page */
 };
 
 /*
@@ -222,6 +224,35 @@ enum vmio_page_state {
  * holds offset. Returns how many of them are resident.
  */
 ssize_t vmio_resident(vmio_file *file, off_t offset, size_t count, unsigned char *states);
+
+/* ---- Mappings ---- */
+
+/*
+ * Maps a file, which may be far larger than the budget. The mapped pages are the cache's own:
+ * stores, reads and writes see each other at once, and stores are written back like writes. offset
+ * is a multiple of the page size, prot is PROT_READ with or without PROT_WRITE, and flags is 0.
+ * The mapping follows this handle's advice, and outlives vmio_close.
+ *
+ * - A touch past the end of the file raises SIGBUS, also after a truncation. So does a touch of a
+ *   page that cannot be read, or for which there is no memory, until vmio_msync is called on it.
+ * - A forked child does not have the addresses: a touch raises SIGSEGV.
+ * - A system call may be given a mapped address if the process may handle the kernel's faults
+ *   (CAP_SYS_PTRACE, /dev/userfaultfd or vm.unprivileged_userfaultfd). Otherwise the kernel can
+ *   read what is pinned, and anything else may give EFAULT. vmio's own calls take any address.
+ * - Never give the addresses to munmap, mprotect, mremap or madvise, nor to a read with O_DIRECT.
+ * - Mapping the same range in the same way again returns the same addresses. Other mappings that
+ *   overlap pass a shared page back and forth, which is slow, and one memcpy must not use both.
+ * - Where userfaultfd is forbidden, as in Docker, a mapping is loaded and pinned at once, or
+ *   refused with -ENOMEM if it does not fit. Mappings cannot overlap then, and a writable one is
+ *   nosync, and written whole at each sync.
+ */
+int vmio_mmap(vmio_file *file, off_t offset, size_t len, int prot, unsigned flags, void **addr);
+
+/* vmio_sync_range for the mapped parts of a range. Gives -ENOMEM if there are none. */
+int vmio_msync(vmio_cache *cache, void *addr, size_t len);
+
+/* Unmaps a mapping, or a part of one. Its pages stay in the cache, and dirty ones stay dirty. */
+int vmio_munmap(vmio_cache *cache, void *addr, size_t len);
 
 /* ---- Directory trees ---- */
 

@@ -57,6 +57,7 @@ int engine_create(const struct system *system, const struct options *options,
     memset(engine, 0, sizeof *engine);
     engine->cache.fork_generation = engine_fork_generation;
     meta_init(&engine->meta, &engine->files);
+    maps_init(&engine->maps, &engine->files);
     int error = cache_init(&engine->cache, system, options, &tenants);
     if (!error && (error = files_start(&engine->files, &engine->cache)))
         cache_destroy(&engine->cache);
@@ -77,6 +78,7 @@ void engine_free(struct vmio_cache *engine)
     pthread_mutex_lock(&engines_mutex);
     list_remove(&engine->link);
     pthread_mutex_unlock(&engines_mutex);
+    maps_stop(&engine->maps);
     meta_stop(&engine->meta);
     files_stop(&engine->files);
     cache_destroy(&engine->cache);
@@ -101,6 +103,9 @@ static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
         return cache->meta.frames * PAGE_BYTES;
     case MEMORY_PINNED:
         return cache->pinned_pages * PAGE_BYTES;
+    case MEMORY_SWAPPABLE:
+        return cache->is_locked && !cache->has_swappable_pins ? 0
+                                                              : cache->pinned_pages * PAGE_BYTES;
     case READ_HIT_BYTES:
     case READ_MISS_BYTES:
         tally_sum(&cache->tally, &value, &miss_bytes);

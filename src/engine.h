@@ -2,12 +2,14 @@
 #pragma once
 
 #include "file/api.h"
+#include "map/map.h"
 #include "meta/meta.h"
 
 struct vmio_cache {
     struct cache cache;
     struct files files;
     struct meta meta;
+    struct maps maps;
     struct list link; /* in the process's caches, under their own mutex */
 };
 

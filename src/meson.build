@@ -1,17 +1,19 @@
 engine_sources = files(
   'engine.c',
   'io/linux.c', 'io/pool.c', 'io/queue.c', 'io/transfer.c', 'io/uring.c',
+  'io/userfault.c',
   'core/arena.c', 'core/budget.c', 'core/cache.c', 'core/error.c', 'core/ghosts.c', 'core/heap.c',
   'core/index.c', 'core/machine.c', 'core/names.c', 'core/options.c', 'core/policy.c',
   'core/region.c', 'core/tally.c', 'core/treap.c', 'core/units.c',
   'file/advice.c', 'file/bitset.c', 'file/dirty.c', 'file/fetch.c', 'file/file.c', 'file/files.c',
   'file/flusher.c', 'file/handle.c', 'file/load.c', 'file/pace.c', 'file/pages.c', 'file/ranges.c',
   'file/read.c', 'file/readahead.c', 'file/resize.c', 'file/store.c', 'file/sync.c', 'file/write.c',
-  'file/writeback.c', 'file/writes.c',
+  'file/home.c', 'file/writeback.c', 'file/writes.c',
+  'map/fault.c', 'map/fill.c', 'map/map.c', 'map/repair.c', 'map/space.c',
   'meta/change.c', 'meta/descriptor.c', 'meta/directory.c', 'meta/entries.c', 'meta/extras.c',
   'meta/inode.c', 'meta/listing.c', 'meta/lookup.c', 'meta/node.c', 'meta/path.c',
   'meta/prefetch.c', 'meta/tree.c', 'meta/watch.c',
-  'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/tree.c',
+  'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/map.c', 'lib/tree.c',
 )
 engine_needs = [dependency('liburing'), dependency('threads')]
 private_headers = [public_headers, include_directories('.')]

@@ -91,8 +91,14 @@ void arena_put(struct arena *arena, uint32_t frame)
 /* Huge pages must not cover a retired frame, or they would give it memory again. */
 static void advise_huge_pages(struct arena *arena, uint32_t first_retired)
 {
-    region_use(&arena->byte_region, first_retired * PAGE_BYTES);
+    region_use(&arena->byte_region, arena->has_holes ? 0 : first_retired * PAGE_BYTES);
     region_use(&arena->page_region, first_retired * sizeof(struct page));
+}
+
+void arena_allow_holes(struct arena *arena)
+{
+    arena->has_holes = true;
+    region_use(&arena->byte_region, 0);
 }
 
 void arena_grow(struct arena *arena, uint32_t live_frames)

@@ -15,6 +15,7 @@ struct arena {
     uint32_t end;        /* every frame from here on is retired */
     uint32_t live_frames, free_frames;
     uint32_t lowest_free; /* no frame below it is free */
+    bool has_holes;
 
     uint64_t *live_bits, *free_bits;
     uint64_t *free_summary; /* a bit for each word of free_bits that is not zero */
@@ -32,6 +33,9 @@ bool arena_is_free(const struct arena *arena, uint32_t frame);
 
 /* Brings retired frames back until this many are live. */
 void arena_grow(struct arena *arena, uint32_t live_frames);
+
+/* From now on frames in use may have no memory, which a new huge page would give back to them. */
+void arena_allow_holes(struct arena *arena);
 
 /* Takes a free frame out of service. arena_trim then returns the memory of a range of them. */
 void arena_retire(struct arena *arena, uint32_t frame);

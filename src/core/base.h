@@ -25,6 +25,20 @@
 #define store_relaxed(pointer, value) atomic_store_explicit(pointer, value, memory_order_relaxed)
 #define store_release(pointer, value) atomic_store_explicit(pointer, value, memory_order_release)
 
+/* For a copy that may race with a writer by design: a hit, which checks, or a mapped page. */
+#if defined(__has_feature)
+#if __has_feature(thread_sanitizer)
+#define UNDER_TSAN
+#endif
+#endif
+#ifdef UNDER_TSAN
+void AnnotateIgnoreReadsBegin(const char *file, int line);
+void AnnotateIgnoreReadsEnd(const char *file, int line);
+#define RACY(copy) (AnnotateIgnoreReadsBegin("", 0), (copy), AnnotateIgnoreReadsEnd("", 0))
+#else
+#define RACY(copy) (copy)
+#endif
+
 static inline uint64_t min_u64(uint64_t a, uint64_t b)
 {
     return a < b ? a : b;

@@ -1,5 +1,7 @@
 #include "core/budget.h"
 
+#include <sys/mman.h>
+
 #include "core/error.h"
 #include "core/machine.h"
 #include "core/units.h"
@@ -225,6 +227,23 @@ static int shrink(struct cache *cache)
     return 0;
 }
 
+void budget_lock_pins(struct cache *cache)
+{
+    const struct region *region = &cache->arena.byte_region;
+    size_t len = cache->arena.end * PAGE_BYTES;
+    bool is_wanted = cache->pinned_pages > 0;
+
+    if (!is_wanted && !cache->is_locked)
+        return;
+    cache_unlock(cache);
+    bool is_locked = is_wanted && mlock2(region->base, len, MLOCK_ONFAULT) == 0;
+    if (!is_locked)
+        munlock(region->base, region->reserved_bytes);
+    cache_lock(cache);
+    cache->is_locked = is_locked;
+    cache->has_swappable_pins &= is_wanted;
+}
+
 static int resize(struct cache *cache, const struct limits *limits)
 {
     cache->limits = *limits;
@@ -261,8 +280,13 @@ int budget_configure(struct cache *cache, const struct options *options)
 {
     uint64_t budget_bytes;
     int error = check_options(options, &budget_bytes);
+    uint32_t end = cache->arena.end;
 
-    return error ? error : adopt(cache, options, budget_bytes);
+    if (!error)
+        error = adopt(cache, options, budget_bytes);
+    if (cache->arena.end > end)
+        budget_lock_pins(cache);
+    return error;
 }
 
 static int reserve(struct cache *cache, uint32_t max_frames)

@@ -26,6 +26,12 @@ void budget_put_frame(struct cache *cache, uint32_t frame);
  */
 int budget_wait(struct cache *cache);
 
+/*
+ * Locks the arena against swap while anything is pinned, where the system allows it. Single frames
+ * would each need a VMA. The caller has the resizing turn. Sleeps.
+ */
+void budget_lock_pins(struct cache *cache);
+
 /* For the heaps: whether one may take a free frame, and one step towards that. */
 bool budget_lets_heap_grow(const struct heap *heap);
 bool budget_evict_for_heap(struct heap *heap);

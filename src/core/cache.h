@@ -51,6 +51,7 @@ struct cache {
     struct heap records, meta;             /* (l) */
     uint32_t last_version;                 /* (l) */
     uint32_t pinned_pages;                 /* (l) */
+    bool is_locked, has_swappable_pins;    /* (l) see budget_lock_pins */
     bool resizing;                         /* (l) a turn */
     _Atomic uint32_t brief_holders;        /* (a) see budget_wait */
     _Atomic uint64_t counters[NAME_COUNT]; /* (a) */

@@ -27,6 +27,7 @@
 #define PAGE_PINNED (UINT64_C(1) << 24)    /* unknown to the policy */
 #define PAGE_WATCHED (UINT64_C(1) << 25)   /* the last hold must be dropped under the lock */
 #define PAGE_MARKED (UINT64_C(1) << 26)    /* its reader starts the next read-ahead */
+#define PAGE_MAPPED (UINT64_C(1) << 27)    /* its bytes are at home, not in its frame */
 
 #define PAGE_UNEVICTABLE (PAGE_HOLDS | PAGE_UNWRITTEN | PAGE_WRITING | PAGE_PINNED)
 
@@ -49,6 +50,7 @@ struct page {
         } slab; /* (l) */
     };
     struct policy_node policy;
+    char *home; /* (l) while it is MAPPED: see file/home.h */
 };
 
 _Static_assert(sizeof(struct page) == CACHE_LINE_BYTES, "a hit reads one line of descriptor");

@@ -46,5 +46,5 @@ void region_release(struct region *region, size_t offset, size_t len)
     size_t end = round_down(offset + len, page_bytes);
 
     if (start < end)
-        madvise(region->base + start, end - start, MADV_DONTNEED);
+        madvise(region->base + start, end - start, MADV_DONTNEED_LOCKED);
 }

@@ -3,6 +3,7 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "file/api.h"
+#include "file/home.h"
 #include "file/writeback.h"
 
 static int assign(struct cache *cache, struct ranges *ranges, struct page_range range, bool member)
@@ -62,6 +63,7 @@ static int advise(struct vmio_file *handle, struct page_range range, enum vmio_a
         return 0;
     case VMIO_DONTNEED:
         pages_drop_range(file, range, DROP_UNPINNED);
+        homes_flush(file->device->files);
         return 0;
     case VMIO_NOSYNC:
     case VMIO_AUTOSYNC:
@@ -111,7 +113,7 @@ static int check_pin_fits(struct file *file, struct page_range range)
 
 /* The range joins the file's pins only once all of it is in, so a failure leaves them as they were.
  */
-static int pin(struct vmio_file *handle, struct page_range range)
+static int load_and_keep(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
     struct file *file = handle->file;
     int error = check_pin_fits(file, range);
@@ -122,31 +124,57 @@ static int pin(struct vmio_file *handle, struct page_range range)
     pages_apply_rules(file, range);
     error = load_range(handle, range, true);
     if (!error)
-        error = assign(handle->cache, &file->pins, range, true);
+        error = assign(handle->cache, pins, range, true);
     file->pinning = NULL;
     pages_apply_rules(file, range);
     return error;
 }
 
-int handle_pin(struct vmio_file *handle, struct page_range range)
+static int pin(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
     struct cache *cache = handle->cache;
 
     /* One at a time, and not while the budget changes, so that the room it counts on is there. */
-    cache_lock(cache);
     cache_take_turn(cache, &cache->resizing);
-    int error = pin(handle, range);
+    int error = load_and_keep(handle, pins, range);
+    if (!cache->is_locked)
+        budget_lock_pins(cache);
     cache_end_turn(cache, &cache->resizing);
-    cache_unlock(cache);
+    return error;
+}
+
+int handle_wire(struct vmio_file *handle, struct page_range range)
+{
+    return pin(handle, &handle->file->wired, range);
+}
+
+int handle_pin(struct vmio_file *handle, struct page_range range)
+{
+    cache_lock(handle->cache);
+    int error = pin(handle, &handle->file->pins, range);
+    cache_unlock(handle->cache);
     return error;
 }
 
 int handle_unpin(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
+    cache_take_turn(handle->cache, &handle->cache->resizing);
     int error = assign_rule(handle->file, &handle->file->pins, range, false);
+    if (handle->cache->pinned_pages == 0)
+        budget_lock_pins(handle->cache);
+    cache_end_turn(handle->cache, &handle->cache->resizing);
     cache_unlock(handle->cache);
     return error;
+}
+
+static unsigned char public_state(const struct page *page)
+{
+    if (!page || page_is(page, PAGE_READING))
+        return 0;
+    return VMIO_PAGE_RESIDENT | (page_is(page, PAGE_UNWRITTEN) ? VMIO_PAGE_DIRTY : 0) |
+           (page_is(page, PAGE_PINNED) ? VMIO_PAGE_PINNED : 0) |
+           (home_is(page, HOME_HUGE) ? VMIO_PAGE_HUGE : 0);
 }
 
 size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,
@@ -156,15 +184,10 @@ size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,
 
     for (size_t i = 0; i < count; i++) {
         cache_lock(handle->cache);
-        const struct page *page = pages_find(handle->file, first + i);
-        uint64_t state = page ? load_relaxed(&page->state) : PAGE_READING;
+        unsigned char state = public_state(pages_find(handle->file, first + i));
         cache_unlock(handle->cache);
-
-        states[i] = (state & PAGE_READING)
-                        ? 0
-                        : VMIO_PAGE_RESIDENT | ((state & PAGE_UNWRITTEN) ? VMIO_PAGE_DIRTY : 0) |
-                              ((state & PAGE_PINNED) ? VMIO_PAGE_PINNED : 0);
-        resident += states[i] != 0;
+        states[i] = state; /* the caller's memory may fault */
+        resident += state != 0;
     }
     return resident;
 }

@@ -111,6 +111,9 @@ int handle_flush(struct vmio_file *handle);
 
 int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_advice advice);
 int handle_pin(struct vmio_file *handle, struct page_range range);
+/* A pin that belongs to a mapping. Called with the lock. */
+int handle_wire(struct vmio_file *handle, struct page_range range);
+
 int handle_unpin(struct vmio_file *handle, struct page_range range);
 int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held);
 size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,

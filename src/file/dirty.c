@@ -1,6 +1,7 @@
 #include "file/dirty.h"
 
 #include "file/flusher.h"
+#include "file/home.h"
 
 #define DIRT (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_DEFERRED | PAGE_FAILED)
 
@@ -111,7 +112,9 @@ bool dirty_is_deferred(const struct file *file, uint64_t number)
 
 static uint64_t dirt_for(const struct page *page)
 {
-    bool deferred = dirty_is_deferred(load_relaxed(&page->file), page_number(page));
+    /* One that is dirty only because we cannot tell would be written over and over. */
+    bool deferred = dirty_is_deferred(load_relaxed(&page->file), page_number(page)) ||
+                    (home_is(page, HOME_UNWATCHED) && home_is(page, HOME_OPEN));
 
     return PAGE_UNWRITTEN | PAGE_DIRTY | (deferred ? PAGE_DEFERRED : 0);
 }

@@ -5,6 +5,7 @@
 
 #include "core/budget.h"
 #include "core/error.h"
+#include "file/home.h"
 #include "file/pages.h"
 #include "file/writeback.h"
 
@@ -158,6 +159,7 @@ void file_freeze(struct file *file)
 
 void file_thaw(struct file *file)
 {
+    homes_flush(file->device->files);
     file->writeback_paused = false;
     cache_end_turn(cache_of(file), &file->changing);
     writeback_pump(file->device);

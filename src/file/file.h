@@ -29,6 +29,10 @@ struct files {
     _Atomic uint64_t retirements;
     uint64_t retired_at[RETIRE_SLOTS];
 
+    int userfault;   /* (c) from the first mapping on */
+    char *left_home; /* addresses whose pages have left: see homes_flush */
+    size_t left_bytes;
+
     pthread_t flusher; /* (c) */
     int alarm;         /* (c) */
     uint64_t alarm_ns;
@@ -71,10 +75,12 @@ struct file {
     uint64_t stamp;        /* of the backing file that the pages agree with, or 0 if unknown */
     struct writes *writes; /* while it is open for writing, or not yet synced */
     struct ranges pins, nosync, held;
+    struct ranges wired;              /* pinned by mappings that cannot fault */
     const struct page_range *pinning; /* a pin that is being loaded */
     uint32_t first_page, page_count;
     uint32_t refs, handles;
-    uint32_t resizes; /* rises when disk_size changes other than by write-back */
+    _Atomic uint32_t mappings; /* (r) */
+    uint32_t resizes;          /* rises when disk_size changes other than by write-back */
     uint32_t birth;
     bool changing;         /* a turn: to write, resize or revalidate */
     bool writeback_paused; /* by the owner of that turn */
@@ -92,6 +98,8 @@ struct vmio_file {
     bool readable, writable; /* (c) */
     bool is_fresh;           /* (c) it created or emptied the file */
     struct list link;
+    unsigned mappings;
+    bool is_closed; /* by its user; its mappings keep it */
     struct readahead readahead;
     struct ranges sequential, random, noreuse;
 };

@@ -2,6 +2,7 @@
 
 #include "core/budget.h"
 #include "core/error.h"
+#include "file/home.h"
 
 #define RANGE_DEPTH_PAGES (UINT64_C(8) * MAX_REQUEST_PAGES)
 
@@ -51,12 +52,15 @@ static void tell_readahead(const struct load *load, bool missed)
         .call = load->call,
         .missed = missed,
         .sequential = ranges_contain(&handle->sequential, first),
-        .window_max = limits->window_max_pages,
+        .window_max = (uint32_t)min_u64(
+            limits->window_max_pages,
+            excess(limits->readahead_pages, min_u64(load->lag_pages, limits->readahead_pages / 2))),
     };
     struct readahead_plan plan = readahead_plan(&handle->readahead, &event);
 
     if ((plan.full_window && limits->cache_behind) || ranges_contain(&handle->noreuse, first))
-        demote(handle, plan.passed);
+        demote(handle, (struct page_range){excess(plan.passed.first, load->lag_pages),
+                                           excess(plan.passed.end, load->lag_pages)});
     read_ahead(handle, &plan);
 }
 
@@ -78,7 +82,10 @@ static bool hold_present(struct load *load)
             page_clear(page, PAGE_MARKED);
             marked = true;
         }
-        pages_hold(page);
+        if (load->takes_mapped || !page_is(page, PAGE_MAPPED))
+            pages_hold(page);
+        else if ((load->lacks_frame = !(page = home_copy(page))))
+            break;
         load->frames[load->count++] = frame_of(&load->handle->cache->arena, page);
     }
     return marked;
@@ -98,7 +105,7 @@ static void await_reads(struct load *load)
     for (uint32_t i = 0; i < load->count; i++)
         while (page_is(held_page(load, i), PAGE_READING))
             cache_sleep(load->handle->cache, held_page(load, i), WAIT_READ);
-    while (sound < load->count && page_is(held_page(load, sound), PAGE_READABLE))
+    while (sound < load->count && page_is(held_page(load, sound), PAGE_READABLE | PAGE_MAPPED))
         sound++;
     release_from(load, sound);
 }
@@ -119,7 +126,7 @@ static int attempt(struct load *load)
         marked |= hold_present(load);
     }
     if (load->count == 0 && !own)
-        return shortage;
+        return load->lacks_frame ? -ENOBUFS : shortage;
 
     atomic_fetch_add(&handle->cache->brief_holders, 1);
     if (load->count && (own || marked))
@@ -156,7 +163,7 @@ static int recover(const struct load *load, int error, uint32_t resizes)
     return 0;
 }
 
-int load_pages(struct load *load)
+static int load_some(struct load *load)
 {
     struct file *file = load->handle->file;
     uint64_t end = min_u64(load->pages.end, load->pages.first + MAX_REQUEST_PAGES);
@@ -168,11 +175,33 @@ int load_pages(struct load *load)
         if (load->pages.first >= load->pages.end)
             break;
         uint32_t resizes = file->resizes;
+        load->lacks_frame = false;
         error = attempt(load);
         if (load->count == 0)
             error = recover(load, error, resizes);
     }
     return error;
+}
+
+int load_pages(struct load *load)
+{
+    load->takes_mapped = false;
+    load->lag_pages = 0;
+    return load_some(load);
+}
+
+int load_in_place(struct load *load, uint32_t lag_pages)
+{
+    load->takes_mapped = true;
+    load->lag_pages = lag_pages;
+    return load_some(load);
+}
+
+void load_end_locked(struct load *load)
+{
+    for (uint32_t i = 0; i < load->count; i++)
+        pages_release(load->handle->cache, held_page(load, i));
+    load_end(load, load->count);
 }
 
 void load_end(struct load *load, uint32_t kept)
@@ -200,12 +229,10 @@ int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_
             break;
 
         load.pages = range;
-        int error = load_pages(&load);
+        int error = load_in_place(&load, 0);
         if (error || load.count == 0)
             return error;
-        cache_unlock(handle->cache);
-        load_end(&load, 0);
-        cache_lock(handle->cache);
+        load_end_locked(&load);
     }
     return 0;
 }

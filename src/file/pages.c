@@ -4,11 +4,12 @@
 
 #include "core/budget.h"
 #include "file/dirty.h"
+#include "file/home.h"
 
 /* What a page's successor in another frame takes over. */
 #define INHERITED_FLAGS                                                                            \
     (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_WRITING | PAGE_DEFERRED | PAGE_FAILED | PAGE_PINNED |      \
-     PAGE_MARKED | PAGE_WATCHED)
+     PAGE_MARKED | PAGE_WATCHED | PAGE_MAPPED)
 
 static uint64_t key_of(const struct file *file, uint64_t number)
 {
@@ -22,7 +23,7 @@ uint64_t pages_key(const struct page *page)
 
 static bool is_pinned_number(const struct file *file, uint64_t number)
 {
-    return ranges_contain(&file->pins, number) ||
+    return ranges_contain(&file->pins, number) || ranges_contain(&file->wired, number) ||
            (file->pinning && number >= file->pinning->first && number < file->pinning->end);
 }
 
@@ -53,6 +54,15 @@ static void set_pinned(struct cache *cache, struct page *page, bool pinned)
     }
 }
 
+/* Hits on a mapped page go unseen, and the policy must hear of those on the one that it watches. */
+static void reveal_watched(struct files *files)
+{
+    struct page *page = &files->cache->arena.pages[files->cache->policy.watched];
+
+    if (page_is(page, PAGE_MAPPED) && home_recall(page))
+        homes_flush(files);
+}
+
 struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum placement placement)
 {
     struct cache *cache = cache_of(file);
@@ -71,6 +81,7 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum 
     link_page(file, page, number);
     policy_insert(&cache->policy, frame, queue);
     set_pinned(cache, page, is_pinned_number(file, number));
+    reveal_watched(file->device->files);
     return page;
 }
 
@@ -125,7 +136,7 @@ bool pages_release_unlocked(struct cache *cache, struct page *page)
 
 void pages_publish(struct cache *cache, struct page *page)
 {
-    if (load_relaxed(&page->file))
+    if (load_relaxed(&page->file) && !page_is(page, PAGE_MAPPED))
         page_set(page, PAGE_READABLE);
     page_clear(page, PAGE_READING | PAGE_CHANGING);
     cache_wake(cache, page);
@@ -155,6 +166,7 @@ void pages_evict(struct page *page)
     if (load_relaxed(&page->policy.hits) == POLICY_UNUSED)
         cache_count(cache, READAHEAD_WASTED_BYTES, PAGE_BYTES);
     dirty_note_departure(page);
+    home_leave(file->device->files, page);
     make_orphan(cache, page);
     file_forget_if_unused(file);
 }
@@ -183,6 +195,7 @@ void pages_drop(struct page *page, enum drop drop)
     if (drop != DROP_ERASED)
         dirty_note_departure(page);
     dirty_forget(page);
+    home_leave(load_relaxed(&page->file)->device->files, page);
     set_pinned(cache, page, false);
     policy_remove(&cache->policy, frame_of(&cache->arena, page));
     cache_try_close_page(cache, page, 0);
@@ -198,7 +211,11 @@ static struct page *succeed(struct cache *cache, struct page *old, uint32_t fram
 
     cache_try_close_page(cache, old, 0);
     cache_reset_page(cache, page, state | (load_relaxed(&old->state) & INHERITED_FLAGS));
-    memcpy(frame_bytes(&cache->arena, frame), page_bytes(&cache->arena, old), PAGE_BYTES);
+    if (page_is(old, PAGE_MAPPED))
+        homes_vacate(cache, frame, 1);
+    else
+        memcpy(frame_bytes(&cache->arena, frame), page_bytes(&cache->arena, old), PAGE_BYTES);
+    page->home = old->home;
     page->written_epoch = old->written_epoch;
     policy_replace(&cache->policy, frame_of(&cache->arena, old), frame);
     link_page(file, page, page_number(old));

@@ -8,20 +8,6 @@
 #define MAX_UNLOCKED_STEPS 8
 #define MAX_RUN_PAGES 64
 
-/* A copy that races with a writer is thrown away, so the race is no fault. */
-#if defined(__has_feature)
-#if __has_feature(thread_sanitizer)
-#define UNDER_TSAN
-#endif
-#endif
-#ifdef UNDER_TSAN
-void AnnotateIgnoreReadsBegin(const char *file, int line);
-void AnnotateIgnoreReadsEnd(const char *file, int line);
-#define RACY(copy) (AnnotateIgnoreReadsBegin("", 0), (copy), AnnotateIgnoreReadsEnd("", 0))
-#else
-#define RACY(copy) (copy)
-#endif
-
 static size_t bytes_before_end(const struct file *file, uint64_t offset, size_t len)
 {
     return min_u64(len, excess(file_size(file), offset));

@@ -6,6 +6,7 @@
 #include "core/budget.h"
 #include "core/error.h"
 #include "file/api.h"
+#include "file/home.h"
 #include "file/writeback.h"
 
 #define KNOWN_MODES (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)
@@ -35,8 +36,10 @@ static bool add_edge(struct erasure *erasure, uint64_t number)
 
     if (erasure->edge_count && erasure->edge_numbers[0] == number)
         return true;
-    if (page && page_is(page, PAGE_READING))
+    if (page && (page_is(page, PAGE_READING) || home_is(page, HOME_UNWATCHED)))
         page = NULL;
+    if (page && page_is(page, PAGE_MAPPED) && !home_recall(page))
+        return false;
     if (page && !(page = pages_begin_change(page)))
         return false;
     erasure->edge_numbers[erasure->edge_count] = number;
@@ -68,6 +71,7 @@ static int begin_erasure(struct erasure *erasure)
         }
     }
     writes_note_change(erasure->file->writes);
+    homes_flush(erasure->file->device->files);
     atomic_fetch_add(&cache->brief_holders, 1);
     cache_count(cache, IO_META_CALLS, 1);
     cache_unlock(cache);
@@ -87,7 +91,10 @@ static void erase(struct erasure *erasure)
         uint64_t from = excess(erasure->start, number * PAGE_BYTES);
         uint64_t to = min_u64(erasure->end - number * PAGE_BYTES, PAGE_BYTES);
 
-        if (erasure->edges[i])
+        struct page *page = pages_find(file, number);
+        if (page && home_is(page, HOME_UNWATCHED))
+            home_patch(page, from, NULL, to - from);
+        else if (erasure->edges[i])
             memset(page_bytes(&cache_of(file)->arena, erasure->edges[i]) + from, 0, to - from);
         else /* a reader may have loaded it during the backing call */
             pages_drop_range(file, (struct page_range){number, number + 1}, DROP_CLEAN);

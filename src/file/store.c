@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "file/dirty.h"
+#include "file/home.h"
 #include "file/pages.h"
 #include "file/writeback.h"
 
@@ -10,6 +11,9 @@
 
 /* A run with an unaligned end goes through the kernel's cache. A longer one is split first. */
 #define MAX_UNALIGNED_PAGES 16
+
+/* Snapshots of mapped pages lie outside the budget. */
+#define MAX_SNAPSHOT_PAGES 768
 
 struct store {
     struct transfer transfer;
@@ -78,7 +82,7 @@ static uint32_t run_length(const struct sweep *sweep)
 
     for (uint32_t next = 1; next < limit && next - length <= max_gap; next++) {
         const struct page *page = pages_find(writes->file, first + next);
-        if (!page || !page_is(page, PAGE_READABLE) || page_is(page, PAGE_WRITING))
+        if (!page || !page_is(page, PAGE_READABLE | PAGE_MAPPED) || page_is(page, PAGE_WRITING))
             break;
         if (is_wanted(sweep, page))
             length = next + 1;
@@ -121,6 +125,7 @@ static void finish(struct transfer *transfer)
 
     cache_lock(cache);
     account_flight(store, !transfer->error);
+    homes_end_snapshot(cache, store->frames, store->count);
     if (transfer->error)
         writeback_note_error(writes, transfer->error);
     for (uint32_t i = 0; i < store->count; i++) {
@@ -143,6 +148,9 @@ static void gather(struct store *store)
     struct file *file = store->writes->file;
     struct arena *arena = &cache_of(file)->arena;
 
+    if (file->mappings)
+        homes_snapshot(file, (struct page_range){store->first, store->first + store->count});
+
     for (uint32_t i = 0; i < store->count; i++) {
         struct page *page = pages_find(file, store->first + i);
         size_t len = min_u64(PAGE_BYTES, store->end_offset - (store->first + i) * PAGE_BYTES);
@@ -151,6 +159,8 @@ static void gather(struct store *store)
         store->frames[i] = frame_of(arena, page);
         pages_hold(page);
         dirty_begin_write(page);
+        if (home_is(page, HOME_OPEN))
+            dirty_mark(page);
         transfer_append(&store->transfer, page_bytes(arena, page), len);
         store->transfer.needed_bytes += len;
     }
@@ -188,7 +198,8 @@ enum store_step store_next(struct sweep *sweep)
     if (!page)
         return STORE_DONE;
     if (page_is(page, PAGE_WRITING | PAGE_CHANGING) || writes->unaligned_in_flight ||
-        writes->file->writeback_paused)
+        writes->file->writeback_paused ||
+        (writes->file->mappings && writes->file->device->flight_pages >= MAX_SNAPSHOT_PAGES))
         return STORE_BLOCKED;
 
     uint64_t first = sweep->rest.first;

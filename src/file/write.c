@@ -7,6 +7,7 @@
 #include "core/error.h"
 #include "file/api.h"
 #include "file/dirty.h"
+#include "file/home.h"
 #include "file/writeback.h"
 
 #define SLICE_PAGES 64
@@ -26,6 +27,7 @@ enum obstacle {
     NO_OBSTACLE,
     OVER_LIMIT,
     NO_MEMORY,
+    MAPPED,
     NOT_LOADED, /* the write leaves some of the page's old bytes, or they are on their way */
 };
 
@@ -68,8 +70,8 @@ static enum obstacle open_page(struct file *file, uint64_t offset, size_t len, s
         return OVER_LIMIT;
 
     if (page) {
-        if (page_is(page, PAGE_READING))
-            return NOT_LOADED;
+        if (page_is(page, PAGE_READING | PAGE_MAPPED))
+            return page_is(page, PAGE_MAPPED) ? MAPPED : NOT_LOADED;
         page = pages_begin_change(page);
     } else {
         uint64_t old_bytes = min_u64(excess(file->disk_size, number * PAGE_BYTES), PAGE_BYTES);
@@ -131,20 +133,51 @@ static enum obstacle write_slice(struct write_call *call)
     for (size_t i = 0; i < count; i++)
         pages_publish(cache, pages[i]);
     atomic_fetch_sub(&cache->brief_holders, 1);
+    homes_flush(file->device->files);
     advance(call, len);
     writeback_after_write(file->writes, offset, len);
     return NO_OBSTACLE;
 }
 
+/* The copy into a mapping is made under the lock, so the caller's bytes are fetched first. */
+static int write_mapped(struct write_call *call)
+{
+    struct cache *cache = call->handle->cache;
+    struct file *file = call->handle->file;
+    struct write_call before = *call;
+    uint64_t offset = call->offset;
+    size_t len = min_u64(call->len, PAGE_BYTES - offset % PAGE_BYTES);
+    char bytes[PAGE_BYTES];
+
+    cache_unlock(cache);
+    for (char *to = bytes; to < bytes + len;) {
+        struct iovec piece = take_bytes(call, (size_t)(bytes + len - to));
+        to = mempcpy(to, piece.iov_base, piece.iov_len);
+    }
+    cache_lock(cache);
+
+    struct page *page = bitset_reserve(&file->writes->unwritten, &cache->records)
+                            ? pages_find(file, page_of(offset))
+                            : NULL;
+    if (!page || !page_is(page, PAGE_MAPPED)) {
+        *call = before;
+        return 0;
+    }
+    dirty_mark(page);
+    int error = home_patch(page, offset % PAGE_BYTES, bytes, len);
+    if (error)
+        return fail_errno(error, "cannot write into a mapping of the file");
+    advance(call, len);
+    writeback_after_write(file->writes, offset, len);
+    return 0;
+}
+
 static int load_old_bytes(struct write_call *call)
 {
     struct load load = {.handle = call->handle, .pages = pages_of_bytes(call->offset, 1)};
-    int error = load_pages(&load);
+    int error = load_in_place(&load, 0);
 
-    /* Under the lock, so that the page is still there for the next slice. */
-    if (load.count)
-        pages_release(call->handle->cache, &call->handle->cache->arena.pages[load.frames[0]]);
-    load_end(&load, load.count);
+    load_end_locked(&load);
     return error;
 }
 
@@ -218,6 +251,7 @@ static int write_back_later(struct write_call *call)
     if (call->seeks_end)
         call->offset = file_size(file);
     enum obstacle obstacle = write_slice(call);
+    int error = obstacle == MAPPED ? write_mapped(call) : 0;
     cache_end_turn(cache, &file->changing);
 
     switch (obstacle) {
@@ -228,7 +262,7 @@ static int write_back_later(struct write_call *call)
     case NOT_LOADED:
         return load_old_bytes(call);
     default:
-        return 0;
+        return error;
     }
 }
 

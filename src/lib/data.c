@@ -3,6 +3,7 @@
 #include <limits.h>
 
 #include "lib/checks.h"
+#include "lib/map.h"
 
 /* A batch keeps between half of these and all of them at the device. */
 #define BATCH_DEPTH 128
@@ -108,7 +109,9 @@ ssize_t vmio_pwritev(vmio_file *file, const struct iovec *iov, int count, off_t 
     uint64_t position = (uint64_t)offset;
     int error = check_writable(file) ?: check_vector(iov, count, offset, &len);
 
-    return error ?: handle_write(file, iov, len, &position, (file->flags & O_APPEND) != 0);
+    return error
+               ?: write_beside_mappings(file, iov, count, len, &position,
+                                        (file->flags & O_APPEND) != 0);
 }
 
 ssize_t vmio_pwrite(vmio_file *file, const void *buf, size_t len, off_t offset)
@@ -123,7 +126,8 @@ ssize_t vmio_append(vmio_file *file, const void *buf, size_t len, off_t *offset)
         return error;
 
     uint64_t position = file_size(file->file);
-    ssize_t written = handle_write(file, &(struct iovec){(void *)buf, len}, len, &position, true);
+    ssize_t written =
+        write_beside_mappings(file, &(struct iovec){(void *)buf, len}, 1, len, &position, true);
     if (offset && written >= 0)
         *offset = (off_t)position;
     return written;
@@ -131,12 +135,20 @@ ssize_t vmio_append(vmio_file *file, const void *buf, size_t len, off_t *offset)
 
 int vmio_ftruncate(vmio_file *file, off_t size)
 {
-    return check_writable(file) ?: check_range(size, 0) ?: handle_truncate(file, (uint64_t)size);
+    int error = check_writable(file) ?: check_range(size, 0);
+    if (error)
+        return error;
+
+    maps_prepare(file);
+    return repair_mappings(file, handle_truncate(file, (uint64_t)size));
 }
 
 int vmio_fallocate(vmio_file *file, int mode, off_t offset, off_t len)
 {
     int error = check_writable(file) ?: check_range(offset, (uint64_t)len);
+    if (error)
+        return error;
 
-    return error ?: handle_allocate(file, mode, (uint64_t)offset, (uint64_t)len);
+    maps_prepare(file);
+    return repair_mappings(file, handle_allocate(file, mode, (uint64_t)offset, (uint64_t)len));
 }

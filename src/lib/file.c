@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "lib/checks.h"
+#include "lib/map.h"
 
 int vmio_openat(vmio_cache *cache, int dirfd, const char *path, int flags, mode_t mode,
                 vmio_file **file)
@@ -10,7 +11,7 @@ int vmio_openat(vmio_cache *cache, int dirfd, const char *path, int flags, mode_
     struct open_request request = {dirfd, path, flags, mode, NO_USER};
 
     return check_cache(cache) ?: check_given(path, "the path") ?: check_given(file, "the place for the file")
-               ?: handle_open(&cache->files, &request, file);
+               ?: handle_open(&cache->files, &request, file) ?: repair_mappings(*file, 0);
 }
 
 int vmio_open(vmio_cache *cache, const char *path, int flags, mode_t mode, vmio_file **file)
@@ -32,7 +33,7 @@ int vmio_fdopen(vmio_cache *cache, int fd, vmio_file **file)
 
 int vmio_close(vmio_file *file)
 {
-    return check_file(file) ?: handle_close(file, file->is_fresh);
+    return check_file(file) ?: maps_close_handle(maps_of(file), file, file->is_fresh);
 }
 
 int vmio_fstat(vmio_file *file, struct stat *st)
@@ -66,12 +67,12 @@ int vmio_advise(vmio_file *file, off_t offset, off_t len, enum vmio_advice advic
 
 int vmio_pin(vmio_file *file, off_t offset, off_t len)
 {
-    return check_readable(file) ?: check_range(offset, (uint64_t)len) ?: handle_pin(file, pages_at(offset, len));
+    return check_readable(file) ?: check_range(offset, (uint64_t)len) ?: handle_pin(file, pages_at(offset, len)) ?: maps_repair(maps_of(file), file, pages_at(offset, len));
 }
 
 int vmio_unpin(vmio_file *file, off_t offset, off_t len)
 {
-    return check_file(file) ?: check_range(offset, (uint64_t)len) ?: handle_unpin(file, pages_at(offset, len));
+    return check_file(file) ?: check_range(offset, (uint64_t)len) ?: repair_mappings(file, handle_unpin(file, pages_at(offset, len)));
 }
 
 int vmio_hold(vmio_file *file, off_t offset, off_t len)
@@ -106,7 +107,7 @@ int vmio_sync_range(vmio_file *file, off_t offset, off_t len)
 
 int vmio_discard(vmio_file *file)
 {
-    return check_writable(file) ?: handle_discard(file);
+    return check_writable(file) ?: repair_mappings(file, handle_discard(file));
 }
 
 ssize_t vmio_resident(vmio_file *file, off_t offset, size_t count, unsigned char *states)

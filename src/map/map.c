@@ -1,0 +1,359 @@
+/* Making, finding and removing mappings. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "core/budget.h"
+#include "core/error.h"
+#include "file/dirty.h"
+#include "file/writeback.h"
+#include "io/userfault.h"
+#include "map/mapping.h"
+
+#define MAX_HUGE_CHUNKS 16384 /* a quarter of the VMAs that a process may have */
+
+void maps_init(struct maps *maps, struct files *files)
+{
+    maps->files = files;
+}
+
+static int start(struct maps *maps)
+{
+    struct files *files = maps->files;
+
+    if (getpagesize() != PAGE_BYTES)
+        return fail(-EOPNOTSUPP, "mappings need a kernel with pages of %d bytes", VMIO_PAGE_SIZE);
+    maps->barrier = memfd_create("vmio-past-the-end", MFD_CLOEXEC);
+    if (maps->barrier < 0)
+        return fail_errno(-errno, "cannot prepare for mappings");
+
+    files->userfault = userfault_open(&maps->covers_system_calls);
+    maps->userfault_error = files->userfault < 0 ? files->userfault : handlers_start(maps);
+    if (maps->userfault_error && files->userfault >= 0)
+        close(files->userfault);
+    arena_allow_holes(&files->cache->arena);
+    maps->is_started = true;
+    return 0;
+}
+
+static void enlist(struct mapping *mapping)
+{
+    mapping->node.key = (uintptr_t)mapping->start;
+    treap_insert(&mapping->maps->by_address, &mapping->node);
+    mapping->maps->count++;
+    mapping->handle->file->mappings++;
+    mapping->handle->mappings++;
+}
+
+static struct mapping *next_mapping(const struct mapping *mapping)
+{
+    return mapping_from(mapping->maps, address_of(mapping, mapping->pages.end));
+}
+
+/* ---- Removing ---- */
+
+struct recall {
+    const struct mapping *mapping;
+    bool is_complete;
+};
+
+static void recall_page(struct page *page, void *context)
+{
+    struct recall *recall = context;
+
+    if (!is_at_home(recall->mapping, page))
+        return;
+    char *home = home_of(page);
+    bool is_unwatched = home_is(page, HOME_UNWATCHED);
+    if (!home_recall(page)) {
+        recall->is_complete = false;
+        return;
+    }
+    dirty_apply_rules(page);
+    if (is_unwatched)
+        madvise(home, PAGE_BYTES, MADV_DONTNEED_LOCKED);
+}
+
+/* The pages stay in the cache. Those on their way to the device need their frames until then. */
+static void recall_range(struct mapping *mapping, struct page_range range)
+{
+    struct file *file = mapping->handle->file;
+    struct cache *cache = cache_of(file);
+
+    for (struct recall recall = {mapping}; !recall.is_complete;) {
+        recall.is_complete = true;
+        if (!mapping->maps->stopping)
+            pages_visit(file, range, recall_page, &recall);
+        if (!recall.is_complete)
+            cache_sleep_until(cache, file, WAIT_WRITE, cache->system->monotonic_ns() + NS_PER_MS);
+    }
+    homes_flush(mapping->maps->files);
+    if (mapping->is_watched)
+        return;
+    if (mapping->writable)
+        writes_touch(file->writes);
+    ranges_assign(&file->wired, &cache->records, range, false);
+    pages_apply_rules(file, range);
+    writeback_pump(file->device);
+}
+
+/* Takes a range out of a mapping, which may leave none, one or two. rest is room for the second. */
+static void cut(struct mapping *mapping, struct page_range range, struct mapping *rest)
+{
+    struct maps *maps = mapping->maps;
+
+    if (rest) {
+        *rest = *mapping;
+        rest->start = address_of(mapping, range.end);
+        rest->pages.first = range.end;
+        rest->huge_chunks = 0;
+        enlist(rest);
+    }
+    mapping->pages.end = range.first;
+    if (bytes_of(mapping->pages))
+        return;
+    treap_remove(&maps->by_address, &mapping->node);
+    maps->count--;
+    maps->huge_chunks -= mapping->huge_chunks;
+    mapping->handle->file->mappings--;
+    mapping->handle->mappings--;
+    free(mapping);
+}
+
+static int remove_part(struct mapping *mapping, struct page_range range, bool keeps_addresses)
+{
+    struct maps *maps = mapping->maps;
+    struct vmio_file *handle = mapping->handle;
+    struct mapping *rest = NULL;
+
+    if (range.end < mapping->pages.end && !(rest = malloc(sizeof *rest)))
+        return fail(-ENOMEM, "out of memory");
+    mapping->is_changing = true;
+    while (mapping->users)
+        cache_sleep(handle->cache, maps, WAIT_LOCK);
+    space_unbar(mapping);
+    recall_range(mapping, range);
+    if (!keeps_addresses)
+        munmap(address_of(mapping, range.first), bytes_of(range));
+    mapping->is_changing = false;
+    cut(mapping, range, rest);
+    cache_wake(handle->cache, maps);
+
+    if (handle->mappings == 0 && handle->is_closed) {
+        cache_unlock(handle->cache);
+        handle_close(handle, false);
+        cache_lock(maps->files->cache);
+    }
+    return 0;
+}
+
+/* The pages of a mapping between two addresses. */
+static struct page_range pages_between(const struct mapping *mapping, const char *start,
+                                       const char *end)
+{
+    const char *own_end = address_of(mapping, mapping->pages.end);
+
+    return (struct page_range){
+        number_at(mapping, start > mapping->start ? start : mapping->start),
+        number_at(mapping, (end < own_end ? end : own_end) + PAGE_BYTES - 1)};
+}
+
+int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses)
+{
+    struct cache *cache = maps->files->cache;
+    char *end = start + len;
+    int error = 0;
+
+    cache_lock(cache);
+    for (struct mapping *mapping;
+         !error && start < end && (mapping = mapping_from(maps, start)) && mapping->start < end;) {
+        struct page_range range = pages_between(mapping, start, end);
+        if (mapping->is_changing) {
+            cache_sleep(cache, maps, WAIT_LOCK);
+            continue;
+        }
+        start = address_of(mapping, range.end);
+        if (mapping->sharers == 0)
+            error = remove_part(mapping, range, keeps_addresses);
+        else if (bytes_of(range) == bytes_of(mapping->pages))
+            mapping->sharers--;
+        else
+            error = fail(-EBUSY, "the same range was mapped twice, so it must be unmapped whole");
+    }
+    cache_unlock(cache);
+    return error;
+}
+
+static void drop_if_mapped(struct page *page, void *context)
+{
+    if (page_is(page, PAGE_MAPPED))
+        pages_drop(page, DROP_ERASED);
+}
+
+void maps_stop(struct maps *maps)
+{
+    struct cache *cache = maps->files->cache;
+
+    if (!maps->is_started)
+        return;
+    if (!maps->userfault_error)
+        handlers_stop(maps);
+    cache_lock(cache);
+    maps->stopping = true;
+    for (struct mapping *mapping; (mapping = mapping_from(maps, NULL));) {
+        struct file *file = mapping->handle->file;
+        file_freeze(file);
+        pages_visit(file, mapping->pages, drop_if_mapped, NULL);
+        file_thaw(file);
+        remove_part(mapping, mapping->pages, false);
+    }
+    cache_unlock(cache);
+    if (!maps->userfault_error)
+        close(maps->files->userfault);
+    close(maps->barrier);
+}
+
+int maps_close_handle(struct maps *maps, struct vmio_file *handle, bool write_first)
+{
+    if (!load_relaxed(&handle->file->mappings))
+        return handle_close(handle, write_first);
+
+    int error = write_first ? handle_flush(handle) : 0;
+    cache_lock(handle->cache);
+    bool is_needed = handle->is_closed = handle->mappings > 0;
+    cache_unlock(maps->files->cache);
+    return is_needed ? error : handle_close(handle, false) ?: error;
+}
+
+/* ---- Making ---- */
+
+static struct mapping *find_overlap(const struct mapping *wanted)
+{
+    struct mapping *other = mapping_from(wanted->maps, NULL);
+
+    while (other && (other->handle->file != wanted->handle->file ||
+                     !bytes_of(intersect(other->pages, wanted->pages))))
+        other = next_mapping(other);
+    return other;
+}
+
+static void allow_huge_pages(struct mapping *mapping)
+{
+    struct maps *maps = mapping->maps;
+    uint64_t chunks = (mapping->pages.end - mapping->pages.first) / CHUNK_PAGES;
+
+    if (mapping->writable || !mapping->is_watched || chunks == 0)
+        return;
+    mapping->huge_chunks = (uint32_t)min_u64(chunks + 1, MAX_HUGE_CHUNKS - maps->huge_chunks);
+    mapping->huge_end = mapping->pages.first + mapping->huge_chunks * CHUNK_PAGES;
+    maps->huge_chunks += mapping->huge_chunks;
+}
+
+/* Where nothing will tell us of faults, the whole range must be in memory for good. */
+static int reserve(struct mapping *mapping, const struct map_request *request)
+{
+    int cause = mapping->maps->userfault_error;
+
+    mapping->is_watched = !cause;
+    if (mapping->is_watched) {
+        cause = space_reserve(mapping, request->address);
+        /* -EINVAL: this kernel cannot write-protect, as on arm64 before Linux 6.10. */
+        if (cause != -EINVAL || !mapping->writable)
+            return cause ? fail_errno(cause, "cannot reserve addresses for the mapping") : 0;
+        mapping->is_watched = false;
+    }
+    if (request->needs_faults)
+        return fail_errno(cause, "userfaultfd is not available");
+
+    int error = find_overlap(mapping) ? fail(-EBUSY, "mappings of one file cannot overlap")
+                                      : handle_wire(mapping->handle, mapping->pages);
+    if (error)
+        return fail(error,
+                    "userfaultfd is not available (%s), so a mapping is loaded at once, and %s",
+                    strerrordesc_np(-cause), last_error());
+    error = space_reserve(mapping, request->address);
+    if (error)
+        recall_range(mapping, mapping->pages);
+    return error ? fail_errno(error, "cannot reserve addresses for the mapping") : 0;
+}
+
+static int create(struct maps *maps, struct vmio_file *handle, const struct map_request *request,
+                  void **address)
+{
+    struct mapping wanted = {
+        .maps = maps,
+        .handle = handle,
+        .pages = pages_of_bytes(request->offset, request->len),
+        .writable = request->writable,
+    };
+    struct mapping *twin = request->needs_faults ? NULL : find_overlap(&wanted);
+
+    /* A page has one home, so sharing the addresses spares it a move at every touch. */
+    if (twin && !twin->is_changing && twin->writable == wanted.writable &&
+        twin->pages.first == wanted.pages.first && twin->pages.end == wanted.pages.end) {
+        twin->sharers++;
+        *address = twin->start;
+        return 0;
+    }
+    struct mapping *mapping = malloc(sizeof *mapping);
+    if (!mapping)
+        return fail(-ENOMEM, "out of memory");
+    *mapping = wanted;
+    int error = reserve(mapping, request);
+    if (error) {
+        free(mapping);
+        return error;
+    }
+    allow_huge_pages(mapping);
+    enlist(mapping);
+    *address = mapping->start;
+    return 0;
+}
+
+int map_create(struct maps *maps, struct vmio_file *handle, const struct map_request *request,
+               void **address)
+{
+    struct cache *cache = handle->cache;
+
+    cache_lock(cache);
+    cache_take_turn(cache, &maps->is_creating);
+    int error = (maps->is_started ? 0 : start(maps)) ?: create(maps, handle, request, address);
+    cache_end_turn(cache, &maps->is_creating);
+    cache_unlock(cache);
+    if (!error &&
+        (error = maps_repair(maps, handle, pages_of_bytes(request->offset, request->len))))
+        maps_remove(maps, *address, request->len, false);
+    return error;
+}
+
+/* ---- Finding ---- */
+
+bool maps_find(struct maps *maps, const char *start, size_t len, struct mapped_part *part)
+{
+    cache_lock(maps->files->cache);
+    const struct mapping *mapping = mapping_from(maps, start);
+    bool found = mapping && len && mapping->start < start + len;
+    if (found) {
+        struct page_range range = pages_between(mapping, start, start + len);
+        *part = (struct mapped_part){address_of(mapping, range.first), bytes_of(range),
+                                     mapping->handle, range.first * PAGE_BYTES};
+    }
+    cache_unlock(maps->files->cache);
+    return found;
+}
+
+int maps_sync(struct maps *maps, char *start, size_t len)
+{
+    char *end = start + len;
+    int error = 0;
+
+    for (struct mapped_part part;
+         !error && start < end && maps_find(maps, start, (size_t)(end - start), &part);
+         start = part.start + part.len) {
+        struct page_range range = pages_of_bytes(part.offset, part.len);
+        maps_repair(maps, part.handle, range);
+        error = handle_sync(part.handle, range, true);
+    }
+    return error;
+}

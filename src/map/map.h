@@ -1,0 +1,83 @@
+/* What the faces may do with mappings. These calls take the cache's lock themselves. */
+#pragma once
+
+#include "file/api.h"
+
+#define MAX_FAULT_HANDLERS 64
+#define MAX_HUGE_FILLS 2 /* each has a huge page outside the budget for a moment */
+
+/* All the mappings of a cache. Guarded by its lock. */
+struct maps {
+    struct files *files;
+    struct treap *by_address;
+    _Atomic unsigned count; /* also read without the lock */
+    bool is_started;
+    bool is_creating;         /* a turn */
+    int userfault_error;      /* why there is no userfaultfd, or 0 */
+    bool covers_system_calls; /* whether faults in the kernel reach us */
+    int barrier;              /* an empty file: touching a mapping of it raises SIGBUS */
+    char *doorbell;           /* a page for each handler, whose fault tells it to stop */
+    bool stopping;
+
+    pthread_t handlers[MAX_FAULT_HANDLERS];
+    unsigned handler_count, idle_handlers;
+    const char *huge_fills[MAX_HUGE_FILLS];
+    uint32_t huge_chunks; /* allowed to all mappings so far; each may become a VMA */
+};
+
+struct map_request {
+    uint64_t offset;
+    size_t len;
+    bool writable;
+    char *address;     /* replaces what is there, unless it is NULL */
+    bool needs_faults; /* refuse, rather than load it all, where userfaultfd is forbidden */
+};
+
+void maps_init(struct maps *maps, struct files *files);
+
+/* Removes every mapping, with whatever was stored since the last sync. */
+void maps_stop(struct maps *maps);
+
+int map_create(struct maps *maps, struct vmio_file *handle, const struct map_request *request,
+               void **address);
+
+/* The range may cover parts of mappings, and other memory, which is left alone. */
+int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses);
+int maps_sync(struct maps *maps, char *start, size_t len);
+
+/* A part of a mapping. The handle stays valid while that part is mapped. */
+struct mapped_part {
+    char *start;
+    size_t len;
+    struct vmio_file *handle;
+    uint64_t offset;
+};
+
+/* Finds the first mapped part of a range. */
+bool maps_find(struct maps *maps, const char *start, size_t len, struct mapped_part *part);
+
+static inline bool maps_overlap(struct maps *maps, const void *start, size_t len)
+{
+    struct mapped_part part;
+
+    return unlikely(load_relaxed(&maps->count)) && maps_find(maps, start, len, &part);
+}
+
+/* Closes the handle now, or with its last mapping. */
+int maps_close_handle(struct maps *maps, struct vmio_file *handle, bool write_first);
+
+/* These two go around any call that may change a file's pages, size or pins. */
+void maps_prepare_slowly(struct vmio_file *handle);
+int maps_repair_slowly(struct maps *maps, struct vmio_file *handle, struct page_range range);
+
+static inline void maps_prepare(struct vmio_file *handle)
+{
+    if (unlikely(load_relaxed(&handle->file->mappings)))
+        maps_prepare_slowly(handle);
+}
+
+static inline int maps_repair(struct maps *maps, struct vmio_file *handle, struct page_range range)
+{
+    return unlikely(load_relaxed(&handle->file->mappings)) ? maps_repair_slowly(maps, handle, range)
+                                                           : 0;
+}

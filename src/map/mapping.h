@@ -1,0 +1,90 @@
+/*
+ * Inside a mapping: private anonymous memory, whose faults our threads serve by moving the cache's
+ * pages into it. Everything here is guarded by the cache's lock, and each function needs it.
+ */
+#pragma once
+
+#include "file/home.h"
+#include "map/map.h"
+
+#define CHUNK_PAGES (HUGE_PAGE_BYTES / PAGE_BYTES)
+#define MAX_BARS 16
+
+struct mapping {
+    struct treap node; /* by start */
+    struct maps *maps;
+    struct vmio_file *handle;
+    char *start;
+    struct page_range pages;
+    bool writable;
+    bool is_watched;   /* by userfaultfd; otherwise all of it is in place, all the time */
+    bool has_locks;    /* against swap, for pins */
+    bool is_changing;  /* waits for its users to leave */
+    unsigned users;    /* keep its bounds as they are while they sleep */
+    unsigned sharers;  /* further callers that were given the same addresses */
+    uint64_t huge_end; /* pages below it may be huge */
+    uint32_t huge_chunks;
+    struct page_range bars[MAX_BARS]; /* pages that raise SIGBUS */
+    unsigned bar_count;
+};
+
+static inline char *address_of(const struct mapping *mapping, uint64_t number)
+{
+    return mapping->start + (number - mapping->pages.first) * PAGE_BYTES;
+}
+
+static inline uint64_t number_at(const struct mapping *mapping, const char *address)
+{
+    return mapping->pages.first + page_of((uint64_t)(address - mapping->start));
+}
+
+static inline size_t bytes_of(struct page_range range)
+{
+    return excess(range.end, range.first) * PAGE_BYTES;
+}
+
+static inline struct page_range intersect(struct page_range a, struct page_range b)
+{
+    return (struct page_range){max_u64(a.first, b.first), min_u64(a.end, b.end)};
+}
+
+static inline bool is_at_home(const struct mapping *mapping, const struct page *page)
+{
+    return page && page_is(page, PAGE_MAPPED) &&
+           home_of(page) == address_of(mapping, page_number(page));
+}
+
+/* ---- space.c: the addresses ---- */
+
+/* The first mapping that ends after an address, or NULL. */
+struct mapping *mapping_from(const struct maps *maps, const char *address);
+
+void mapping_put(struct mapping *mapping);
+
+/* Reserves addresses at which a file's chunks are aligned, or takes over the given ones. */
+int space_reserve(struct mapping *mapping, char *address);
+
+/* Replaces a range with absent pages of the mapping's kind. */
+int space_reset(struct mapping *mapping, struct page_range range);
+
+void space_bar(struct mapping *mapping, struct page_range range);
+void space_unbar(struct mapping *mapping);
+
+/* ---- fill.c; these sleep, and the caller is a user ---- */
+
+/* Moves the pages of a range into the mapping, as far as the file goes. */
+int fill_range(struct mapping *mapping, struct page_range range, bool reads_ahead);
+
+/* The most that a fault may fill, and how far beyond that a stream is mapped ahead. */
+uint64_t fill_max_pages(const struct mapping *mapping);
+uint64_t fill_ahead_pages(const struct mapping *mapping);
+
+/* The pages that share a huge page's worth of addresses with this one. */
+struct page_range chunk_of(const struct mapping *mapping, uint64_t number);
+
+/* ---- fault.c ---- */
+
+int handlers_start(struct maps *maps);
+
+/* Called without the lock. */
+void handlers_stop(struct maps *maps);

@@ -1,0 +1,13 @@
+seccomp = dependency('libseccomp')
+mapping_fixture = static_library('mapping-fixture', 'mapped.c', dependencies: [fixture_dep, seccomp])
+
+foreach name : ['mapping', 'mapping_model']
+  program = executable('test_' + name, 'test_' + name + '.c',
+    link_with: mapping_fixture, dependencies: [fixture_dep, seccomp])
+  foreach rights : ['privileged', 'ordinary', 'forbidden']
+    test(name + '-' + rights, program, args: rights, suite: 'map', timeout: 120)
+  endforeach
+endforeach
+
+# Runs a command with system calls forbidden, as a container's profile does.
+forbid = executable('forbid', 'forbid.c', dependencies: seccomp)

@@ -1,0 +1,271 @@
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "mapped.h"
+
+static vmio_file *start(const char *options, size_t size)
+{
+    make_file("a", size, 1);
+    create_cache(options);
+    return open_file("a", O_RDWR);
+}
+
+static void stores_reads_and_writes_see_each_other(void **state)
+{
+    vmio_file *file = start("memory=8M", 20 * PAGE + 100);
+    char *bytes = map(file, 0, 21 * PAGE, READ_WRITE);
+
+    expect_bytes(bytes, 20 * PAGE + 100, 0, 1);
+    expect_bytes(bytes + 20 * PAGE + 100, PAGE - 100, 0, 0);
+    fill(bytes + 5000, 9000, 5000, 2);
+    expect(file, 5000, 9000, 2);
+    put(file, 30000, 9000, 3);
+    expect_bytes(bytes + 30000, 9000, 30000, 3);
+    assert_int_equal(counter("memory.data"), 21 * PAGE);
+
+    assert_ok(vmio_msync(cache, bytes, 21 * PAGE));
+    expect_on_disk("a", 5000, 9000, 2);
+    expect_on_disk("a", 30000, 9000, 3);
+    assert_int_equal(size_on_disk("a"), 20 * PAGE + 100);
+}
+
+static void a_read_only_mapping_shows_writes_and_refuses_stores(void **state)
+{
+    vmio_file *file = start("memory=8M", 8 * PAGE);
+    char *bytes = map(file, 2 * PAGE, 4 * PAGE, PROT_READ);
+
+    expect_bytes(bytes, 4 * PAGE, 2 * PAGE, 1);
+    put(file, 2 * PAGE + 10, PAGE, 2);
+    expect_bytes(bytes + 10, PAGE, 2 * PAGE + 10, 2);
+    assert_int_equal(signal_from_touch(bytes + 10, true), SIGSEGV);
+}
+
+static void a_mapping_outlives_its_handle_and_stores_outlive_the_mapping(void **state)
+{
+    vmio_file *file = start("memory=8M", 8 * PAGE);
+    char *bytes = map(file, 0, 8 * PAGE, READ_WRITE);
+
+    assert_ok(vmio_close(file));
+    fill(bytes, 8 * PAGE, 0, 2);
+    assert_ok(vmio_munmap(cache, bytes + 2 * PAGE, PAGE));
+    assert_int_equal(signal_from_touch(bytes + 2 * PAGE, false), SIGSEGV);
+    fill(bytes + 3 * PAGE, PAGE, 3 * PAGE, 3);
+    assert_ok(vmio_munmap(cache, bytes, 8 * PAGE));
+    assert_fails(vmio_munmap(cache, bytes, PAGE), -EINVAL, "no mapping");
+    destroy_cache();
+    expect_on_disk("a", 0, 3 * PAGE, 2);
+    expect_on_disk("a", 3 * PAGE, PAGE, 3);
+}
+
+static void the_end_of_the_file_is_a_wall_that_moves(void **state)
+{
+    vmio_file *file = start("memory=8M", 2 * PAGE + 10);
+    char *bytes = map(file, 0, 8 * PAGE, READ_WRITE);
+
+    assert_int_equal(signal_from_touch(bytes + 3 * PAGE, false), SIGBUS);
+    memset(bytes + 2 * PAGE + 10, 'x', 100);
+    put(file, 5 * PAGE, 10, 2);
+    expect_bytes(bytes + 2 * PAGE + 10, 3 * PAGE - 10, 0, 0);
+    expect_bytes(bytes + 5 * PAGE, 10, 5 * PAGE, 2);
+
+    assert_ok(vmio_ftruncate(file, PAGE + 7));
+    expect_bytes(bytes + PAGE + 7, PAGE - 7, 0, 0);
+    assert_int_equal(signal_from_touch(bytes + 2 * PAGE, true), SIGBUS);
+    assert_ok(vmio_ftruncate(file, 8 * PAGE));
+    expect_bytes(bytes + PAGE + 7, 7 * PAGE - 7, 0, 0);
+}
+
+static void a_forked_child_has_no_addresses(void **state)
+{
+    char *bytes = map(start("memory=8M", 4 * PAGE), 0, 4 * PAGE, PROT_READ);
+    int status;
+
+    expect_bytes(bytes, PAGE, 0, 1);
+    pid_t child = fork();
+    if (child == 0)
+        _exit(signal_from_touch(bytes + PAGE, false) != SIGSEGV);
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
+static void a_system_call_gets_the_bytes_or_an_error(void **state)
+{
+    vmio_file *file = start("memory=8M", 64 * PAGE);
+    char *bytes = map(file, 0, 64 * PAGE, PROT_READ);
+    int copy = open("copy", O_WRONLY | O_CREAT, 0644);
+
+    assert_int_equal(pwrite(copy, bytes + 40 * PAGE, PAGE, 40 * PAGE),
+                     rights == ORDINARY ? -1 : (ssize_t)PAGE);
+    assert_ok(vmio_pin(file, 0, 0));
+    expect(file, 0, 64 * PAGE, 1);
+    assert_int_equal(write(copy, bytes, 64 * PAGE), 64 * PAGE);
+    close(copy);
+    expect_on_disk("copy", 0, 64 * PAGE, 1);
+}
+
+static void the_library_takes_mapped_buffers(void **state)
+{
+    vmio_file *file = start("memory=8M", 4 * PAGE);
+    char *bytes = map(file, 0, 4 * PAGE, READ_WRITE);
+    char first[100];
+
+    assert_int_equal(vmio_pwrite(file, bytes, 100, 200), 100);
+    assert_int_equal(vmio_pread(file, bytes + 2 * PAGE + 200, 100, 2 * PAGE), 100);
+    assert_int_equal(vmio_pread(file, first, 100, 200), 100);
+    expect_bytes(first, 100, 0, 1);
+    expect_bytes(bytes + 2 * PAGE + 200, 100, 2 * PAGE, 1);
+}
+
+static void a_file_may_be_larger_than_the_budget_only_with_faults(void **state)
+{
+    vmio_file *file = start("memory=2M", 9 * MIB);
+    void *address;
+
+    if (rights == FORBIDDEN) {
+        assert_fails(vmio_mmap(file, 0, 9 * MIB, PROT_READ, 0, &address), -ENOMEM, "userfaultfd");
+        assert_int_equal(counter("memory.pinned"), 0);
+        return;
+    }
+    char *bytes = map(file, 0, 9 * MIB, READ_WRITE);
+    expect_bytes(bytes, 9 * MIB, 0, 1);
+    fill(bytes, 9 * MIB, 0, 2);
+    expect_bytes(bytes, 9 * MIB, 0, 2);
+    assert_in_range(counter("memory.used"), 0, 2 * MIB);
+    destroy_cache();
+    expect_on_disk("a", 0, 9 * MIB, 2);
+}
+
+static void mapping_twice_shares_or_takes_turns(void **state)
+{
+    vmio_file *file = start("memory=8M", 8 * PAGE);
+    char *bytes = map(file, 0, 8 * PAGE, READ_WRITE);
+    void *other;
+
+    assert_ptr_equal(map(file, 0, 8 * PAGE, READ_WRITE), bytes);
+    assert_ok(vmio_munmap(cache, bytes, 8 * PAGE));
+    assert_int_equal(vmio_mmap(file, PAGE, 2 * PAGE, PROT_READ, 0, &other),
+                     rights == FORBIDDEN ? -EBUSY : 0);
+    for (unsigned version = 2; rights != FORBIDDEN && version < 6; version++) {
+        fill(bytes + PAGE, 2 * PAGE, PAGE, version);
+        expect_bytes(other, 2 * PAGE, PAGE, version);
+    }
+}
+
+static void bad_requests_are_refused(void **state)
+{
+    vmio_file *file = start("memory=8M", PAGE);
+    void *address;
+
+    assert_fails(vmio_mmap(file, 1, PAGE, PROT_READ, 0, &address), -EINVAL, "multiple");
+    assert_fails(vmio_mmap(file, 0, 0, PROT_READ, 0, &address), -EINVAL, "length");
+    assert_fails(vmio_mmap(file, 0, PAGE, PROT_READ | PROT_EXEC, 0, &address), -EINVAL, "prot");
+    assert_fails(vmio_mmap(open_file("a", O_RDONLY), 0, PAGE, READ_WRITE, 0, &address), -EACCES,
+                 "not open");
+    assert_fails(vmio_msync(cache, &address, 1), -ENOMEM, "no mapping");
+}
+
+/* ---- With faults only ---- */
+
+static void a_commit_writes_only_what_was_stored(void **state)
+{
+    vmio_file *file = start("memory=16M,dirty.age=10ms", 4 * MIB);
+
+    assert_ok(vmio_advise(file, 0, 0, VMIO_NOSYNC));
+    assert_ok(vmio_pin(file, 0, 0));
+    char *bytes = map(file, 0, 4 * MIB, READ_WRITE);
+    for (unsigned version = 2; version < 4; version++) {
+        uint64_t before = counter("io.write_bytes");
+        for (size_t i = 0; i < 10; i++)
+            fill(bytes + i * 50 * PAGE, 8, i * 50 * PAGE, version);
+        usleep(50000);
+        assert_int_equal(counter("io.write_bytes"), before);
+        assert_int_equal(pages_with(file, VMIO_PAGE_DIRTY), 10);
+        assert_ok(vmio_msync(cache, bytes, 4 * MIB));
+        assert_int_equal(counter("io.write_bytes") - before, 10 * PAGE);
+        expect_on_disk("a", 450 * PAGE, 8, version);
+    }
+}
+
+static void a_stream_is_read_once_and_faults_seldom(void **state)
+{
+    vmio_file *file = start("memory=256M", 32 * MIB);
+    char *bytes = map(file, 0, 32 * MIB, PROT_READ);
+
+    expect_bytes(bytes, 32 * MIB, 0, 1);
+    assert_int_equal(pages_with(file, VMIO_PAGE_RESIDENT), 32 * MIB / PAGE);
+    assert_in_range(counter("map.faults"), 1, 100);
+    assert_int_equal(pages_with(file, VMIO_PAGE_HUGE) % 512, 0);
+
+    put(file, 9 * MIB, 100, 2);
+    expect_bytes(bytes + 9 * MIB, 100, 9 * MIB, 2);
+    assert_ok(vmio_set(cache, "memory", "64M"));
+    expect_bytes(bytes + 10 * MIB, 22 * MIB, 10 * MIB, 1);
+    assert_int_equal(counter("io.read_bytes"), 32 * MIB);
+    assert_ok(vmio_advise(file, 21 * MIB, PAGE, VMIO_DONTNEED));
+    expect_bytes(bytes + 20 * MIB, 2 * MIB, 20 * MIB, 1);
+}
+
+static void a_loop_keeps_a_budgets_worth(void **state)
+{
+    char *bytes = map(start("memory=16M", 24 * MIB), 0, 24 * MIB, PROT_READ);
+    uint64_t before = 0;
+
+    for (int pass = 0; pass < 5; pass++) {
+        before = counter("io.read_bytes");
+        expect_bytes(bytes, 24 * MIB, 0, 1);
+    }
+    assert_in_range(counter("io.read_bytes") - before, 8 * MIB, 11 * MIB);
+}
+
+static _Atomic bool reads_fail;
+
+static ssize_t failing_read(int fd, const struct iovec *iov, int count, off_t offset)
+{
+    return reads_fail ? -EIO : linux_system.read(fd, iov, count, offset);
+}
+
+static void a_read_error_is_a_signal_until_msync(void **state)
+{
+    static struct system system;
+
+    system = linux_system;
+    system.read = failing_read;
+    system.has_uring = false;
+    make_file("a", 64 * PAGE, 1);
+    create_cache_on(&system, "memory=8M");
+    char *bytes = map(open_file("a", O_RDONLY), 0, 64 * PAGE, PROT_READ);
+
+    reads_fail = true;
+    assert_int_equal(signal_from_touch(bytes + 30 * PAGE, false), SIGBUS);
+    reads_fail = false;
+    assert_int_equal(counter("map.errors"), 1);
+    assert_ok(vmio_msync(cache, bytes, 64 * PAGE));
+    expect_bytes(bytes, 64 * PAGE, 0, 1);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest always[] = {
+        TEST(stores_reads_and_writes_see_each_other),
+        TEST(a_read_only_mapping_shows_writes_and_refuses_stores),
+        TEST(a_mapping_outlives_its_handle_and_stores_outlive_the_mapping),
+        TEST(the_end_of_the_file_is_a_wall_that_moves),
+        TEST(a_forked_child_has_no_addresses),
+        TEST(a_system_call_gets_the_bytes_or_an_error),
+        TEST(the_library_takes_mapped_buffers),
+        TEST(a_file_may_be_larger_than_the_budget_only_with_faults),
+        TEST(mapping_twice_shares_or_takes_turns),
+        TEST(bad_requests_are_refused),
+    };
+    const struct CMUnitTest with_faults[] = {
+        TEST(a_commit_writes_only_what_was_stored),
+        TEST(a_stream_is_read_once_and_faults_seldom),
+        TEST(a_loop_keeps_a_budgets_worth),
+        TEST(a_read_error_is_a_signal_until_msync),
+    };
+
+    choose_rights(argc, argv);
+    return cmocka_run_group_tests(always, NULL, NULL) ||
+           (rights != FORBIDDEN && cmocka_run_group_tests(with_faults, NULL, NULL));
+}
