@@ -40,16 +40,34 @@ libvmio = shared_library('vmio',
 install_headers('../include/vmio.h')
 vmio_dep = declare_dependency(link_with: libvmio, include_directories: public_headers)
 
+preload_directory = get_option('prefix') / get_option('libdir') / 'vmio'
+engine_calls = ['mmap64', 'mremap', 'munmap', 'mprotect', 'madvise', 'mlock2', 'munlock', 'mincore']
+preload_link_args = ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL']
+foreach call : engine_calls
+  preload_link_args += '-Wl,--wrap=' + call
+endforeach
+preload = shared_module('vmio-run',
+  'run/kernel.c', 'run/memory_calls.c', 'run/output_calls.c', 'run/ranges.c', 'run/report.c',
+  'run/service.c',
+  dependencies: engine_dep,
+  link_args: preload_link_args,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_dir: preload_directory,
+)
+
 vmio_command = executable('vmio',
   'mount/attributes.c', 'mount/caller.c', 'mount/control.c', 'mount/daemon.c', 'mount/data.c',
   'mount/directories.c', 'mount/inodes.c', 'mount/log.c', 'mount/names.c', 'mount/notify.c',
   'mount/opens.c', 'mount/protocol.c', 'mount/session.c', 'mount/table.c', 'mount/verbs.c',
   'mount/workers.c',
-  'cli/client.c', 'cli/ctl.c', 'cli/main.c', 'cli/mount.c', 'cli/paths.c', 'cli/sample.c',
+  'cli/client.c', 'cli/ctl.c', 'cli/main.c', 'cli/mount.c', 'cli/paths.c', 'cli/program.c',
+  'cli/run.c', 'cli/sample.c',
   'cli/stat.c', 'cli/umount.c',
+  c_args: '-DVMIO_PRELOAD_DIRECTORY="@0@"'.format(preload_directory),
   dependencies: [
     engine_dep, dependency('fuse3', version: '>= 3.14'), dependency('jansson'),
-    dependency('libbsd'), dependency('libcap'), dependency('mount'),
+    dependency('libbsd'), dependency('libcap'), dependency('libelf'), dependency('mount'),
   ],
   install: true,
 )

@@ -12,6 +12,7 @@
 int command_mount(int argc, char **argv);
 int command_umount(int argc, char **argv);
 int command_sync(int argc, char **argv);
+int command_run(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_ctl(int argc, char **argv);
 int command_discard(int argc, char **argv);
@@ -26,6 +27,11 @@ void expect_operands(int argc, char **argv, int min, int max);
 
 /* Prints last_error if error is not 0, and returns the exit status. */
 int exit_status(int error);
+
+/* ---- program.c ---- */
+
+/* Fails, with the reason, if the loader would ignore LD_PRELOAD for this program. */
+int check_preloadable(const char *program);
 
 /* ---- client.c ---- */
 

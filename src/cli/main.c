@@ -28,6 +28,10 @@ static const struct command commands[] = {
     {"sync", "MOUNTPOINT", command_sync,
      "Put everything on stable storage; sync(1) does not reach a FUSE mount.",
      "vmio sync /mnt/data"},
+    {"run", "[-o OPTION,...] [--map GLOB]... [--stats] -- PROGRAM [ARG...]", command_run,
+     "Serve a program's read-only mappings from the cache: those that match a GLOB, or without\n"
+     "one, those of 64M or more that are not code. --stats reports on them at the end.",
+     "vmio run -o memory=14G -- llama-cli -m model.gguf"},
     {"stat", "MOUNTPOINT [--json | --prometheus] [INTERVAL]", command_stat,
      "Show the counters, once or at every interval.",
      "vmio stat /mnt/data 1"},

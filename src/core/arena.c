@@ -18,7 +18,7 @@ int arena_init(struct arena *arena, uint32_t max_frames)
     size_t words = slots / WORD_BITS + 1;
 
     *arena = (struct arena){.max_frames = max_frames, .end = 1};
-    int error = region_reserve(&arena->byte_region, slots * PAGE_BYTES);
+    int error = region_reserve_closed(&arena->byte_region, slots * PAGE_BYTES);
     if (!error)
         error = region_reserve(&arena->page_region, (slots + 1) * sizeof(struct page));
     if (!error)

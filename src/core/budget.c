@@ -45,7 +45,7 @@ static struct limits limits_for(const struct options *options, uint64_t budget_b
     };
 }
 
-static int check_options(const struct options *options, uint64_t *budget_bytes)
+int budget_check_options(const struct options *options, uint64_t *budget_bytes)
 {
     uint64_t usable = machine_usable_bytes();
     char asked[UNIT_TEXT_BYTES];
@@ -262,7 +262,8 @@ static int adopt(struct cache *cache, const struct options *options, uint64_t bu
     struct limits old = cache->limits;
     struct limits new = limits_for(options, budget_bytes);
 
-    if (new.frames > cache->arena.max_frames)
+    if (new.frames > cache->arena.max_frames ||
+        region_open(&cache->arena.byte_region, (new.frames + UINT64_C(1)) * PAGE_BYTES))
         return fail(-ENOMEM,
                     "the budget cannot grow so far: the process's address space is limited");
     if (new.frames < old.frames && (uint64_t)cache->pinned_pages + new.data_min_frames > new.frames)
@@ -279,7 +280,7 @@ static int adopt(struct cache *cache, const struct options *options, uint64_t bu
 int budget_configure(struct cache *cache, const struct options *options)
 {
     uint64_t budget_bytes;
-    int error = check_options(options, &budget_bytes);
+    int error = budget_check_options(options, &budget_bytes);
     uint32_t end = cache->arena.end;
 
     if (!error)
@@ -313,7 +314,7 @@ static int reserve(struct cache *cache, uint32_t max_frames)
 int budget_init(struct cache *cache, const struct options *options)
 {
     uint64_t budget_bytes;
-    int error = check_options(options, &budget_bytes);
+    int error = budget_check_options(options, &budget_bytes);
     if (error)
         return error;
 

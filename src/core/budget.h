@@ -3,11 +3,14 @@
  * than a byte of file data: it may take all but a small floor, and gives way only once it has been
  * idle for many turnovers of the cache.
  *
- * But for budget_init and budget_destroy, everything needs the cache's lock.
+ * But for the first three, everything needs the cache's lock.
  */
 #pragma once
 
 #include "core/cache.h"
+
+/* Checks the options against each other and the machine, and says what the budget comes to. */
+int budget_check_options(const struct options *options, uint64_t *budget_bytes);
 
 int budget_init(struct cache *cache, const struct options *options);
 void budget_destroy(struct cache *cache);

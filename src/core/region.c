@@ -3,10 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-int region_reserve(struct region *region, size_t bytes)
+int region_reserve_closed(struct region *region, size_t bytes)
 {
     bytes = round_up(bytes, HUGE_PAGE_BYTES);
-    char *start = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_READ | PROT_WRITE,
+    char *start = mmap(NULL, bytes + HUGE_PAGE_BYTES, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
         return -errno;
@@ -17,10 +17,22 @@ int region_reserve(struct region *region, size_t bytes)
     munmap(start + lead + bytes, HUGE_PAGE_BYTES - lead);
     *region = (struct region){start + lead, bytes};
 
+    munlock(region->base, bytes); /* after mlockall(MCL_FUTURE) */
     madvise(region->base, bytes, MADV_DONTDUMP);
     region_use(region, 0);
     /* Direct I/O into memory that a fork has made copy-on-write can be lost. */
     return madvise(region->base, bytes, MADV_DONTFORK) ? -errno : 0;
+}
+
+int region_open(struct region *region, size_t bytes)
+{
+    return mprotect(region->base, round_up(bytes, HUGE_PAGE_BYTES), PROT_READ | PROT_WRITE) ? -errno
+                                                                                            : 0;
+}
+
+int region_reserve(struct region *region, size_t bytes)
+{
+    return region_reserve_closed(region, bytes) ?: region_open(region, bytes);
 }
 
 void region_free(struct region *region)

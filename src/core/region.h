@@ -14,6 +14,13 @@ struct region {
 };
 
 int region_reserve(struct region *region, size_t bytes);
+
+/*
+ * The same in two steps, for a large region. What is not open yet cannot be touched, so neither
+ * strict overcommit nor a program's mlockall takes it for memory.
+ */
+int region_reserve_closed(struct region *region, size_t bytes);
+int region_open(struct region *region, size_t bytes);
 void region_free(struct region *region);
 
 /* Allows huge pages in the first bytes only, since a huge page past them would break the budget. */

@@ -27,6 +27,11 @@ int handle_open_backing(struct files *files, const struct open_request *request,
     cache_count(files->cache, IO_META_CALLS, 1);
     int fd = system->open(request->dirfd, request->path, flags | (access ? O_RDWR : O_RDONLY),
                           request->mode);
+    if (fd == -EWOULDBLOCK) { /* a regular file, whose lease is being broken */
+        flags &= ~O_NONBLOCK;
+        fd = system->open(request->dirfd, request->path, flags | (access ? O_RDWR : O_RDONLY),
+                          request->mode);
+    }
     *is_limited = access != O_RDONLY && (fd == -EACCES || fd == -EPERM);
     if (*is_limited)
         fd = system->open(request->dirfd, request->path,

@@ -255,7 +255,8 @@ void pages_visit(struct file *file, struct page_range range, void (*visit)(struc
 {
     struct page *pages = cache_of(file)->arena.pages;
 
-    if (excess(range.end, range.first) <= file->page_count) {
+    /* In order where that costs little more, since neighbours leave a mapping together. */
+    if (excess(range.end, range.first) <= (file->mappings ? UINT64_C(16) : 1) * file->page_count) {
         for (uint64_t number = range.first; number < range.end; number++) {
             struct page *page = pages_find(file, number);
             if (page)

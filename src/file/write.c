@@ -5,6 +5,7 @@
 
 #include "core/budget.h"
 #include "core/error.h"
+#include "core/iov.h"
 #include "file/api.h"
 #include "file/dirty.h"
 #include "file/home.h"
@@ -17,8 +18,8 @@
 
 struct write_call {
     struct vmio_file *handle;
-    const struct iovec *iov; /* the rest begins skip bytes into the first */
-    size_t skip, len;
+    struct iov_cursor source;
+    size_t len;
     uint64_t offset;
     bool seeks_end; /* an append that has no place yet */
 };
@@ -30,17 +31,6 @@ enum obstacle {
     MAPPED,
     NOT_LOADED, /* the write leaves some of the page's old bytes, or they are on their way */
 };
-
-/* Returns up to len bytes of the caller's that lie together, and moves past them. */
-static struct iovec take_bytes(struct write_call *call, size_t len)
-{
-    for (; call->skip == call->iov->iov_len; call->iov++)
-        call->skip = 0;
-    struct iovec piece = {(char *)call->iov->iov_base + call->skip,
-                          min_u64(len, call->iov->iov_len - call->skip)};
-    call->skip += piece.iov_len;
-    return piece;
-}
 
 static void advance(struct write_call *call, size_t len)
 {
@@ -94,7 +84,7 @@ static void copy_in(struct write_call *call, struct page *const *pages, size_t l
     for (uint64_t offset = call->offset; offset < call->offset + len;) {
         size_t within = offset % PAGE_BYTES;
         struct iovec piece =
-            take_bytes(call, min_u64(PAGE_BYTES - within, call->offset + len - offset));
+            iov_take(&call->source, min_u64(PAGE_BYTES - within, call->offset + len - offset));
         char *bytes =
             page_bytes(&call->handle->cache->arena, pages[page_of(offset) - page_of(call->offset)]);
 
@@ -150,10 +140,7 @@ static int write_mapped(struct write_call *call)
     char bytes[PAGE_BYTES];
 
     cache_unlock(cache);
-    for (char *to = bytes; to < bytes + len;) {
-        struct iovec piece = take_bytes(call, (size_t)(bytes + len - to));
-        to = mempcpy(to, piece.iov_base, piece.iov_len);
-    }
+    iov_gather(&call->source, bytes, len);
     cache_lock(cache);
 
     struct page *page = bitset_reserve(&file->writes->unwritten, &cache->records)
@@ -189,7 +176,7 @@ static int write_frozen(struct write_call *call)
     struct cache *cache = call->handle->cache;
     struct file *file = call->handle->file;
     struct writes *writes = file->writes;
-    struct iovec piece = take_bytes(call, min_u64(call->len, MIB));
+    struct iovec piece = iov_take(&call->source, min_u64(call->len, MIB));
     struct transfer transfer = backing_transfer(call->handle->backing, &piece, call->offset);
     size_t len = piece.iov_len;
 
@@ -296,7 +283,7 @@ ssize_t handle_write(struct vmio_file *handle, const struct iovec *iov, size_t l
                      uint64_t *offset, bool append)
 {
     struct cache *cache = handle->cache;
-    struct write_call call = {handle, iov, 0, len, *offset, append};
+    struct write_call call = {handle, {iov}, len, *offset, append};
     int error = len ? check_reach(&call) : 0;
     if (error || len == 0)
         return error;

@@ -3,8 +3,8 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 
+#include "core/iov.h"
 #include "lib/checks.h"
 
 #define BOUNCE_BYTES MIB
@@ -49,7 +49,7 @@ int vmio_munmap(vmio_cache *cache, void *addr, size_t len)
 {
     if ((uintptr_t)addr % PAGE_BYTES)
         return fail(-EINVAL, "the address is not at the start of a page");
-    return check_cache(cache) ?: check_mapped(cache, addr, len, -EINVAL) ?: maps_remove(&cache->maps, addr, len, false);
+    return check_cache(cache) ?: check_mapped(cache, addr, len, -EINVAL) ?: maps_remove(&cache->maps, addr, len, 0);
 }
 
 /* A fault in the middle of a write could need the very page, or the turn, that the write has. */
@@ -59,25 +59,16 @@ static ssize_t write_through_buffer(vmio_file *file, const struct iovec *iov, si
     size_t size = append ? len : min_u64(len, BOUNCE_BYTES); /* an append must go in one piece */
     char *buffer = malloc(size);
     ssize_t written = buffer ? 0 : fail(-ENOMEM, "out of memory");
+    struct iov_cursor cursor = {iov};
     size_t done = 0;
-    size_t skip = 0;
 
-    for (size_t part = 0; buffer && done < len && (size_t)written == part;
-         done += written > 0 ? (size_t)written : 0) {
-        for (part = 0; part < min_u64(size, len - done);) {
-            size_t piece = min_u64(iov->iov_len - skip, size - part);
-            if (piece)
-                memcpy(buffer + part, (char *)iov->iov_base + skip, piece);
-            part += piece;
-            skip += piece;
-            if (skip == iov->iov_len) {
-                iov++;
-                skip = 0;
-            }
-        }
+    for (size_t part = 0; buffer && done < len && written == (ssize_t)part;) {
         uint64_t position = *offset + done;
+        part = min_u64(size, len - done);
+        iov_gather(&cursor, buffer, part);
         written = handle_write(file, &(struct iovec){buffer, part}, part,
                                append ? offset : &position, append);
+        done += written > 0 ? (size_t)written : 0;
     }
     free(buffer);
     return done ? (ssize_t)done : written;

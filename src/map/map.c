@@ -83,8 +83,7 @@ static void recall_range(struct mapping *mapping, struct page_range range)
 
     for (struct recall recall = {mapping}; !recall.is_complete;) {
         recall.is_complete = true;
-        if (!mapping->maps->stopping)
-            pages_visit(file, range, recall_page, &recall);
+        pages_visit(file, range, recall_page, &recall);
         if (!recall.is_complete)
             cache_sleep_until(cache, file, WAIT_WRITE, cache->system->monotonic_ns() + NS_PER_MS);
     }
@@ -96,6 +95,19 @@ static void recall_range(struct mapping *mapping, struct page_range range)
     ranges_assign(&file->wired, &cache->records, range, false);
     pages_apply_rules(file, range);
     writeback_pump(file->device);
+}
+
+static void drop_if_at_home(struct page *page, void *mapping)
+{
+    if (is_at_home(mapping, page))
+        pages_drop(page, DROP_ERASED);
+}
+
+static void drop_range(struct mapping *mapping, struct page_range range)
+{
+    file_freeze(mapping->handle->file);
+    pages_visit(mapping->handle->file, range, drop_if_at_home, mapping);
+    file_thaw(mapping->handle->file);
 }
 
 /* Takes a range out of a mapping, which may leave none, one or two. rest is room for the second. */
@@ -121,7 +133,7 @@ static void cut(struct mapping *mapping, struct page_range range, struct mapping
     free(mapping);
 }
 
-static int remove_part(struct mapping *mapping, struct page_range range, bool keeps_addresses)
+static int remove_part(struct mapping *mapping, struct page_range range, unsigned removal)
 {
     struct maps *maps = mapping->maps;
     struct vmio_file *handle = mapping->handle;
@@ -133,8 +145,10 @@ static int remove_part(struct mapping *mapping, struct page_range range, bool ke
     while (mapping->users)
         cache_sleep(handle->cache, maps, WAIT_LOCK);
     space_unbar(mapping);
+    if (removal & DROP_PAGES)
+        drop_range(mapping, range);
     recall_range(mapping, range);
-    if (!keeps_addresses)
+    if (!(removal & KEEP_ADDRESSES))
         munmap(address_of(mapping, range.first), bytes_of(range));
     mapping->is_changing = false;
     cut(mapping, range, rest);
@@ -159,7 +173,7 @@ static struct page_range pages_between(const struct mapping *mapping, const char
         number_at(mapping, (end < own_end ? end : own_end) + PAGE_BYTES - 1)};
 }
 
-int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses)
+int maps_remove(struct maps *maps, char *start, size_t len, unsigned removal)
 {
     struct cache *cache = maps->files->cache;
     char *end = start + len;
@@ -175,7 +189,7 @@ int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses
         }
         start = address_of(mapping, range.end);
         if (mapping->sharers == 0)
-            error = remove_part(mapping, range, keeps_addresses);
+            error = remove_part(mapping, range, removal);
         else if (bytes_of(range) == bytes_of(mapping->pages))
             mapping->sharers--;
         else
@@ -183,12 +197,6 @@ int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses
     }
     cache_unlock(cache);
     return error;
-}
-
-static void drop_if_mapped(struct page *page, void *context)
-{
-    if (page_is(page, PAGE_MAPPED))
-        pages_drop(page, DROP_ERASED);
 }
 
 void maps_stop(struct maps *maps)
@@ -200,14 +208,8 @@ void maps_stop(struct maps *maps)
     if (!maps->userfault_error)
         handlers_stop(maps);
     cache_lock(cache);
-    maps->stopping = true;
-    for (struct mapping *mapping; (mapping = mapping_from(maps, NULL));) {
-        struct file *file = mapping->handle->file;
-        file_freeze(file);
-        pages_visit(file, mapping->pages, drop_if_mapped, NULL);
-        file_thaw(file);
-        remove_part(mapping, mapping->pages, false);
-    }
+    for (struct mapping *mapping; (mapping = mapping_from(maps, NULL));)
+        remove_part(mapping, mapping->pages, DROP_PAGES);
     cache_unlock(cache);
     if (!maps->userfault_error)
         close(maps->files->userfault);
@@ -323,7 +325,7 @@ int map_create(struct maps *maps, struct vmio_file *handle, const struct map_req
     cache_unlock(cache);
     if (!error &&
         (error = maps_repair(maps, handle, pages_of_bytes(request->offset, request->len))))
-        maps_remove(maps, *address, request->len, false);
+        maps_remove(maps, *address, request->len, 0);
     return error;
 }
 

@@ -41,8 +41,13 @@ void maps_stop(struct maps *maps);
 int map_create(struct maps *maps, struct vmio_file *handle, const struct map_request *request,
                void **address);
 
+enum removal {
+    KEEP_ADDRESSES = 1, /* a touch waits until the caller has put something else there */
+    DROP_PAGES = 2,     /* with any stores, instead of moving them back into frames */
+};
+
 /* The range may cover parts of mappings, and other memory, which is left alone. */
-int maps_remove(struct maps *maps, char *start, size_t len, bool keeps_addresses);
+int maps_remove(struct maps *maps, char *start, size_t len, unsigned removal);
 int maps_sync(struct maps *maps, char *start, size_t len);
 
 /* A part of a mapping. The handle stays valid while that part is mapped. */

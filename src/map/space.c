@@ -30,6 +30,7 @@ int space_reset(struct mapping *mapping, struct page_range range)
     if (mmap(start, len, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0) == MAP_FAILED ||
         madvise(start, len, MADV_DONTFORK))
         return -errno;
+    munlock(start, len); /* after mlockall(MCL_FUTURE), mprotect would fault it all in */
     madvise(start, len, MADV_DONTDUMP);
     if (!mapping->is_watched)
         return 0; /* each page becomes accessible when it is filled */

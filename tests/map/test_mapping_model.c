@@ -91,7 +91,8 @@ static void step(struct model *model, unsigned version)
     case 7:
         assert_ok(vmio_msync(cache, model->mapped + offset, len + 1));
         int fd = open("a", O_RDONLY);
-        assert_int_equal(pread(fd, buffer, len, (off_t)offset), len);
+        memset(buffer, 0, len); /* the backing file may end in a hole that the range lies in */
+        assert_true(pread(fd, buffer, len, (off_t)offset) >= 0);
         close(fd);
         assert_int_equal(memcmp(buffer, model->bytes + offset, len), 0);
         break;

@@ -1,0 +1,212 @@
+/*
+ * vmio run. It becomes the program, whose process id, signals and exit status are therefore its
+ * own. A small process on the side prints the report, since the program may close its output.
+ */
+#include "run/run.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/pidfd.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "cli/cli.h"
+#include "core/budget.h"
+#include "core/error.h"
+#include "core/units.h"
+#include "io/userfault.h"
+
+#define PRELOAD_NAME "libvmio-run.so"
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+/* ---- The reporter ---- */
+
+static void print_report(const struct run_report *report, bool wants_stats)
+{
+    char sizes[4][UNIT_TEXT_BYTES];
+
+    if (report->served == 0 && report->has_refusal)
+        log_line(LOG_NOTICE, "no mapping was served: %.*s", (int)sizeof report->refusal,
+                 report->refusal);
+    else if (report->served == 0)
+        log_line(LOG_NOTICE,
+                 "no mapping matched, so the program ran as it would have without vmio");
+    else if (wants_stats)
+        log_line(LOG_INFO,
+                 "served %" PRIu64 " mappings (%" PRIu64
+                 " handed back): hits %s, misses %s, read %s (%" PRIu64 " bytes), peak memory %s",
+                 report->served, report->handed_back,
+                 format_rough_size(report->hit_bytes, sizes[0]),
+                 format_rough_size(report->miss_bytes, sizes[1]),
+                 format_rough_size(report->read_bytes, sizes[2]), report->read_bytes,
+                 format_rough_size(report->peak_bytes, sizes[3]));
+}
+
+__attribute__((noreturn)) static void be_reporter(struct run_report *report, int report_fd,
+                                                  int program_fd, bool wants_stats)
+{
+    sigset_t signals;
+
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
+    /* Those that were inherited may be pipes, whose readers wait for the program to close them. */
+    for (int fd = STDERR_FILENO + 1; fd < program_fd; fd++)
+        if (fd != report_fd)
+            close(fd);
+    close_range((unsigned)program_fd + 1, ~0U, 0);
+    sigemptyset(&signals);
+    sigaddset(&signals, RUN_REPORT_NOW);
+    struct pollfd ends[] = {{program_fd, POLLIN}, {signalfd(-1, &signals, 0), POLLIN}};
+    if (chdir("/") == 0 && poll(ends, COUNT_OF(ends), -1) > 0 && report->reporter)
+        print_report(report, wants_stats);
+    sem_post(&report->printed);
+    _exit(EXIT_SUCCESS);
+}
+
+/* A grandchild in a session of its own, so that the program finds no child and no signal reaches
+ * it. */
+static void fork_reporter(struct run_report *report, int report_fd, int program_fd,
+                          bool wants_stats)
+{
+    sigset_t all;
+
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    setsid();
+    pid_t reporter = fork();
+    if (reporter == 0)
+        be_reporter(report, report_fd, program_fd, wants_stats);
+    report->reporter = reporter > 0 ? reporter : 0;
+    _exit(EXIT_SUCCESS);
+}
+
+/* Returns the report, or NULL; the program runs either way. */
+static struct run_report *start_reporter(bool wants_stats)
+{
+    char path[64];
+    int report_fd = memfd_create("vmio-run", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    int program_fd = pidfd_open(getpid(), 0);
+    struct run_report *report = MAP_FAILED;
+
+    if (program_fd >= 0 && ftruncate(report_fd, sizeof *report) == 0 &&
+        fcntl(report_fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0)
+        report = mmap(NULL, sizeof *report, PROT_READ | PROT_WRITE, MAP_SHARED, report_fd, 0);
+    pid_t child = report == MAP_FAILED || sem_init(&report->printed, true, 0) ? -1 : fork();
+    if (child == 0)
+        fork_reporter(report, report_fd, program_fd, wants_stats);
+    if (child > 0)
+        waitpid(child, NULL, 0);
+    if (child < 0 || !report->reporter)
+        return NULL;
+    report->program = getpid();
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", report->reporter, report_fd);
+    setenv(RUN_REPORT, path, true);
+    return report;
+}
+
+/* ---- The environment ---- */
+
+static int append_to(const char *variable, const char *separator, const char *text)
+{
+    const char *old = getenv(variable);
+    char *joined;
+
+    if (asprintf(&joined, "%s%s%s", old ?: "", old && *old ? separator : "", text) < 0)
+        return fail(-ENOMEM, "out of memory");
+    int error = setenv(variable, joined, true) ? fail_errno(-errno, "cannot set %s", variable) : 0;
+    free(joined);
+    return error;
+}
+
+/* The library sees canonical paths. */
+static int add_glob(const char *glob)
+{
+    char path[2 * PATH_MAX];
+    char directory[PATH_MAX];
+
+    if (!*glob || strchr(glob, '\n') || strlen(glob) >= PATH_MAX)
+        return fail(-EINVAL, "bad pattern \"%.100s\" for --map", glob);
+    int error = realpath(glob, path) ? append_to(RUN_GLOBS, "\n", path) : 0;
+    bool is_relative =
+        strchr(glob, '/') && *glob != '/' && *glob != '*' && getcwd(directory, sizeof directory);
+    snprintf(path, sizeof path, "%s%s%s", is_relative ? directory : "", is_relative ? "/" : "",
+             strncmp(glob, "./", 2) == 0 ? glob + 2 : glob);
+    return error ?: append_to(RUN_GLOBS, "\n", path);
+}
+
+/* Beside the command in a build directory, and otherwise where it is installed. */
+static int preload(void)
+{
+    char path[PATH_MAX + sizeof PRELOAD_NAME];
+    char *slash = realpath("/proc/self/exe", path) ? strrchr(path, '/') : NULL;
+
+    if (slash)
+        memcpy(slash + 1, PRELOAD_NAME, sizeof PRELOAD_NAME);
+    const char *library =
+        slash && access(path, R_OK) == 0 ? path : VMIO_PRELOAD_DIRECTORY "/" PRELOAD_NAME;
+    if (access(library, R_OK))
+        return fail_errno(-errno, "cannot read %s", library);
+    if (strpbrk(library, " :"))
+        return fail(-EINVAL, "LD_PRELOAD cannot take the path %s", library);
+    return append_to("LD_PRELOAD", ":", library);
+}
+
+static int check_userfaultfd(void)
+{
+    bool covers_system_calls;
+    int fd = userfault_open(&covers_system_calls);
+
+    return fd < 0 ? fail_errno(fd, "userfaultfd is forbidden here") : close(fd);
+}
+
+static int check_options(void)
+{
+    struct options options;
+    uint64_t budget_bytes;
+
+    return options_parse(&options, getenv(RUN_OPTIONS), SCOPE_CACHE)
+               ?: budget_check_options(&options, &budget_bytes);
+}
+
+int command_run(int argc, char **argv)
+{
+    static const struct option options[] = {{"options", required_argument, NULL, 'o'},
+                                            {"map", required_argument, NULL, 'm'},
+                                            {"stats", no_argument, NULL, 's'},
+                                            {0}};
+    struct run_report *report = NULL;
+    bool wants_stats = false;
+    int error = 0;
+
+    setenv(RUN_OPTIONS, "", true);
+    unsetenv(RUN_GLOBS);
+    for (int option; !error && (option = next_option(argc, argv, "+o:", options)) != -1;) {
+        wants_stats |= option == 's';
+        error = option == 'o'   ? append_to(RUN_OPTIONS, ",", optarg)
+                : option == 'm' ? add_glob(optarg)
+                                : 0;
+    }
+    if (error || (error = check_options()))
+        return exit_status(error);
+    expect_operands(argc, argv, 1, -1);
+
+    if (check_preloadable(argv[optind]) || check_userfaultfd() || preload())
+        log_line(LOG_NOTICE, "%s, so the program runs without vmio", last_error());
+    else
+        report = start_reporter(wants_stats);
+    execvp(argv[optind], argv + optind);
+
+    error = fail_errno(-errno, "cannot run %s", argv[optind]);
+    if (report)
+        report->reporter = 0;
+    exit_status(error);
+    return error == -ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}

@@ -1,0 +1,265 @@
+/* The addresses that we serve. Changes need the lock; is_served reads without it. */
+#include <fcntl.h>
+
+#include "core/error.h"
+#include "run/preload.h"
+
+#define MAX_RANGES 1024
+
+struct range {
+    char *_Atomic start, *_Atomic end; /* end is NULL in a free slot */
+    char *shadow;
+    int watch;
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct range ranges[MAX_RANGES];
+static _Atomic size_t range_count; /* slots that have ever been used */
+
+static char *end_of(const void *start, size_t len)
+{
+    return (char *)start +
+           min_u64(round_up(min_u64(len, INT64_MAX), PAGE_BYTES), UINTPTR_MAX - (uintptr_t)start);
+}
+
+static bool overlaps(const struct range *range, const char *start, const char *end)
+{
+    return start < range->end && range->start < end;
+}
+
+bool is_served(const void *start, size_t len)
+{
+    for (size_t i = 0; i < range_count; i++)
+        if (overlaps(&ranges[i], start, end_of(start, len)))
+            return true;
+    return false;
+}
+
+static struct range *free_slot(void)
+{
+    for (size_t i = 0; i < range_count; i++)
+        if (!ranges[i].end)
+            return &ranges[i];
+    return range_count < MAX_RANGES ? &ranges[range_count++] : NULL;
+}
+
+static void occupy(struct range *slot, char *start, char *end, char *shadow, int watch)
+{
+    slot->shadow = shadow;
+    slot->watch = watch;
+    slot->start = start;
+    slot->end = end;
+}
+
+/* ---- Serving ---- */
+
+static void unwatch_if_unused(int watch)
+{
+    for (size_t i = 0; i < range_count; i++)
+        if (ranges[i].end && ranges[i].watch == watch)
+            return;
+    service_unwatch(watch);
+}
+
+static int map_handle(struct served_request *request, struct vmio_file *handle)
+{
+    struct map_request wanted = {(uint64_t)request->offset, request->len, false, request->address,
+                                 true};
+    struct range *slot = free_slot();
+    void *address;
+    if (!slot)
+        return fail(-ENOMEM, "%d mappings are being served already", MAX_RANGES);
+
+    int watch = service_watch(handle);
+    if (watch < 0)
+        return watch;
+    /* It may have changed between the open and the watch. */
+    int error =
+        handle_revalidate(handle) ?: map_create(&run_engine->maps, handle, &wanted, &address);
+    if (error) {
+        unwatch_if_unused(watch);
+        return error;
+    }
+    request->address = address;
+    occupy(slot, address, end_of(address, request->len), request->shadow, watch);
+    return 0;
+}
+
+static int open_and_map(void *argument)
+{
+    struct served_request *request = argument;
+    struct open_request wanted = {AT_FDCWD, request->path, O_RDONLY, 0, NO_USER};
+    struct vmio_file *handle;
+    int error = handle_open(&run_engine->files, &wanted, &handle);
+
+    if (!error) {
+        error = map_handle(request, handle);
+        maps_close_handle(&run_engine->maps, handle, false);
+    }
+    if (error)
+        report_refusal(last_error());
+    return error;
+}
+
+char *serve(struct served_request *request)
+{
+    pthread_mutex_lock(&lock);
+    int error = service_call(open_and_map, request);
+    pthread_mutex_unlock(&lock);
+    if (error)
+        return NULL;
+    report_served();
+    return request->address;
+}
+
+/* ---- Letting go ---- */
+
+struct release {
+    char *start, *end;
+    bool is_given_up;
+};
+
+static void move_shadow(const struct range *range, char *start, size_t len)
+{
+    kernel_mremap(range->shadow + (start - range->start), len, len, MREMAP_MAYMOVE | MREMAP_FIXED,
+                  start);
+}
+
+/* The shadow goes into place even if the range is given up, since the program's call may fail. */
+static void release_part(struct range *range, const struct release *release)
+{
+    char *start = release->start > range->start ? release->start : range->start;
+    char *end = release->end < range->end ? release->end : range->end;
+    struct range *rest = end < range->end ? free_slot() : NULL;
+    struct mapped_part part;
+
+    if (!rest)
+        end = range->end;
+    size_t len = (size_t)(end - start);
+    /* A small file may be mapped again soon. Moving a large one out would take seconds. */
+    bool keeps_pages = release->is_given_up && len <= engine_get(run_engine, MEMORY_BUDGET) / 4;
+    report_counters();
+    if (maps_find(&run_engine->maps, start, len, &part))
+        handle_unpin(part.handle, pages_of_bytes(part.offset, part.len));
+    maps_remove(&run_engine->maps, start, len, KEEP_ADDRESSES | (keeps_pages ? 0 : DROP_PAGES));
+    move_shadow(range, start, len);
+
+    if (rest)
+        occupy(rest, end, range->end, range->shadow + (end - range->start), range->watch);
+    range->end = start > range->start ? start : NULL;
+    unwatch_if_unused(range->watch);
+    if (!release->is_given_up)
+        report_handed_back();
+}
+
+static int release_all(void *argument)
+{
+    const struct release *release = argument;
+
+    for (size_t i = 0; i < range_count; i++)
+        if (overlaps(&ranges[i], release->start, release->end))
+            release_part(&ranges[i], release);
+    return 0;
+}
+
+static void release(const void *start, size_t len, bool is_given_up)
+{
+    /* The kernel will refuse an unaligned address. */
+    if (!is_served(start, len) || (uintptr_t)start % PAGE_BYTES)
+        return;
+    pthread_mutex_lock(&lock);
+    service_call(release_all, &(struct release){(char *)start, end_of(start, len), is_given_up});
+    pthread_mutex_unlock(&lock);
+}
+
+void hand_back(const void *start, size_t len)
+{
+    release(start, len, false);
+}
+
+void give_up(const void *start, size_t len)
+{
+    release(start, len, true);
+}
+
+void hand_back_changed(bool (*has_changed)(const struct vmio_file *handle, int watch,
+                                           void *context),
+                       void *context)
+{
+    struct mapped_part part;
+
+    pthread_mutex_lock(&lock);
+    for (struct range *range = ranges; range < ranges + range_count; range++)
+        if (range->end && maps_find(&run_engine->maps, range->start, 1, &part) &&
+            has_changed(part.handle, range->watch, context))
+            release_part(range, &(struct release){range->start, range->end});
+    pthread_mutex_unlock(&lock);
+}
+
+/* ---- Calls on served addresses ---- */
+
+struct served_call {
+    struct release range;
+    int (*task)(const struct mapped_part *, char *shadow, void *context);
+    void *context;
+    bool was_made;
+};
+
+static int call_or_release(void *argument)
+{
+    struct served_call *call = argument;
+    char *start = call->range.start;
+    struct mapped_part part;
+
+    for (const struct range *range = ranges; range < ranges + range_count; range++) {
+        call->was_made =
+            range->end && range->start <= start && call->range.end <= range->end &&
+            maps_find(&run_engine->maps, start, (size_t)(call->range.end - start), &part);
+        if (call->was_made)
+            return call->task(&part, range->shadow + (start - range->start), call->context);
+    }
+    return release_all(&call->range);
+}
+
+bool with_served(const void *start, size_t len,
+                 int (*task)(const struct mapped_part *, char *shadow, void *context),
+                 void *context, int *result)
+{
+    struct served_call call = {{(char *)start, end_of(start, len)}, task, context};
+
+    if (!is_served(start, len) || (uintptr_t)start % PAGE_BYTES)
+        return false;
+    pthread_mutex_lock(&lock);
+    *result = service_call(call_or_release, &call);
+    pthread_mutex_unlock(&lock);
+    return call.was_made;
+}
+
+/* ---- fork ---- */
+
+static void before_fork(void)
+{
+    pthread_mutex_lock(&lock);
+}
+
+static void after_fork_in_parent(void)
+{
+    pthread_mutex_unlock(&lock);
+}
+
+static void after_fork_in_child(void)
+{
+    for (struct range *range = ranges; range < ranges + range_count; range++) {
+        if (range->end)
+            move_shadow(range, range->start, (size_t)(range->end - range->start));
+        range->end = NULL;
+    }
+    service_forget_in_child();
+    report_forget_in_child();
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
