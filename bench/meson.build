@@ -11,3 +11,4 @@ executable('io-driver',
 )
 executable('replay', 'replay.c', dependencies: engine_dep)
 executable('memory-server', 'memory_server.c', dependencies: [bench_common, dependency('fuse3')])
+executable('walker', 'walker.c', dependencies: bench_common)
