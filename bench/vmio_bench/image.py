@@ -1,5 +1,6 @@
 """ext4 images on a loop device. Mounting one afresh gives a cold cache, and its reads are ours."""
 
+import fcntl
 import os
 import subprocess
 import tempfile
@@ -22,18 +23,20 @@ def can_mount_images(what: str) -> bool:
 
 @contextmanager
 def mounted(image: Path) -> Iterator[Path]:
-    device = subprocess.check_output(["losetup", "--find", "--show", "--direct-io=on", image],
-                                     text=True).strip()
-    path = Path(tempfile.mkdtemp(prefix="vmio-bench-image."))
-    try:
-        subprocess.run(["mount", "-o", "noatime", device, path], check=True, timeout=TIMEOUT_S)
+    with image.open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # a second mount of one image would ruin it
+        device = subprocess.check_output(["losetup", "--find", "--show", "--direct-io=on", image],
+                                         text=True).strip()
+        path = Path(tempfile.mkdtemp(prefix="vmio-bench-image."))
         try:
-            yield path
+            subprocess.run(["mount", "-o", "noatime", device, path], check=True, timeout=TIMEOUT_S)
+            try:
+                yield path
+            finally:
+                subprocess.run(["umount", "--lazy", path], check=True, timeout=TIMEOUT_S)
         finally:
-            subprocess.run(["umount", "--lazy", path], check=True, timeout=TIMEOUT_S)
-    finally:
-        subprocess.run(["losetup", "--detach", device], check=True)
-        path.rmdir()
+            subprocess.run(["losetup", "--detach", device], check=True)
+            path.rmdir()
 
 
 def device_reads(path: Path) -> int:

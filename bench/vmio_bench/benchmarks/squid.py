@@ -17,7 +17,7 @@ from pathlib import Path
 from ..bench import MIB, Bench, BenchError, skip
 from ..driver import KERNEL, Answer, Driver, peak_resident_bytes
 from ..guest import Script
-from ..image import TIMEOUT_S, can_mount_images, device_reads, kept_image, mounted
+from ..image import can_mount_images, device_reads, kept_image, mounted
 from ..mount import can_mount, served
 from ..table import Row, Target, at_most, times_peer
 
@@ -30,6 +30,7 @@ OPTIONS = f"memory={BUDGET_MIB}M"
 STREAM_MIB = 5 * BUDGET_MIB
 WIDTHS = (100_000, 1_000_000)
 LS_FLAGS = ("-R", "-lR")
+WALK_TIMEOUT_S = 3600
 GUEST_RAM_MIB = 688
 GUEST_KERNEL_MIB = 96  # what the guest needs whatever the size of the tree
 GUEST_PART_S = 120
@@ -134,7 +135,7 @@ def backing_calls(bench: Bench, mount: Path) -> int:
 
 def seconds_of(*command: str | Path) -> float:
     start = time.monotonic()
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=TIMEOUT_S)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=WALK_TIMEOUT_S)
     return time.monotonic() - start
 
 
