@@ -1,6 +1,6 @@
 /*
- * Stats a whole tree, with one cache for all its walks or with the kernel's calls. It takes commands
- * as the driver does: "walk" or "get name=COUNTER".
+ * Stats a whole tree, with one cache for all its walks or with the kernel's calls. It takes
+ * commands as the driver does: "walk" or "get name=COUNTER".
  */
 #include <dirent.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-"""Directories in the cache: walks of a Squid store of 1,572,864 files, and of very wide directories.
+"""Directories in the cache: walks of a Squid store of 1,572,864 files, and of wide directories.
 
 The trees live in two ext4 images, which the first run makes in --dir and later runs use again;
 delete vmio-bench-*.img to get their 2 GiB back. It needs root, for the loop device.
