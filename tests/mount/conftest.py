@@ -1,0 +1,87 @@
+"""Fixtures for the tests of the mount. VMIO_BUILD names the build directory."""
+import contextlib
+import itertools
+import os
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness import Mount, Plain, run
+
+MODES = ["coherence=watch", "coherence=watch,front=off", "coherence=ttl,ttl=200ms",
+         "coherence=exclusive"]
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: real programs and large trees")
+    config.option.reportchars += "s"
+
+
+@pytest.fixture
+def scratch():
+    """A directory that other users may enter."""
+    if os.geteuid() != 0 or not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        pytest.skip("the tests of the mount need root and /dev/fuse")
+    path = Path(tempfile.mkdtemp(prefix="vmio-test-")).resolve()
+    path.chmod(0o755)
+    yield path
+    run("rm", "-rf", "--one-file-system", path)
+
+
+@pytest.fixture
+def cleanup(scratch):
+    with contextlib.ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def new_directory(scratch):
+    numbers = itertools.count()
+
+    def make():
+        path = scratch / str(next(numbers))
+        path.mkdir()
+        path.chmod(0o777)
+        return path
+    return make
+
+
+@pytest.fixture
+def mount(new_directory, cleanup):
+    """mount(options) gives a Mount, by default of a new, empty source."""
+    def start(options="", source=None, path=None, prefix=()):
+        mounted = Mount(source or new_directory(), path or new_directory(), options, prefix)
+        cleanup.callback(mounted.finish)
+        mounted.start()
+        return mounted
+    return start
+
+
+@pytest.fixture
+def small_disk(new_directory, cleanup):
+    """small_disk(size) gives the root of an ext4 file system of its own."""
+    def make(size, reserved_percent=0):
+        path = new_directory()
+        image = path.with_suffix(".img")
+        run("mkfs.ext4", "-q", "-b", 4096, "-m", reserved_percent, "-O", "^has_journal", image,
+            size)
+        if run("mount", "-o", "loop", image, path, check=False).returncode:
+            pytest.skip("this test needs a loop device")
+        cleanup.callback(run, "umount", "-l", path)
+        path.chmod(0o777)
+        return path
+    return make
+
+
+@pytest.fixture(params=MODES)
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(params=["plain", *MODES])
+def place(request, mount, new_directory):
+    """A mount in each mode, open to all users, and a plain directory as the oracle."""
+    if request.param == "plain":
+        return Plain(new_directory())
+    return mount(request.param + ",allow_other,suid,dev")

@@ -1,0 +1,98 @@
+"""The command, and what it says to bad input."""
+import shutil
+
+import pytest
+
+from harness import MIB, USER, VMIO, mounts_at, run, sh, vmio
+
+
+def refusal(*words):
+    result = vmio(*words, check=False)
+    assert result.returncode in (1, 2), result.stderr
+    return result.stderr
+
+
+@pytest.fixture
+def mountpoint(new_directory, cleanup):
+    path = new_directory()
+    cleanup.callback(vmio, "umount", path, "--force", check=False)
+    return path
+
+
+@pytest.fixture
+def public_vmio(scratch):
+    return shutil.copy(VMIO, scratch)
+
+
+@pytest.mark.parametrize("options, words", [
+    ("memroy=1G", 'did you mean "memory"'), ("memory=1K", "memory"), ("memory=900T", "machine"),
+    ("memory=lots", "lots"), ("coherence=maybe", "exclusive"), ("io.reads=1", "counter"),
+    ("remount", "vmio ctl"),
+])
+def test_a_bad_option_is_named(new_directory, mountpoint, options, words):
+    assert words in refusal("mount", new_directory(), mountpoint, "-o", options)
+    assert not mounts_at(mountpoint)
+
+
+def test_bad_places_are_named(mount, scratch, mountpoint):
+    mounted = mount()
+    assert "no\\nsuch: No such file" in refusal("mount", scratch / "no\nsuch", mountpoint)
+    assert "not a directory" in refusal("mount", mounted.log, mountpoint)
+    assert "within the source" in refusal("mount", scratch, mountpoint)
+    assert "in use" in refusal("mount", mounted.source, mounted.path)
+    for command in "stat", "ctl", "sync", "umount":
+        assert "not a vmio mount point" in refusal(command, mountpoint)
+        assert "usage" in refusal(command)
+    assert "bad interval" in refusal("stat", mounted.path, "soon")
+    assert "unknown command" in refusal("mnt")
+
+
+def test_a_missing_fuse_device_is_named(new_directory, mountpoint):
+    result = run("unshare", "-m", "sh", "-c", 'mount -t tmpfs none /dev && "$@"', "-", VMIO,
+                 "mount", new_directory(), mountpoint, check=False)
+    assert result.returncode == 1 and "cannot use /dev/fuse" in result.stderr
+
+
+def test_a_stale_mount_is_explained_and_cleared(mount):
+    mounted = mount()
+    mounted.kill()
+    assert "vmio umount" in refusal("mount", mounted.source, mounted.path)
+    assert "vmio umount" in refusal("stat", f"{mounted.path}/")
+    vmio("umount", mounted.path)
+    assert not mounts_at(mounted.path)
+
+
+def test_a_background_mount_writes_everything_at_umount(new_directory, mountpoint):
+    source = new_directory()
+    vmio("mount", source, mountpoint, "-o", "memory=16 MiB")
+    with open(mountpoint / "f", "w") as file:
+        file.write("data")
+        assert "busy" in refusal("umount", mountpoint)
+    vmio("umount", mountpoint)
+    assert (source / "f").read_text() == "data"
+
+
+def test_ctl_sets_and_stat_shows(mount):
+    mounted = mount()
+    for size in "512m", "512M", "512MB", "512 MiB", "0.5G":
+        vmio("ctl", mounted.path, "memory=8M", f"memory={size}")
+        assert mounted.counter("memory.budget") == 512 * MIB
+    assert vmio("ctl", mounted.path, "front").stdout == "front = on\n"
+    assert "front" in refusal("ctl", mounted.path, "front=off")
+    assert f'vmio_memory_budget{{mount="{mounted.path}"}} {512 * MIB}\n' in vmio(
+        "stat", mounted.path, "--prometheus").stdout
+
+
+def test_only_the_owner_and_root_may_control(mount, public_vmio):
+    mounted = mount("allow_other")
+    for words in ["ctl", "memory=8M"], ["sync"], ["umount", "--force"]:
+        result = run(public_vmio, words[0], mounted.path, *words[1:], user=USER, check=False)
+        assert result.returncode == 1 and "owner and root" in result.stderr
+    assert mounted.counter("memory.budget") == 64 * MIB
+
+
+def test_a_read_only_mount_refuses_changes(mount, new_directory):
+    source = new_directory()
+    (source / "f").write_text("data")
+    assert sh(mount("ro", source=source).path, "cat f; ! rm f 2>&1").endswith("file system\n")
+    assert (source / "f").read_text() == "data"

@@ -1,0 +1,108 @@
+"""What reaches the source, and what happens when it cannot."""
+import errno
+import mmap
+import os
+import signal
+import subprocess
+
+import pytest
+
+from harness import MIB, eventually, mounts_at, run, sh, vmio
+
+
+@pytest.mark.parametrize("coherence", ["watch", "exclusive"])
+@pytest.mark.parametrize("how", ["sync", "umount", "SIGTERM"])
+def test_dirty_mapped_pages_are_collected(mount, coherence, how):
+    mounted = mount(f"coherence={coherence}")
+    with open(mounted.path / "f", "w+b") as file:
+        file.truncate(MIB)
+        mapping = mmap.mmap(file.fileno(), MIB)
+    mapping[:] = b"x" * MIB
+    if how == "SIGTERM":
+        mounted.daemon.terminate()
+        mounted.wait()
+    else:
+        vmio(how, mounted.path, *["--force"] * (how == "umount"))
+    assert (mounted.source / "f").read_bytes().count(b"x") == MIB
+    mapping.close()
+
+
+@pytest.mark.parametrize("replacement", ["echo new >t; mv t f", "echo new >f"])
+def test_a_replaced_file_survives_a_kill(mount, mode, new_directory, replacement):
+    source = new_directory()
+    (source / "f").write_text("old\n")
+    mounted = mount(mode, source=source)
+    sh(mounted.path, replacement)
+    mounted.kill()
+    assert (source / "f").read_text() == "new\n"
+
+
+def test_sigterm_ends_a_mount_that_is_busy(mount, cleanup):
+    mounted = mount("coherence=watch")
+    for directory in mounted.source, mounted.path, mounted.path:
+        user = subprocess.Popen(["bash", "-c", "while mkdir $$ && mv $$ x$$ && rmdir x$$; do :; done"],
+                                cwd=directory, stderr=subprocess.DEVNULL)
+        cleanup.callback(user.wait)
+        cleanup.callback(user.kill)
+    eventually(lambda: mounted.counter("io.meta_calls") > 300)
+    mounted.daemon.terminate()
+    mounted.wait()
+    assert not mounts_at(mounted.path)
+
+
+def test_appends_to_a_full_disk_lose_no_acknowledged_record(mount, mode, small_disk):
+    source = small_disk("8M")
+    sh(source, "fallocate -l $(($(stat -f -c '%a * %S' .) - 100000)) filler")
+    mounted = mount(mode, source=source)
+    records = [b"%4096d" % number for number in range(60)]
+    failures = 0
+    with open(mounted.path / "log", "ab", buffering=0) as log:
+        for number, record in enumerate(records):
+            try:
+                log.write(record)
+                os.fsync(log.fileno())
+            except OSError as error:
+                assert error.errno == errno.ENOSPC
+                failures += 1
+                (mounted.path / "filler").unlink()
+                log.truncate(number * len(record))
+                log.write(record)
+                os.fsync(log.fileno())
+    assert failures == 1 and (source / "log").read_bytes() == b"".join(records)
+
+
+@pytest.fixture
+def stuck(mount, small_disk):
+    """A mount that holds data for which the source has no room."""
+    mounted = mount(source=small_disk("8M"))
+    (mounted.path / "bad\nname").write_bytes(b"x" * 100000)
+    run("dd", "if=/dev/zero", f"of={mounted.source}/filler", "bs=4096", check=False)
+    failed = vmio("sync", mounted.path, check=False)
+    assert failed.returncode == 1 and "bad\\nname: No space left" in failed.stderr
+    return mounted
+
+
+def test_unwritable_data_is_kept_until_there_is_room(stuck):
+    assert stuck.counter("writeback.failed_files") == 1
+    assert "No space left" in vmio("stat", stuck.path).stderr
+    refused = vmio("umount", stuck.path, check=False)
+    assert refused.returncode == 1 and "stays mounted" in refused.stderr
+    stuck.daemon.send_signal(signal.SIGTERM)
+    eventually(lambda: "stays mounted" in stuck.log.read_text())
+    (stuck.source / "filler").unlink()
+    stuck.umount()
+    assert (stuck.source / "bad\nname").read_bytes() == b"x" * 100000
+
+
+def test_discard_gives_unwritable_data_up(stuck):
+    vmio("discard", stuck.path / "bad\nname")
+    assert stuck.counter("writeback.failed_files") == 0
+    assert (stuck.path / "bad\nname").read_bytes() == (stuck.source / "bad\nname").read_bytes()
+    stuck.umount()
+
+
+def test_a_forced_umount_says_what_is_lost(stuck):
+    assert "giving that data up" in vmio("umount", stuck.path, "--force").stderr
+    stuck.expected_status = 1
+    stuck.wait()
+    assert not mounts_at(stuck.path)

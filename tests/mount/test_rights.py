@@ -1,0 +1,80 @@
+"""With allow_other, each user has the rights that the source gives."""
+import os
+
+import pytest
+
+from harness import GROUP, MIB, OTHER_USER, USER, run, sh
+
+
+def python(place, code, **options):
+    return run("/usr/bin/python3", "-Sc", "import os\n" + code, cwd=place.path, **options).stdout
+
+
+def test_a_file_created_read_only_takes_writes(place):
+    python(place, "os.write(os.open('f', os.O_CREAT | os.O_WRONLY, 0o444), b'data')", user=USER)
+    place.sync()
+    assert sh(place.source, "stat -c '%a %u %g' f; cat f") == f"444 {USER} {USER}\ndata"
+
+
+def test_xattrs_neither_open_nor_follow(place):
+    assert python(place, "open('f', 'w'); os.setxattr('f', 'user.k', b'v'); os.chmod('f', 0)\n"
+                  "os.symlink('none', 'l')\n"
+                  "print(os.listxattr('f'), os.listxattr('l', follow_symlinks=False))",
+                  user=USER) == "['user.k'] []\n"
+
+
+@pytest.mark.parametrize("user", [USER, OTHER_USER])
+def test_a_change_of_contents_clears_setuid(place, user):
+    sh(place.path, "for f in a b c d; do echo x >$f; chmod 6777 $f; done", user=USER)
+    sh(place.path, "echo x >>a; : >b; truncate -s 1 c; fallocate -l 9000 d", user=user)
+    assert sh(place.path, "stat -c %a a b c d").split() == ["777"] * 4
+    place.sync()
+    assert sh(place.source, "stat -c %a a b c d").split() == ["777"] * 4
+
+
+def test_an_empty_chown_clears_setuid_only_for_the_owner(place):
+    sh(place.path, "touch f; chmod 6755 f", user=USER)
+    python(place, "os.chown('f', -1, -1)", user=OTHER_USER, check=False)
+    assert sh(place.source, "stat -c %a f") == "6755\n"
+    python(place, "os.chown('f', -1, -1)", user=USER)
+    assert sh(place.source, "stat -c %a f") == "755\n"
+
+
+def test_secondary_groups_and_setgid_directories(place):
+    sh(place.path, f"mkdir d; chgrp {GROUP} d; chmod 2770 d")
+    assert sh(place.path, "umask 022; touch d/f; mkdir d/s; stat -c '%g %a' d/f d/s", user=USER,
+              groups=[GROUP]) == f"{GROUP} 644\n{GROUP} 2755\n"
+    assert "denied" in run("touch", place.path / "d/g", user=OTHER_USER, check=False).stderr
+
+
+def test_acls_grant_and_are_inherited(place):
+    sh(place.path, f"mkdir -m 700 d; setfacl -m u:{USER}:rwx,d:u:{OTHER_USER}:rw d")
+    assert sh(place.path, "umask 077; touch d/f; getfacl -cn d/f | grep -e user:6 -e mask",
+              user=USER) == f"user:{OTHER_USER}:rw-\nmask::rw-\n"
+    sh(place.path, f"setfacl -x u:{USER} d")
+    assert "denied" in run("ls", place.path / "d", user=USER, check=False).stderr
+
+
+def test_others_stay_out_without_allow_other(mount):
+    assert "denied" in run("ls", mount().path, user=USER, check=False).stderr
+
+
+def test_a_swapped_symlink_does_not_lead_out_of_the_source(mount, new_directory):
+    outside, mounted = new_directory(), mount("coherence=exclusive")
+    (outside / "f").write_text("outside")
+    sh(mounted.path, "mkdir d; touch d/f")
+    # From within, the kernel follows no link itself. The other directories push d's descriptor out.
+    sh(mounted.path / "d", f"""mkdir {mounted.path}/other{{1..60}}
+        mv {mounted.source}/d {mounted.source}/moved; ln -s {outside} {mounted.source}/d
+        echo inside >f || true; touch new || true""")
+    assert sh(outside, "ls; cat f") == "f\noutside"
+
+
+def test_delayed_writes_leave_the_reserved_blocks_alone(mount, small_disk):
+    mounted = mount("allow_other", source=small_disk("16M", reserved_percent=50))
+    filled = run("dd", "if=/dev/zero", f"of={mounted.path}/f", "bs=1M", "count=12", "conv=fsync",
+                 user=USER, check=False)
+    assert "No space" in filled.stderr
+    disk = os.statvfs(mounted.source)
+    assert disk.f_bfree * disk.f_frsize > 7 * MIB
+    (mounted.path / "f").unlink()
