@@ -4,3 +4,5 @@ subdir('lib')
 subdir('map')
 subdir('sim')
 subdir('unit')
+
+test('tree', executable('test_tree', 'test_tree.c', dependencies: fixture_dep), suite: 'lib')

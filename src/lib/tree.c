@@ -1,4 +1,5 @@
 /* The public calls on trees. */
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +19,7 @@ struct vmio_dir {
 struct spot {
     struct node *directory;
     char name[NAME_MAX + 1];
+    bool ends_in_slash;
 };
 
 static int check_tree(const vmio_tree *tree)
@@ -37,8 +39,32 @@ static int find_node(vmio_tree *tree, const char *path, struct node **node)
 
 static int find_spot(vmio_tree *tree, const char *path, struct spot *spot)
 {
-    return check_tree(tree) ?: check_given(path, "the path")
-               ?: explain(tree_resolve_parent(tree, path, &spot->directory, spot->name), "find the directory of", path);
+    int error = check_tree(tree) ?: check_given(path, "the path");
+    if (error)
+        return error;
+
+    spot->ends_in_slash = *path && path[strlen(path) - 1] == '/';
+    return explain(tree_resolve_parent(tree, path, &spot->directory, spot->name),
+                   "find the directory of", path);
+}
+
+/* What a trailing slash asks of a name that should exist. */
+static int demand_directory(const struct spot *spot)
+{
+    struct answer answer;
+
+    return tree_lookup(spot->directory, spot->name, &answer, NULL)
+               ?: S_ISDIR(answer.st.st_mode) ? 0
+                                             : -ENOTDIR;
+}
+
+/* A trailing slash rules out making anything but a directory. */
+static int check_new_name(const struct spot *spot)
+{
+    struct answer answer;
+
+    return spot->ends_in_slash ? tree_lookup(spot->directory, spot->name, &answer, NULL) ?: -EEXIST
+                               : 0;
 }
 
 /* Ends a call on a node that find_node or find_spot gave. */
@@ -70,9 +96,14 @@ int vmio_open_in(vmio_tree *tree, const char *path, int flags, mode_t mode, vmio
     struct spot spot;
     struct open_request request = {
         .path = spot.name, .flags = flags, .mode = mode, .user = NO_USER};
+    int error = check_given(file, "the place for the file") ?: find_spot(tree, path, &spot);
+    if (error)
+        return error;
 
-    return check_given(file, "the place for the file") ?: find_spot(tree, path, &spot)
-               ?: finish(spot.directory, tree_open_file(spot.directory, request, file), "open", path);
+    if (spot.ends_in_slash)
+        error = (flags & O_CREAT ? 0 : demand_directory(&spot)) ?: -EISDIR;
+    return finish(spot.directory, error ?: tree_open_file(spot.directory, request, file), "open",
+                  path);
 }
 
 int vmio_stat(vmio_tree *tree, const char *path, struct stat *st)
@@ -194,16 +225,19 @@ int vmio_symlink(vmio_tree *tree, const char *target, const char *path)
     struct spot spot;
 
     return check_given(target, "the target") ?: find_spot(tree, path, &spot)
-               ?: finish(spot.directory, tree_make(spot.directory, spot.name, S_IFLNK, 0, target), "make", path);
+               ?: finish(spot.directory, check_new_name(&spot) ?: tree_make(spot.directory, spot.name, S_IFLNK, 0, target), "make", path);
 }
 
 static int remove_path(vmio_tree *tree, const char *path, bool is_directory)
 {
     struct spot spot;
+    int error = find_spot(tree, path, &spot);
+    if (error)
+        return error;
 
-    return find_spot(tree, path, &spot)
-               ?: finish(spot.directory, tree_remove(spot.directory, spot.name, is_directory),
-                         "remove", path);
+    error = spot.ends_in_slash ? demand_directory(&spot) : 0;
+    return finish(spot.directory, error ?: tree_remove(spot.directory, spot.name, is_directory),
+                  "remove", path);
 }
 
 int vmio_rmdir(vmio_tree *tree, const char *path)
@@ -225,9 +259,18 @@ int vmio_link(vmio_tree *tree, const char *from, const char *to)
         return error;
 
     error = find_spot(tree, to, &spot)
-                ?: finish(spot.directory, tree_link(node, spot.directory, spot.name), "make", to);
+                ?: finish(spot.directory,
+                          check_new_name(&spot) ?: tree_link(node, spot.directory, spot.name),
+                          "make", to);
     node_release(node);
     return error;
+}
+
+static int rename_spots(const struct spot *from, const struct spot *to, unsigned flags)
+{
+    int error = from->ends_in_slash || to->ends_in_slash ? demand_directory(from) : 0;
+
+    return error ?: tree_rename(from->directory, from->name, to->directory, to->name, flags);
 }
 
 int vmio_rename(vmio_tree *tree, const char *from, const char *to, unsigned flags)
@@ -239,10 +282,7 @@ int vmio_rename(vmio_tree *tree, const char *from, const char *to, unsigned flag
         return error;
 
     error = find_spot(tree, to, &target)
-                ?: finish(target.directory,
-                          tree_rename(source.directory, source.name, target.directory, target.name,
-                                      flags),
-                          "rename", from);
+                ?: finish(target.directory, rename_spots(&source, &target, flags), "rename", from);
     node_release(source.directory);
     return error;
 }

@@ -13,7 +13,7 @@ struct place {
     struct backing *descriptor;
     bool exists;
     struct stat st;
-    struct backing *victim; /* what is there, if someone may use it after it has lost its name */
+    struct backing *victim; /* what is there, if it is to lose its name */
 };
 
 static int open_place(struct place *place, struct node *directory, const char *name)
@@ -39,8 +39,6 @@ static void close_place(struct place *place)
     directory_doubt(place->directory->directory, place->name, DOUBT_EXISTENCE);
     directory_doubt(place->directory->directory, SELF, DOUBT_ATTRIBUTES);
     backing_put(cache, place->descriptor);
-    if (place->victim)
-        backing_put(cache, place->victim);
 }
 
 static void inspect(struct place *place)
@@ -60,32 +58,39 @@ static bool is_last_name(const struct place *place)
     return S_ISDIR(place->st.st_mode) || place->st.st_nlink <= 1;
 }
 
-/* A regular file that is in use is held already, and holding another would keep its space. */
-static void hold_victim(struct place *place)
+/* inspect, for what is about to lose its name: while it is held, no new file can get its number. */
+static void inspect_victim(struct place *place)
 {
-    struct node *node = node_at(place);
+    struct vmio_tree *tree = place->directory->tree;
+    int fd = BACKING_CALL(
+        tree, openat(place->descriptor->fd, place->name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
 
-    if (!node || node->held || node->type == S_IFREG || !is_last_name(place))
-        return;
-    node_get(node);
-    if (node_descriptor(node, &place->victim))
-        place->victim = NULL;
-    node_put(node);
+    place->victim = fd < 0 ? NULL : tree_wrap_descriptor(tree, fd);
+    if (place->victim)
+        place->exists = BACKING_CALL(tree, fstat(fd, &place->st)) == 0;
+    else if (fd != -ENOENT)
+        inspect(place);
 }
 
-static void note_removal(struct place *place)
+/* Whoever still has the node may go on using it, if keeps_usable. */
+static void note_removal(struct place *place, bool keeps_usable)
 {
     struct vmio_tree *tree = place->directory->tree;
     struct node *node = node_at(place);
 
-    if (place->exists)
+    if (place->exists) {
         tree_doubt_inode(tree, tree_id_of(tree, &place->st));
+        tree_drop_stray(tree, tree_id_of(tree, &place->st));
+    }
     if (!node)
         return;
-    if (place->victim && !node->held) {
+    if (keeps_usable && is_last_name(place) && place->victim && !node->held) {
         node->held = place->victim;
-        place->victim = NULL;
+        backing_get(node->held);
     }
+    /* A kernel that gathers writes now sets the file's times, and would remember a failure. */
+    if (tree->coherence == COHERENCE_EXCLUSIVE && !is_last_name(place) && place->victim)
+        tree_keep_stray(tree, node->link.key, place->victim);
     if (is_last_name(place))
         node_mark_deleted(node);
     else if (node_has_name(node, place->directory, place->name))
@@ -99,11 +104,18 @@ static void end_move(struct vmio_tree *tree)
     cache_wake(tree->cache, &tree->moves);
 }
 
-/* Without the lock. */
-static void release_data(const struct place *place)
+/* Without the lock. The space is free when it returns, unless someone still uses the file. */
+static void release_victim(const struct place *place, bool has_lost_name)
 {
-    if (place->exists && S_ISREG(place->st.st_mode))
-        files_note_unlink(place->directory->tree->meta->files, &place->st);
+    struct vmio_tree *tree = place->directory->tree;
+
+    if (has_lost_name && place->exists && S_ISREG(place->st.st_mode))
+        files_note_unlink(tree->meta->files, &place->st);
+    if (!place->victim)
+        return;
+    cache_lock(tree->cache);
+    backing_put_and_wait(tree->cache, place->victim);
+    cache_unlock(tree->cache);
 }
 
 /* ---- Making ---- */
@@ -198,13 +210,13 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
     struct ticket ticket = tree_ticket(tree);
     int error = open_place(&place, directory, name);
     if (!error) {
-        inspect(&place);
-        hold_victim(&place);
+        inspect_victim(&place);
         tree->moving++;
         error = BACKING_CALL(tree,
                              unlinkat(place.descriptor->fd, name, is_directory ? AT_REMOVEDIR : 0));
+        /* A regular file that is in use is held already, and another must not keep its space. */
         if (!error)
-            note_removal(&place);
+            note_removal(&place, !S_ISREG(place.st.st_mode));
         end_move(tree);
     }
     if (error)
@@ -212,8 +224,7 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
     else
         record_absence(&place, ticket);
     cache_unlock(tree->cache);
-    if (!error)
-        release_data(&place);
+    release_victim(&place, !error);
     return error;
 }
 
@@ -252,15 +263,13 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     bool exchanges = (flags & RENAME_EXCHANGE) != 0;
 
     inspect(from);
-    inspect(to);
+    inspect_victim(to);
     bool is_same_file =
         from->exists && to->exists && tree_id_of(tree, &from->st) == tree_id_of(tree, &to->st);
     if (to->exists && !is_same_file && !(flags & RENAME_NOREPLACE)) {
         int error = sync_replacement(from) ?: exchanges ? sync_replacement(to) : 0;
         if (error)
             return error;
-        if (!exchanges)
-            hold_victim(to);
     }
 
     tree->moving++;
@@ -270,7 +279,7 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
         if (exchanges)
             follow(to, from);
         else
-            note_removal(to);
+            note_removal(to, true); /* someone may be between its lookup and its open */
         follow(from, to);
     }
     end_move(tree);
@@ -290,7 +299,6 @@ int tree_rename(struct node *from, const char *from_name, struct node *to, const
     close_place(&source);
     close_place(&target);
     cache_unlock(cache);
-    if (!error)
-        release_data(&target);
+    release_victim(&target, !error);
     return error;
 }

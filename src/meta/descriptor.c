@@ -59,6 +59,42 @@ static void keep_descriptor(struct directory *directory, struct backing *descrip
     tree->descriptor_count++;
 }
 
+static struct stray *find_stray(struct vmio_tree *tree, uint64_t id)
+{
+    for (struct stray *stray = tree->strays; stray < tree->strays + MAX_STRAYS; stray++)
+        if (stray->descriptor && stray->id == id)
+            return stray;
+    return NULL;
+}
+
+void tree_drop_stray(struct vmio_tree *tree, uint64_t id)
+{
+    struct stray *stray = find_stray(tree, id);
+
+    if (stray) {
+        backing_put(tree->cache, stray->descriptor);
+        stray->descriptor = NULL;
+    }
+}
+
+void tree_keep_stray(struct vmio_tree *tree, uint64_t id, struct backing *descriptor)
+{
+    struct stray *stray = &tree->strays[tree->next_stray++ % MAX_STRAYS];
+
+    tree_drop_stray(tree, id);
+    tree_drop_stray(tree, stray->id);
+    backing_get(descriptor);
+    *stray = (struct stray){id, descriptor};
+}
+
+/* For a node that may have lost its name while we looked for it. */
+static struct backing *last_resort(const struct node *node)
+{
+    const struct stray *stray = node->is_deleted ? NULL : find_stray(node->tree, node->link.key);
+
+    return stray ? stray->descriptor : node->held;
+}
+
 struct path_attempt {
     struct node *node;
     struct backing *descriptor;
@@ -152,10 +188,8 @@ int node_descriptor(struct node *node, struct backing **descriptor)
         backing_get(attempt.descriptor);
     else
         error = node_reach(node, open_path, &attempt);
-    /* It may have been deleted, and so held, while we looked for it. */
-    if (error == -ESTALE && node->held) {
-        attempt.descriptor = node->held;
-        backing_get(node->held);
+    if (error == -ESTALE && (attempt.descriptor = last_resort(node))) {
+        backing_get(attempt.descriptor);
         error = 0;
     }
     *descriptor = attempt.descriptor;

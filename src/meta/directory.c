@@ -186,6 +186,11 @@ void tree_doubt_inode(struct vmio_tree *tree, uint64_t id)
     *inode_slot(tree, id) = ++tree->clock;
 }
 
+void tree_doubt_first_name(struct vmio_tree *tree, uint64_t id)
+{
+    tree->linked_at[mix64(id) % CHANGE_SLOTS] = ++tree->clock;
+}
+
 static bool has_other_names(const struct entry *entry)
 {
     return entry->links > 1 && !S_ISDIR(entry->mode);
@@ -294,8 +299,10 @@ bool directory_recall(const struct directory *directory, const struct entry *ent
     entry_unpack(entry, st);
     if (!(entry->flags & ENTRY_ATTRS))
         return false;
-    if (has_other_names(entry) && (uint32_t)tree->clock - entry->sampled_at >
-                                      tree->clock - *inode_slot(tree, tree_id_of(tree, st)))
+    uint64_t id = tree_id_of(tree, st);
+    uint64_t changed_at =
+        has_other_names(entry) ? *inode_slot(tree, id) : tree->linked_at[mix64(id) % CHANGE_SLOTS];
+    if ((uint32_t)tree->clock - entry->sampled_at > tree->clock - changed_at)
         return false;
     if (S_ISREG(st->st_mode))
         files_overlay(tree->meta->files, st, NO_TICKET);

@@ -55,6 +55,8 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
     cache_lock(node->tree->cache);
     int error = node->held && !node->parent ? open_held(&attempt)
                                             : node_reach(node, open_by_name, &attempt);
+    if (error == -ESTALE && node->held && node->is_deleted) /* while we looked for it */
+        error = open_held(&attempt);
     if (!error && attempt.handle->writable)
         node_doubt_locked(node);
     cache_unlock(node->tree->cache);

@@ -15,13 +15,18 @@ static int ask_source(struct directory *directory, const struct entry_key *key, 
 
     /* The empty name needs no right to search the directory. */
     const char *name = key->hash == SELF_HASH ? "" : key->name;
-    for (enum overlay overlay = OVERLAY_STALE; overlay == OVERLAY_STALE;) {
+    for (bool is_outdated = true; is_outdated;) {
+        uint64_t moves = tree->moves;
         struct ticket ticket = tree_ticket(tree);
         error = BACKING_CALL(
             tree, fstatat(descriptor->fd, name, st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
         if (error && error != -ENOENT)
             break;
-        overlay = directory_record(directory, key, error ? NULL : st, ticket);
+        /* An answer from before our own rename would give the node its old name back. */
+        is_outdated =
+            directory_record(directory, key, error ? NULL : st, ticket) == OVERLAY_STALE ||
+            (key->hash != SELF_HASH && tree->moves != moves &&
+             !directory_accepts(directory, key, ticket));
     }
     backing_put(tree->cache, descriptor);
     return error;

@@ -124,6 +124,8 @@ void tree_close(struct vmio_tree *tree)
             directory_clear(node->directory);
         node = id == UINT64_MAX ? NULL : tree_next_node(tree, id + 1);
     }
+    for (size_t i = 0; i < MAX_STRAYS; i++)
+        tree_drop_stray(tree, tree->strays[i].id);
     node_put(tree->root);
     cache_unlock(tree->cache);
     free(tree);

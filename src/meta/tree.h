@@ -13,6 +13,7 @@
 
 #define CHANGE_SLOTS 1024
 #define MAX_VOLUMES 64
+#define MAX_STRAYS 16
 #define SELF "."    /* the entry in which a directory keeps its own attributes */
 #define SELF_HASH 1 /* below every name's */
 #define END_HASH (UINT64_C(1) << 63)
@@ -62,9 +63,16 @@ struct vmio_tree {
     unsigned moving; /* renames and removals in progress */
     uint64_t moves;  /* and finished */
 
+    struct stray {
+        uint64_t id;
+        struct backing *descriptor; /* or NULL */
+    } strays[MAX_STRAYS];           /* the latest files to lose the only name that we knew */
+    unsigned next_stray;
+
     uint64_t clock;
     uint64_t name_changed_at[CHANGE_SLOTS];
     uint64_t inode_changed_at[CHANGE_SLOTS]; /* for the other names of a hard link */
+    uint64_t linked_at[CHANGE_SLOTS];        /* for an entry that believes it is the only name */
 
     struct volume {
         dev_t device;
@@ -118,6 +126,10 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
 
 void directory_close_descriptor(struct directory *directory);
 
+/* Keeps a file with other, unknown names within node_descriptor's reach for a while. */
+void tree_keep_stray(struct vmio_tree *tree, uint64_t id, struct backing *descriptor);
+void tree_drop_stray(struct vmio_tree *tree, uint64_t id);
+
 /* ---- directory.c ---- */
 
 struct entry_key tree_key(const struct vmio_tree *tree, const char *name);
@@ -143,6 +155,9 @@ enum doubt {
 
 void directory_doubt(struct directory *directory, const char *name, enum doubt doubt);
 void tree_doubt_inode(struct vmio_tree *tree, uint64_t id);
+
+/* For a file that has gained a name, when we have no node to lead us to its first. */
+void tree_doubt_first_name(struct vmio_tree *tree, uint64_t id);
 
 /* The index of a file's device in volumes, or MAX_VOLUMES if the table is full. */
 unsigned tree_volume(struct vmio_tree *tree, const struct stat *st);

@@ -121,6 +121,22 @@ static struct directory *directory_of(const struct vmio_tree *tree,
     return watch ? CONTAINER_OF(watch, struct directory, watch) : NULL;
 }
 
+/* A file that loses one of several names changes, and no event says so under the others. */
+static void doubt_name(struct directory *directory, const char *name)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct entry_key key = tree_key(tree, name);
+    const struct entry *entry = entries_find(&directory->entries, &key);
+    struct stat st = {0};
+
+    if (entry)
+        directory_recall(directory, entry, &st);
+    directory_doubt(directory, name, DOUBT_EXISTENCE);
+    struct node *node = st.st_nlink > 1 && !S_ISDIR(st.st_mode) ? tree_find_node(tree, &st) : NULL;
+    if (node)
+        report_node(node);
+}
+
 static void doubt(struct vmio_tree *tree, const struct inotify_event *event)
 {
     struct directory *directory = directory_of(tree, event);
@@ -135,9 +151,10 @@ static void doubt(struct vmio_tree *tree, const struct inotify_event *event)
     } else if (directory) {
         if (!event->len || (event->mask & NAME_EVENTS))
             directory_doubt(directory, SELF, DOUBT_ATTRIBUTES);
-        if (event->len)
-            directory_doubt(directory, event->name,
-                            event->mask & NAME_EVENTS ? DOUBT_EXISTENCE : DOUBT_ATTRIBUTES);
+        if (event->mask & NAME_EVENTS)
+            doubt_name(directory, event->name);
+        else if (event->len)
+            directory_doubt(directory, event->name, DOUBT_ATTRIBUTES);
     }
 }
 
@@ -151,8 +168,11 @@ static void examine_name(struct directory *directory, const struct inotify_event
     struct node *node = exists ? tree_find_node(tree, &st) : NULL;
     bool is_as_we_knew = node && node_has_name(node, directory->node, event->name);
 
-    if (exists && st.st_nlink > 1 && !S_ISDIR(st.st_mode))
+    if (exists && st.st_nlink > 1 && !S_ISDIR(st.st_mode)) {
         tree_doubt_inode(tree, tree_id_of(tree, &st));
+        if (!node && (event->mask & NAME_EVENTS))
+            tree_doubt_first_name(tree, tree_id_of(tree, &st));
+    }
     if (node) {
         node_get(node);
         if (!is_as_we_knew)

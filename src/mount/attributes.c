@@ -66,6 +66,22 @@ static int set_times(struct mount *mount, struct node *node, const struct stat *
                : error;
 }
 
+/*
+ * chown(-1, -1) arrives with nothing to set, and still moves ctime and clears setuid. The kernel
+ * lets anyone's through, as it sends the same before a write, which clears the bits by itself.
+ */
+static int chown_nothing(fuse_req_t request, struct node *node)
+{
+    uid_t caller = fuse_req_ctx(request)->uid;
+    struct answer answer;
+    int error = node_stat(node, &answer);
+
+    if (error ||
+        ((answer.st.st_mode & (S_ISUID | S_ISGID)) && caller != 0 && caller != answer.st.st_uid))
+        return error;
+    return node_chown(node, (uid_t)-1, (gid_t)-1);
+}
+
 static int set_attributes(fuse_req_t request, struct inode *inode, const struct stat *st,
                           int wanted, const struct fuse_file_info *info)
 {
@@ -74,8 +90,9 @@ static int set_attributes(fuse_req_t request, struct inode *inode, const struct 
     struct node *node = &inode->node;
     int error = 0;
 
-    /* chown(-1, -1) arrives with nothing to set, and still clears setuid and moves ctime. */
-    if ((wanted & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID)) || wanted == 0)
+    if ((wanted & ~FUSE_SET_ATTR_CTIME) == 0)
+        return chown_nothing(request, node);
+    if (wanted & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
         error = node_chown(node, wanted & FUSE_SET_ATTR_UID ? st->st_uid : (uid_t)-1,
                            wanted & FUSE_SET_ATTR_GID ? st->st_gid : (gid_t)-1);
     if (!error && (wanted & FUSE_SET_ATTR_MODE))

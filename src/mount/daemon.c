@@ -163,6 +163,7 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     on_mounted();
 
     int signal = serve(&mount, &awaited);
+    notify_stop(&mount);
     workers_halt();
     if (!workers_have_ended())
         fuse_session_unmount(mount.session);

@@ -6,6 +6,9 @@
 /* A notification can cross a reply, so even a watched answer is asked for again in the end. */
 #define WATCHED_SECONDS 300.0
 
+/* When notifications are lost, nothing says which absent names the kernel remembers. */
+#define ABSENT_SECONDS 0.9
+
 /* The kernel spends about this much on each, outside the budget. */
 #define KERNEL_BYTES_PER_INODE (2 * KIB)
 
@@ -81,7 +84,8 @@ int inode_look_up(struct mount *mount, struct node *parent, const char *name, bo
     /* Under ttl, an open must see a new file, and the kernel does not say which lookups are opens.
      */
     if (error == -ENOENT && answer.valid_ns == NEVER)
-        entry->entry_timeout = WATCHED_SECONDS;
+        entry->entry_timeout =
+            mount->coherence == COHERENCE_EXCLUSIVE ? WATCHED_SECONDS : ABSENT_SECONDS;
     if (error)
         return error;
 

@@ -67,6 +67,8 @@ struct mount {
     } drops[MAX_PENDING_DROPS]; /* (l) */
     unsigned drop_count;        /* (l) */
     uint64_t next_poll_ns;      /* (l) */
+    unsigned notices;           /* (l) being sent, and perhaps waiting in the kernel */
+    bool is_silent;             /* (l) */
 };
 
 static inline struct mount *mount_of(fuse_req_t request)
@@ -148,6 +150,15 @@ int notifier_start(struct mount *mount);
 
 /* Safe while serving a request. */
 void notify_attributes(struct mount *mount, struct inode *inode);
+
+/* Not while serving a request. A length of 0 means all. */
+void notify_drop_pages(struct mount *mount, struct inode *inode, off_t offset, off_t len);
+
+/*
+ * Must come before the workers halt: a notification that waits for an unanswered request cannot be
+ * killed, so the process would never exit.
+ */
+void notify_stop(struct mount *mount);
 
 /* Called with the lock. The notifier drops the kernel's pages soon; a length of 0 means all. */
 void notify_drop_later(struct mount *mount, struct inode *inode, off_t offset, off_t len);

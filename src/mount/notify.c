@@ -16,9 +16,48 @@ void notify_attributes(struct mount *mount, struct inode *inode)
     fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), -1, 0);
 }
 
-static void drop_pages(struct mount *mount, struct inode *inode, off_t offset, off_t len)
+/* Whether a notification that may wait in the kernel can still be sent. If so, it must be ended. */
+static bool begin_notice(struct mount *mount)
 {
+    cache_lock(mount->cache);
+    bool may_send = !mount->is_silent;
+    mount->notices += may_send;
+    cache_unlock(mount->cache);
+    return may_send;
+}
+
+static void end_notice(struct mount *mount)
+{
+    cache_lock(mount->cache);
+    if (--mount->notices == 0 && mount->is_silent)
+        cache_wake(mount->cache, &mount->notices);
+    cache_unlock(mount->cache);
+}
+
+void notify_stop(struct mount *mount)
+{
+    cache_lock(mount->cache);
+    mount->is_silent = true;
+    while (mount->notices)
+        cache_sleep(mount->cache, &mount->notices, WAIT_LOCK);
+    cache_unlock(mount->cache);
+}
+
+void notify_drop_pages(struct mount *mount, struct inode *inode, off_t offset, off_t len)
+{
+    if (!begin_notice(mount))
+        return;
     fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), offset, len);
+    end_notice(mount);
+}
+
+static void doubt_name(struct mount *mount, fuse_ino_t parent, const char *name, bool only_expires)
+{
+    if (!begin_notice(mount))
+        return;
+    fuse_lowlevel_notify_expire_entry(mount->session, parent, name, strlen(name),
+                                      only_expires ? FUSE_LL_EXPIRE_ONLY : 0);
+    end_notice(mount);
 }
 
 /* ---- Changes in the source ---- */
@@ -38,7 +77,7 @@ static void revalidate(struct mount *mount, struct open_file *file)
     cache_unlock(mount->cache);
     if (has_changed) {
         node_doubt(&file->inode->node);
-        drop_pages(mount, file->inode, 0, 0);
+        notify_drop_pages(mount, file->inode, 0, 0);
     }
     open_file_put(mount, file);
 }
@@ -58,7 +97,7 @@ static void on_node_changed(void *context, struct node *node)
     if (file)
         revalidate(mount, file);
     if (is_known && node->directory)
-        drop_pages(mount, inode, 0, 0); /* its listing */
+        notify_drop_pages(mount, inode, 0, 0); /* its listing */
     else if (is_known)
         notify_attributes(mount, inode);
 }
@@ -68,8 +107,7 @@ static void on_name_changed(void *context, struct node *directory, const char *n
     struct mount *mount = context;
 
     /* Expiry only has the kernel ask again. Dropping a name also detaches what is mounted there. */
-    fuse_lowlevel_notify_expire_entry(mount->session, number_of(mount, directory), name,
-                                      strlen(name), mount->can_expire ? FUSE_LL_EXPIRE_ONLY : 0);
+    doubt_name(mount, number_of(mount, directory), name, mount->can_expire);
 }
 
 struct tree_observer notify_observer(struct mount *mount)
@@ -116,7 +154,7 @@ static bool may_be_dirty_in_front(const struct mount *mount, const struct open_f
 /* The kernel writes a dirty page, and waits for the answer, before it drops it. */
 static void collect(struct mount *mount, struct open_file *file)
 {
-    drop_pages(mount, file->inode, 0, 0);
+    notify_drop_pages(mount, file->inode, 0, 0);
     open_file_put(mount, file);
 }
 
@@ -151,7 +189,7 @@ static void drop_name(struct mount *mount, const struct inode *inode)
     fuse_ino_t parent = number_of(mount, node->parent);
     memcpy(name, node->name, strlen(node->name) + 1);
     cache_unlock(mount->cache);
-    fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
+    doubt_name(mount, parent, name, false);
     cache_lock(mount->cache);
 }
 
@@ -216,7 +254,7 @@ static void take_step(struct mount *mount)
     if (mount->drop_count) {
         struct drop_request drop = mount->drops[--mount->drop_count];
         cache_unlock(mount->cache);
-        drop_pages(mount, drop.inode, drop.offset, drop.len);
+        notify_drop_pages(mount, drop.inode, drop.offset, drop.len);
         cache_lock(mount->cache);
         node_put(&drop.inode->node);
     } else if (mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count)) {

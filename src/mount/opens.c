@@ -7,6 +7,12 @@
 /* The kernel sends fsync for O_SYNC, except on the direct path, where data.c sees to it. */
 #define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
 
+/* Linux takes O_ACCMODE as a mode that needs both rights, and then refuses reads and writes. */
+static int passed_flags(int flags)
+{
+    return flags & PASSED_FLAGS & ((flags & O_ACCMODE) == O_ACCMODE ? ~O_WRONLY : ~0);
+}
+
 /* Returns whether the kernel's attributes of the file are outdated. */
 static bool enlist(struct mount *mount, struct open_file *file, struct fuse_file_info *info)
 {
@@ -73,7 +79,8 @@ void open_file_put(struct mount *mount, struct open_file *file)
             link = &(*link)->next;
         *link = file->next;
         list_remove(&file->link);
-        if (!inode->opens) {
+        /* Without a name, the descriptor is the only way to it, until the kernel forgets it. */
+        if (!inode->opens && !inode->node.is_deleted) {
             struct backing *held = inode->node.held;
             inode->node.held = NULL;
             backing_put_and_wait(mount->cache, held);
@@ -94,7 +101,7 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
     bool truncates = (info->flags & O_TRUNC) != 0;
     struct vmio_file *handle;
     int error =
-        node_open_file(&inode->node, info->flags & PASSED_FLAGS, paying_user(request), &handle)
+        node_open_file(&inode->node, passed_flags(info->flags), paying_user(request), &handle)
             ?: set_up(mount, inode, handle, truncates, info);
 
     if (error) {
@@ -111,7 +118,7 @@ static int create(fuse_req_t request, struct node *parent, const char *name, mod
                   struct vmio_file **handle)
 {
     struct open_request wanted = {.path = name,
-                                  .flags = (flags & PASSED_FLAGS) | O_CREAT | O_EXCL,
+                                  .flags = passed_flags(flags) | O_CREAT | O_EXCL,
                                   .mode = mode,
                                   .user = paying_user(request)};
 

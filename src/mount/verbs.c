@@ -114,7 +114,7 @@ static int discard_node(struct mount *mount, struct node *node)
     error = discard_writes(handle);
     handle_close(handle, false);
     node_doubt(node);
-    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, node), 0, 0);
+    notify_drop_pages(mount, (struct inode *)node, 0, 0);
     return error;
 }
 

@@ -1,4 +1,5 @@
 """Changes made directly in the source."""
+import contextlib
 import os
 import signal
 from pathlib import Path
@@ -8,6 +9,13 @@ import pytest
 from harness import eventually, make_files, sh
 
 LISTING = "find . -mindepth 1 -printf '%p %y %m %n %s %T@ %l\\n' 2>&1 | sort || true"
+
+
+def await_same_listing(mounted):
+    expected = sh(mounted.source, LISTING)
+    with contextlib.suppress(AssertionError):
+        eventually(lambda: sh(mounted.path, LISTING) == expected)
+    assert sh(mounted.path, LISTING) == expected
 
 
 @pytest.fixture(params=["coherence=watch", "coherence=watch,front=off", "coherence=ttl,ttl=100ms"])
@@ -37,7 +45,7 @@ def test_names_and_attributes_follow_the_source(shared):
                    "ln d/f g", "echo 3 >>g", "rm g", "ln -sfn e d/l", "mv d/e e", "mv d e/d",
                    "rm -r e; mkdir e; touch e/new", "rm -r e; touch e"]:
         sh(shared.source, change)
-        eventually(lambda: sh(shared.path, LISTING) == sh(shared.source, LISTING))
+        await_same_listing(shared)
 
 
 def test_a_directory_that_comes_back_is_found(shared, scratch):
@@ -55,7 +63,7 @@ def test_lost_notifications_lead_to_revalidation(mount):
         pytest.skip("the queue of notifications is too long to fill")
     mounted = mount("coherence=watch")
     sh(mounted.source, "touch a b gone; echo 1 >f")
-    eventually(lambda: sh(mounted.path, LISTING) == sh(mounted.source, LISTING))
+    await_same_listing(mounted)
     assert not (mounted.path / "new").exists()
     mounted.daemon.send_signal(signal.SIGSTOP)
     try:
@@ -65,7 +73,7 @@ def test_lost_notifications_lead_to_revalidation(mount):
     finally:
         mounted.daemon.send_signal(signal.SIGCONT)
     eventually((mounted.path / "new").exists)
-    eventually(lambda: sh(mounted.path, LISTING) == sh(mounted.source, LISTING))
+    await_same_listing(mounted)
     assert mounted.counter("meta.overflows") >= 1
 
 

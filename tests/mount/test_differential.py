@@ -67,7 +67,7 @@ class Player:
                                            ctypes.c_long(size))),
             lambda: os.copy_file_range(fd, other, size, offset, self.size()),
             lambda: os.fsync(fd) if size % 4 == 0 else None,
-            lambda: (self.fds.remove(fd), os.close(fd)), lambda: (self.fds.remove(fd), os.close(fd)))
+            *[lambda: (self.fds.remove(fd), os.close(fd))] * 2)
 
     def step(self):
         operation = self.by_handle() if self.fds and self.pick(0, 0, 1) else self.by_name()

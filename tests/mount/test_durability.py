@@ -40,7 +40,7 @@ def test_a_replaced_file_survives_a_kill(mount, mode, new_directory, replacement
 def test_sigterm_ends_a_mount_that_is_busy(mount, cleanup):
     mounted = mount("coherence=watch")
     for directory in mounted.source, mounted.path, mounted.path:
-        user = subprocess.Popen(["bash", "-c", "while mkdir $$ && mv $$ x$$ && rmdir x$$; do :; done"],
+        user = subprocess.Popen("while mkdir $$ && mv $$ x$$ && rmdir x$$; do :; done", shell=True,
                                 cwd=directory, stderr=subprocess.DEVNULL)
         cleanup.callback(user.wait)
         cleanup.callback(user.kill)

@@ -134,6 +134,14 @@ def test_a_lock_excludes_a_second_holder(place, call):
     assert "BlockingIOError" in second.stderr
 
 
+def test_an_open_for_neither_reading_nor_writing(place):
+    for flags in os.O_CREAT, 0:
+        fd = os.open(place.path / "f", os.O_ACCMODE | flags)
+        with pytest.raises(OSError, match="Bad file descriptor"):
+            os.write(fd, b"x")
+        os.close(fd)
+
+
 def test_programs_run_and_direct_io_works(place):
     assert sh(place.path, "cp /bin/echo .; dd if=echo of=copy bs=4096 iflag=direct oflag=direct\n"
               "chmod +x copy; ./copy hello") == "hello\n"
