@@ -14,7 +14,7 @@ struct vmio_cache {
 };
 
 int engine_create(const struct system *system, const struct options *options,
-                  struct vmio_cache **engine);
+                  struct vmio_cache **result);
 
 /* Gives up whatever is not written; vmio_destroy syncs first. */
 void engine_free(struct vmio_cache *engine);

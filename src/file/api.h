@@ -64,7 +64,7 @@ int handle_open(struct files *files, const struct open_request *request, struct 
 /* The two halves of handle_open. The second takes the descriptor over, even if it fails. */
 int handle_open_backing(struct files *files, const struct open_request *request, bool *is_limited);
 int handle_adopt(struct files *files, const struct open_request *request, int fd, bool is_limited,
-                 struct vmio_file **handle);
+                 struct vmio_file **result);
 
 int handle_close(struct vmio_file *handle, bool write_first);
 int handle_stat(struct vmio_file *handle, struct stat *st);

@@ -140,12 +140,12 @@ void dirty_end_write(struct page *page, bool succeeded)
     page_clear(page, PAGE_WRITING);
     if (!page_is(page, PAGE_UNWRITTEN))
         return; /* it only bridged a gap */
-    if (!succeeded) {
-        dirty_mark_failed(page);
-        return;
-    }
+    /* Even after a failure, since a part may have landed, and stays if the page is discarded. */
     page->written_epoch = writes_of(page)->file->device->files->epoch;
-    update(page, 0, page_is(page, PAGE_DIRTY) ? PAGE_FAILED : DIRT);
+    if (succeeded)
+        update(page, 0, page_is(page, PAGE_DIRTY) ? PAGE_FAILED : DIRT);
+    else
+        dirty_mark_failed(page);
 }
 
 void dirty_forget(struct page *page)

@@ -129,13 +129,13 @@ uint64_t stamp_of(const struct stat *st)
 uint64_t trusted_stamp(const struct file *file, const struct stat *st, struct timespec sampled_at)
 {
     bool is_coarse = st->st_ctim.tv_nsec % (long)(10 * NS_PER_MS) == 0;
-    int64_t tick_ns = is_coarse                          ? COARSE_TICK_NS
-                      : file->device->traits.exact_times ? 0
-                                                         : KERNEL_TICK_NS;
+    uint64_t tick_ns = is_coarse                          ? COARSE_TICK_NS
+                       : file->device->traits.exact_times ? 0
+                                                          : KERNEL_TICK_NS;
     int64_t age_ns = (int64_t)(ns_of(sampled_at) - ns_of(st->st_ctim));
 
     /* A time far in the future comes from another clock, and says nothing about a race. */
-    return file->is_block_device || llabs(age_ns) < tick_ns ? 0 : stamp_of(st);
+    return file->is_block_device || (uint64_t)llabs(age_ns) < tick_ns ? 0 : stamp_of(st);
 }
 
 int file_status(struct file *file, int fd, struct file_status *status)

@@ -117,7 +117,7 @@ static inline uint64_t file_size(const struct file *file)
 struct device *device_find(const struct files *files, dev_t id);
 
 /* Returns the record with a reference, making it if need be. Sleeps. */
-int file_get(struct files *files, int fd, const struct file_status *status, struct file **file);
+int file_get(struct files *files, int fd, const struct file_status *status, struct file **result);
 void file_put(struct file *file);
 
 /* Frees the record if nothing refers to it, no page is cached and no rule is set. */

@@ -1,5 +1,6 @@
 /* What concerns all the files of a cache, or one that the caller knows only by its inode. */
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,10 +50,12 @@ void files_stop(struct files *files)
         writes_get(writes);
         end_writes(writes);
     }
-    for (struct device *device; (device = list_first(&files->devices, struct device, link));) {
-        list_remove(&device->link);
+    for (struct list *link = files->devices.next; link != &files->devices;) {
+        struct device *device = CONTAINER_OF(link, struct device, link);
+        link = link->next;
         free(device);
     }
+    list_init(&files->devices);
     cache_unlock(files->cache);
 }
 
@@ -96,7 +99,7 @@ int files_sync(struct files *files)
         int file_error = has_work ? writes_sync(writes, ALL_PAGES, false) : 0;
         if (file_error && failures++ == 0) {
             error = file_error;
-            strncat(first_failure, last_error(), sizeof first_failure - 1);
+            snprintf(first_failure, sizeof first_failure, "%s", last_error());
         }
         link = link->prev;
         if (link != all)

@@ -175,7 +175,7 @@ int handle_adopt(struct files *files, const struct open_request *request, int fd
 
 int handle_open(struct files *files, const struct open_request *request, struct vmio_file **handle)
 {
-    bool is_limited;
+    bool is_limited = false;
     int fd = handle_open_backing(files, request, &is_limited);
 
     return fd < 0 ? fd : handle_adopt(files, request, fd, is_limited, handle);

@@ -1,13 +1,13 @@
 /* The public calls on caches. */
 #include "lib/checks.h"
 
-int vmio_create(const char *text, vmio_cache **cache)
+int vmio_create(const char *options, vmio_cache **cache)
 {
-    struct options options;
-    int error =
-        check_given(cache, "the place for the cache") ?: options_parse(&options, text, SCOPE_CACHE);
+    struct options parsed;
+    int error = check_given(cache, "the place for the cache")
+                    ?: options_parse(&parsed, options, SCOPE_CACHE);
 
-    return error ?: engine_create(&linux_system, &options, cache);
+    return error ?: engine_create(&linux_system, &parsed, cache);
 }
 
 int vmio_sync(vmio_cache *cache)

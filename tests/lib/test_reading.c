@@ -1,5 +1,7 @@
 /* Opening, reading and steering real files. */
+#include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "fixture.h"
 
@@ -112,6 +114,40 @@ static void vectors_and_batches(void **state)
         assert_int_equal(reads[i].result, 3000);
         expect_bytes(bytes[i], 3000, (uint64_t)reads[i].offset, 1);
     }
+}
+
+static struct {
+    vmio_file *file;
+    char *guard;
+    char bytes[VMIO_PAGE_SIZE];
+} intruder;
+
+static void write_during_the_copy(int number)
+{
+    vmio_pwrite(intruder.file, intruder.bytes, VMIO_PAGE_SIZE, 0);
+    mprotect(intruder.guard, 1, PROT_READ | PROT_WRITE);
+}
+
+/* The reader's buffer faults halfway, which lets a writer in at the worst moment. */
+static void a_hit_that_meets_a_writer_is_not_torn(void **state)
+{
+    size_t half = (size_t)getpagesize();
+    char *memory = mmap(NULL, 2 * half, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char *buf = memory + half - VMIO_PAGE_SIZE / 2;
+    struct sigaction before;
+
+    create_cache("memory=1M");
+    intruder.file = open_file("a", O_RDWR | O_CREAT);
+    intruder.guard = memory + half;
+    put(intruder.file, 0, VMIO_PAGE_SIZE, 1);
+    fill(intruder.bytes, VMIO_PAGE_SIZE, 0, 2);
+    assert_ok(mprotect(intruder.guard, 1, PROT_NONE));
+    sigaction(SIGSEGV, &(struct sigaction){.sa_handler = write_during_the_copy}, &before);
+    ssize_t got = vmio_pread(intruder.file, buf, VMIO_PAGE_SIZE, 0);
+    sigaction(SIGSEGV, &before, NULL);
+    assert_int_equal(got, VMIO_PAGE_SIZE);
+    expect_bytes(buf, VMIO_PAGE_SIZE, 0, 2);
+    munmap(memory, 2 * half);
 }
 
 static void a_borrow_is_a_snapshot(void **state)
@@ -235,6 +271,7 @@ int main(int argc, char **argv)
         TEST(a_file_that_shrinks_under_a_reader_just_ends),
         TEST(opening_by_directory_and_descriptor),
         TEST(vectors_and_batches),
+        TEST(a_hit_that_meets_a_writer_is_not_torn),
         TEST(a_borrow_is_a_snapshot),
         TEST(a_budget_full_of_borrows_fails_and_recovers),
         TEST(pins_stay_or_fail_whole),

@@ -243,6 +243,12 @@ static void a_discard_keeps_what_a_failed_write_added(void **state)
     world_discard(ONE, handle);
     assert_int_equal(ONE->size, PAGE_BYTES);
     expect_contents(ONE, handle);
+
+    /* That part is not stable yet, so its loss is noticed. */
+    fail_next(FAULT_SYNC);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -EIO);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -EIO);
+    world_discard(ONE, handle);
 }
 
 static void fail_close_and_delete(void)

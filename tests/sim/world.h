@@ -11,7 +11,7 @@ extern vmio_cache *world_cache;
 
 /* Afterwards the disk can be set up. */
 void world_begin(uint64_t seed);
-void world_create_cache(const char *options);
+void world_create_cache(const char *text);
 void world_check(void);
 
 /* If this succeeds, the stable layer has been compared with the model and the run is over. */
