@@ -7,13 +7,16 @@ struct list {
     struct list *prev, *next;
 };
 
+/* The member after link, or NULL. The head is in no member, and must not be cast to one. */
+#define list_after(link, head, type, member)                                                       \
+    ((link)->next == (head) ? NULL : CONTAINER_OF((link)->next, type, member))
+
+#define list_first(head, type, member) list_after(head, head, type, member)
+
 /* The body must not remove the current member. */
 #define list_for_each(type, item, head, member)                                                    \
-    for (type *item = CONTAINER_OF((head)->next, type, member); &item->member != (head);           \
-         item = CONTAINER_OF(item->member.next, type, member))
-
-#define list_first(head, type, member)                                                             \
-    (list_is_empty(head) ? NULL : CONTAINER_OF((head)->next, type, member))
+    for (type *item = list_first(head, type, member); item;                                        \
+         item = list_after(&item->member, head, type, member))
 
 static inline void list_init(struct list *list)
 {
