@@ -37,6 +37,10 @@ static struct writes *begin(struct file *file)
 
 int writes_attach(struct vmio_file *handle)
 {
+    /* Waiting in close is not enough: nobody waits for the close of a file in a mount. */
+    if (!handle->file->writes)
+        writes_limit_closed(handle->file->device);
+
     struct writes *writes = handle->file->writes ? handle->file->writes : begin(handle->file);
     if (!writes)
         return fail(-ENOMEM, "out of memory");

@@ -87,7 +87,7 @@ static inline bool epoch_is_after(uint32_t epoch, uint32_t other)
     return epoch != 0 && (int32_t)(epoch - other) > 0;
 }
 
-/* Makes a handle a user of its file's writes. */
+/* Makes a handle a user of its file's writes. Sleeps. */
 int writes_attach(struct vmio_file *handle);
 
 void writes_get(struct writes *writes);

@@ -1,10 +1,12 @@
 /* Real files behind a system whose reads are slow, fail, or cannot be direct. */
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "fixture.h"
 
 #define SIZE MIB
 #define READERS 8
+#define WRITTEN_FILES 300
 
 static struct system backing;
 static _Atomic off_t bad_offset;
@@ -116,6 +118,50 @@ static void buffered_io_leaves_no_copy_in_the_kernel(void **state)
     assert_in_range(left, 0, SIZE / VMIO_PAGE_SIZE / 8);
 }
 
+static atomic_int opened, closed, synced;
+
+static int sync_once_opening_stalls(int fd, bool data_only)
+{
+    for (int seen = -1; seen != opened && !synced; usleep(300000))
+        seen = opened;
+    synced++;
+    return linux_system.sync(fd, data_only);
+}
+
+static void *close_file(void *file)
+{
+    assert_ok(vmio_close(file));
+    closed++;
+    return NULL;
+}
+
+/* As in a mount, where the program goes on while its file is being released. */
+static void descriptors_are_bounded_when_nobody_waits_for_close(void **state)
+{
+    pthread_t closers[WRITTEN_FILES];
+    int most_unsynced = 0;
+    char name[16];
+
+    backing.sync = sync_once_opening_stalls;
+    create_cache_on(&backing, "memory=16M");
+    for (int i = 0; i < WRITTEN_FILES; i++) {
+        snprintf(name, sizeof name, "%d", i);
+        make_file(name, 0, 1); /* a file that the cache had made would be written on close */
+        vmio_file *file = open_file(name, O_RDWR);
+        put(file, 0, 1, 1);
+        int unsynced = ++opened - synced;
+        most_unsynced = unsynced > most_unsynced ? unsynced : most_unsynced;
+
+        uint64_t waits = counter("wait.throttle");
+        assert_ok(pthread_create(&closers[i], NULL, close_file, file));
+        while (closed <= i && counter("wait.throttle") == waits)
+            usleep(100);
+    }
+    for (int i = 0; i < WRITTEN_FILES; i++)
+        pthread_join(closers[i], NULL);
+    assert_in_range(most_unsynced, 1, WRITTEN_FILES / 2);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -123,6 +169,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(only_the_reader_of_a_bad_page_hears_of_it, begin,
                                         leave_directory),
         cmocka_unit_test_setup_teardown(buffered_io_leaves_no_copy_in_the_kernel, begin,
+                                        leave_directory),
+        cmocka_unit_test_setup_teardown(descriptors_are_bounded_when_nobody_waits_for_close, begin,
                                         leave_directory),
     };
 
