@@ -33,7 +33,7 @@ LS_FLAGS = ("-R", "-lR")
 WALK_TIMEOUT_S = 3600
 GUEST_RAM_MIB = 688
 GUEST_KERNEL_MIB = 96  # what the guest needs whatever the size of the tree
-GUEST_PART_S = 120
+GUEST_PART_S = 600
 
 
 def make_leaf(path: Path, numbers: range) -> None:
