@@ -9,7 +9,6 @@
 #include <unistd.h>
 
 #include "core/error.h"
-#include "mount/table.h"
 #include "mount/verbs.h"
 
 #define ACCEPT_RETRY_MS 100
@@ -77,18 +76,14 @@ static void *listen_for_commands(void *argument)
 
 int control_start(struct mount *mount)
 {
-    struct mount_entry entry;
     struct sockaddr_un address;
     char name[sizeof address.sun_path];
     uint64_t secret = 0;
     pthread_t thread;
-    int error = find_mount(mount->mountpoint, &entry);
-    if (error)
-        return error;
 
-    error = (int)errno_result(getrandom(&secret, sizeof secret, GRND_INSECURE) < 0 ? -1 : 0);
-    snprintf(name, sizeof name, SOCKET_PREFIX_FORMAT "%016" PRIx64, major(entry.device),
-             minor(entry.device), secret);
+    int error = (int)errno_result(getrandom(&secret, sizeof secret, GRND_INSECURE) < 0 ? -1 : 0);
+    snprintf(name, sizeof name, SOCKET_PREFIX_FORMAT "%016" PRIx64, major(mount->device),
+             minor(mount->device), secret);
     socklen_t len = abstract_address(&address, name);
     listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (!error && (listener < 0 || bind(listener, (struct sockaddr *)&address, len) ||

@@ -84,7 +84,7 @@ static int start(struct mount *mount, struct mount_plan *plan)
     if (!error && (error = notifier_start(mount) ?: workers_start(mount)))
         fail_errno(error, "cannot start the daemon's threads");
     if (error && mount->session)
-        fuse_session_unmount(mount->session);
+        session_unmount(mount);
     return error;
 }
 
@@ -166,7 +166,7 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     notify_stop(&mount);
     workers_halt();
     if (!workers_have_ended())
-        fuse_session_unmount(mount.session);
+        session_unmount(&mount);
     /* Threads are still waiting for the kernel, so nothing is torn down. */
     _exit(finish_writing(&mount, &awaited, signal == GIVE_UP) ? EXIT_SUCCESS : EXIT_FAILURE);
 }

@@ -42,6 +42,8 @@ struct mount {
     struct vmio_tree *tree;       /* (c) */
     struct inode *root;           /* (c) */
     struct fuse_session *session; /* (c) */
+    int channel;                  /* (c) a descriptor of the session */
+    dev_t device;                 /* (c) */
     const char *mountpoint;       /* (c) */
     uid_t owner;                  /* (c) */
     enum coherence coherence;     /* (c) */
@@ -173,6 +175,7 @@ void notify_collect_dirty(struct mount *mount);
 
 /* fuse_options are libfuse's. */
 int session_mount(struct mount *mount, const char *fuse_options);
+void session_unmount(struct mount *mount);
 
 /* ---- workers.c ---- */
 

@@ -174,7 +174,7 @@ static bool ask_to_prune(const struct mount *mount, const uint64_t *numbers, uin
     } message = {{(uint32_t)(sizeof message + count * sizeof *numbers), NOTIFY_PRUNE, 0}, count};
     struct iovec iov[] = {{&message, sizeof message}, {(void *)numbers, count * sizeof *numbers}};
 
-    return writev(fuse_session_fd(mount->session), iov, COUNT_OF(iov)) > 0;
+    return writev(mount->channel, iov, COUNT_OF(iov)) > 0;
 }
 
 /* Older kernels can only drop a name, which for a directory would disturb whoever is in it. */

@@ -1,9 +1,11 @@
 /* The FUSE session, and what is agreed with the kernel when it begins. */
+#include <fcntl.h>
 #include <linux/fuse.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "mount/mount.h"
+#include "mount/table.h"
 
 /* In the second word of INIT's flags; Linux 6.6. */
 #define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
@@ -16,7 +18,7 @@ static struct {
 
 static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
 {
-    ssize_t len = read(fd, buf, size);
+    ssize_t len = read(((const struct mount *)userdata)->channel, buf, size);
     const struct fuse_in_header *header = buf;
     const struct fuse_init_in *init = (const void *)(header + 1);
 
@@ -43,7 +45,7 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
     if (unlikely(header->unique && header->unique == offer.unique) && count == 2 &&
         iov[1].iov_len >= sizeof(struct fuse_init_out))
         extend_init(iov[1].iov_base);
-    return writev(fd, iov, count);
+    return writev(((const struct mount *)userdata)->channel, iov, count);
 }
 
 static void on_init(void *userdata, struct fuse_conn_info *connection)
@@ -81,7 +83,27 @@ int session_mount(struct mount *mount, const char *fuse_options)
     if (!session || fuse_session_mount(session, mount->mountpoint))
         return fail(-EIO, "cannot mount on %s", mount->mountpoint);
 
+    /* libfuse closes its own descriptor when it unmounts, while our threads are still reading. */
+    struct mount_entry entry;
+    mount->channel = fcntl(fuse_session_fd(session), F_DUPFD_CLOEXEC, 0);
+    int error = mount->channel < 0 ? -errno
+                                   : fuse_session_custom_io(session, &io, fuse_session_fd(session));
+    if (!error)
+        error = find_mount(mount->mountpoint, &entry);
+    if (error) {
+        fuse_session_unmount(session);
+        return fail_errno(error, "cannot set up the FUSE session");
+    }
+    mount->device = entry.device;
     mount->session = session;
-    int error = fuse_session_custom_io(session, &io, fuse_session_fd(session));
-    return error ? fail_errno(error, "cannot set up the FUSE session") : 0;
+    return 0;
+}
+
+void session_unmount(struct mount *mount)
+{
+    struct mount_entry entry;
+
+    /* libfuse goes by the path, which after a lazy unmount leads to another file system. */
+    if (find_mount(mount->mountpoint, &entry) == 0 && entry.device == mount->device)
+        fuse_session_unmount(mount->session);
 }

@@ -108,7 +108,7 @@ bool workers_have_ended(void)
 
 void workers_drain(struct mount *mount)
 {
-    struct pollfd device = {fuse_session_fd(mount->session), POLLIN};
+    struct pollfd device = {mount->channel, POLLIN};
 
     /* Twice in a row, since a request that has just been read is not counted yet. */
     for (int polls = 0, quiet = 0; polls < DRAIN_POLLS && quiet < 2; polls++) {

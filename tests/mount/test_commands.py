@@ -1,4 +1,5 @@
 """The command, and what it says to bad input."""
+import os
 import shutil
 
 import pytest
@@ -70,6 +71,16 @@ def test_a_background_mount_writes_everything_at_umount(new_directory, mountpoin
         assert "busy" in refusal("umount", mountpoint)
     vmio("umount", mountpoint)
     assert (source / "f").read_text() == "data"
+
+
+def test_a_forced_umount_leaves_the_file_system_beneath_it(mount, small_disk):
+    disk = small_disk("8M")
+    mounted = mount(source=disk, path=disk)
+    user = os.open(disk, os.O_RDONLY)
+    vmio("umount", disk, "--force")
+    os.close(user)
+    mounted.wait()
+    assert disk.is_mount() and not mounts_at(disk)
 
 
 def test_ctl_sets_and_stat_shows(mount):
