@@ -85,9 +85,10 @@ int session_mount(struct mount *mount, const char *fuse_options)
 
     /* libfuse closes its own descriptor when it unmounts, while our threads are still reading. */
     struct mount_entry entry;
-    mount->channel = fcntl(fuse_session_fd(session), F_DUPFD_CLOEXEC, 0);
-    int error = mount->channel < 0 ? -errno
-                                   : fuse_session_custom_io(session, &io, fuse_session_fd(session));
+    mount->channel = dup(fuse_session_fd(session)); /* ThreadSanitizer cannot follow F_DUPFD */
+    int error = mount->channel < 0 || fcntl(mount->channel, F_SETFD, FD_CLOEXEC)
+                    ? -errno
+                    : fuse_session_custom_io(session, &io, fuse_session_fd(session));
     if (!error)
         error = find_mount(mount->mountpoint, &entry);
     if (error) {
