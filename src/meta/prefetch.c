@@ -21,17 +21,25 @@ struct question {
 };
 
 struct batch {
-    struct cache *cache;
     int dirfd;
     unsigned stretch, count;
     _Atomic unsigned next;
-    unsigned working; /* helpers; guarded by the cache's lock */
-    struct helper {
-        struct job job;
-        struct batch *batch;
-    } helpers[REMOTE_HELPERS];
     char names[BATCH_NAME_BYTES];
     struct question questions[BATCH_ENTRIES];
+};
+
+/*
+ * On a busy machine a helper may start long after the batch is done, and the walk must not wait for
+ * that. So the crew outlives the batch. Guarded by the cache's lock.
+ */
+struct crew {
+    struct cache *cache;
+    struct batch *batch; /* NULL once every question has been taken */
+    unsigned refs, working;
+    struct helper {
+        struct job job;
+        struct crew *crew;
+    } helpers[];
 };
 
 static void collect(struct batch *batch, struct directory *directory, uint64_t from_hash)
@@ -73,39 +81,69 @@ static void ask(struct batch *batch)
     }
 }
 
+static void crew_put(struct crew *crew)
+{
+    if (--crew->refs == 0)
+        free(crew);
+}
+
 static void help(struct job *job)
 {
-    struct batch *batch = CONTAINER_OF(job, struct helper, job)->batch;
-    struct cache *cache = batch->cache;
+    struct crew *crew = CONTAINER_OF(job, struct helper, job)->crew;
+    struct cache *cache = crew->cache;
 
-    ask(batch);
     cache_lock(cache);
-    if (--batch->working == 0)
-        cache_wake(cache, batch);
+    struct batch *batch = crew->batch;
+    if (batch) {
+        crew->working++;
+        cache_unlock(cache);
+        ask(batch);
+        cache_lock(cache);
+        if (--crew->working == 0)
+            cache_wake(cache, crew);
+    }
+    crew_put(crew);
     cache_unlock(cache);
 }
 
-static void ask_all(struct batch *batch, bool is_local)
+/* Without the lock. NULL means that the caller works alone. */
+static struct crew *crew_start(struct cache *cache, struct batch *batch, unsigned helpers)
 {
-    struct cache *cache = batch->cache;
+    struct crew *crew = helpers ? malloc(sizeof *crew + helpers * sizeof *crew->helpers) : NULL;
+    if (!crew)
+        return NULL;
 
+    *crew = (struct crew){.cache = cache, .batch = batch, .refs = helpers + 1};
+    for (unsigned i = 0; i < helpers; i++) {
+        crew->helpers[i] = (struct helper){{.run = help}, crew};
+        pool_submit(&cache->queue.pool, &crew->helpers[i].job);
+    }
+    return crew;
+}
+
+static void crew_dismiss(struct crew *crew)
+{
+    crew->batch = NULL;
+    while (crew->working)
+        cache_sleep(crew->cache, crew, WAIT_READ);
+    crew_put(crew);
+}
+
+static void ask_all(struct cache *cache, struct batch *batch, bool is_local)
+{
     batch->stretch = is_local ? LOCAL_STRETCH : 1;
-    batch->working = (unsigned)min_u64(excess(batch->count / batch->stretch, 1),
-                                       is_local ? LOCAL_HELPERS : REMOTE_HELPERS);
     atomic_init(&batch->next, 0);
     cache_count(cache, IO_META_CALLS, batch->count);
 
-    unsigned helpers = batch->working;
+    unsigned helpers = (unsigned)min_u64(excess(batch->count / batch->stretch, 1),
+                                         is_local ? LOCAL_HELPERS : REMOTE_HELPERS);
     cache_unlock(cache);
     qsort(batch->questions, batch->count, sizeof *batch->questions, by_inode);
-    for (unsigned i = 0; i < helpers; i++) {
-        batch->helpers[i] = (struct helper){{.run = help}, batch};
-        pool_submit(&cache->queue.pool, &batch->helpers[i].job);
-    }
+    struct crew *crew = crew_start(cache, batch, helpers);
     ask(batch);
     cache_lock(cache);
-    while (batch->working)
-        cache_sleep(cache, batch, WAIT_READ);
+    if (crew)
+        crew_dismiss(crew);
 }
 
 void directory_prefetch(struct directory *directory, uint64_t from_hash)
@@ -116,10 +154,9 @@ void directory_prefetch(struct directory *directory, uint64_t from_hash)
 
     if (batch && node_descriptor(directory->node, &descriptor) == 0) {
         struct ticket ticket = tree_ticket(tree);
-        batch->cache = tree->cache;
         batch->dirfd = descriptor->fd;
         collect(batch, directory, from_hash);
-        ask_all(batch, tree->is_local);
+        ask_all(tree->cache, batch, tree->is_local);
         for (struct question *q = batch->questions; q < batch->questions + batch->count; q++)
             if (!q->error || q->error == -ENOENT)
                 directory_record(directory, &q->key, q->error ? NULL : &q->st, ticket);
