@@ -198,7 +198,7 @@ def guest_rows(bench: Bench) -> Iterator[Row]:
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--only", choices=("library", "wide", "mount", "guest"),
                         help="measure one group of rows")
-    parser.add_argument("--guest-parts", type=int, choices=range(4, FAN_OUT + 1), default=FAN_OUT,
+    parser.add_argument("--guest-parts", type=int, choices=range(1, FAN_OUT + 1), default=FAN_OUT,
                         metavar="N", help=f"walk N of the {FAN_OUT} top directories in the guest, "
                         "with memory and stream in proportion (default %(default)s)")
 
