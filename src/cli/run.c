@@ -55,13 +55,11 @@ __attribute__((noreturn)) static void be_reporter(struct run_report *report, int
 {
     sigset_t signals;
 
-    close(STDIN_FILENO);
-    close(STDOUT_FILENO);
     /* Those that were inherited may be pipes, whose readers wait for the program to close them. */
-    for (int fd = STDERR_FILENO + 1; fd < program_fd; fd++)
-        if (fd != report_fd)
+    for (int fd = 0; fd < program_fd; fd++)
+        if (fd != report_fd && fd != STDERR_FILENO)
             close(fd);
-    close_range((unsigned)program_fd + 1, ~0U, 0);
+    close_range((unsigned)max_u64((uint64_t)program_fd, STDERR_FILENO) + 1, ~0U, 0);
     sigemptyset(&signals);
     sigaddset(&signals, RUN_REPORT_NOW);
     struct pollfd ends[] = {{program_fd, POLLIN}, {signalfd(-1, &signals, 0), POLLIN}};
@@ -71,8 +69,7 @@ __attribute__((noreturn)) static void be_reporter(struct run_report *report, int
     _exit(EXIT_SUCCESS);
 }
 
-/* A grandchild in a session of its own, so that the program finds no child and no signal reaches
- * it. */
+/* A grandchild in its own session: the program finds no child, and no signal reaches it. */
 static void fork_reporter(struct run_report *report, int report_fd, int program_fd,
                           bool wants_stats)
 {
@@ -200,7 +197,7 @@ int command_run(int argc, char **argv)
 
     if (check_preloadable(argv[optind]) || check_userfaultfd() || preload())
         log_line(LOG_NOTICE, "%s, so the program runs without vmio", last_error());
-    else
+    else if (getpid() != 1) /* process 1 would adopt the reporter, and might wait for it */
         report = start_reporter(wants_stats);
     execvp(argv[optind], argv + optind);
 

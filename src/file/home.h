@@ -53,6 +53,5 @@ struct page *home_copy(struct page *page);
 /* Changes bytes in place; NULL means zeros. */
 int home_patch(struct page *page, size_t within, const void *bytes, size_t len);
 
-/* Moves the bytes back into the frame, so that the next access faults. Fails if the page is held.
- */
+/* Moves the bytes back into the frame, so that the next access faults. Fails if it is held. */
 bool home_recall(struct page *page);

@@ -110,8 +110,7 @@ static void await_reads(struct load *load)
     release_from(load, sound);
 }
 
-/* The first run is read by this thread, which saves two context switches; only it reports errors.
- */
+/* This thread reads the first run, which saves two context switches. Only it reports errors. */
 static int attempt(struct load *load)
 {
     struct vmio_file *handle = load->handle;

@@ -221,8 +221,11 @@ int handlers_start(struct maps *maps)
 {
     size_t len = MAX_FAULT_HANDLERS * PAGE_BYTES;
 
-    /* A blocking read wakes one thread where poll would wake all, but only a fault ends it. */
-    maps->doorbell = mmap(NULL, len, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    /*
+     * A blocking read wakes one thread where poll would wake all, but only a fault ends it.
+     * The doorbell is closed until then, or mlockall would ring it.
+     */
+    maps->doorbell = mmap(NULL, len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (maps->doorbell == MAP_FAILED)
         return -errno;
     madvise(maps->doorbell, len, MADV_DONTDUMP);
@@ -240,6 +243,7 @@ void handlers_stop(struct maps *maps)
     cache_lock(cache);
     maps->stopping = true;
     cache_unlock(cache);
+    mprotect(maps->doorbell, MAX_FAULT_HANDLERS * PAGE_BYTES, PROT_READ);
     for (unsigned i = 0; i < maps->handler_count; i++)
         (void)*(volatile char *)(maps->doorbell + i * PAGE_BYTES);
     for (unsigned i = 0; i < maps->handler_count; i++)

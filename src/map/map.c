@@ -119,7 +119,9 @@ static void cut(struct mapping *mapping, struct page_range range, struct mapping
         *rest = *mapping;
         rest->start = address_of(mapping, range.end);
         rest->pages.first = range.end;
-        rest->huge_chunks = 0;
+        rest->huge_chunks =
+            (uint32_t)min_u64(mapping->huge_chunks, bytes_of(rest->pages) / HUGE_PAGE_BYTES);
+        mapping->huge_chunks -= rest->huge_chunks;
         enlist(rest);
     }
     mapping->pages.end = range.first;
@@ -265,7 +267,7 @@ static int reserve(struct mapping *mapping, const struct map_request *request)
             return cause ? fail_errno(cause, "cannot reserve addresses for the mapping") : 0;
         mapping->is_watched = false;
     }
-    if (request->needs_faults)
+    if (request->is_optional)
         return fail_errno(cause, "userfaultfd is not available");
 
     int error = find_overlap(mapping) ? fail(-EBUSY, "mappings of one file cannot overlap")
@@ -289,8 +291,10 @@ static int create(struct maps *maps, struct vmio_file *handle, const struct map_
         .pages = pages_of_bytes(request->offset, request->len),
         .writable = request->writable,
     };
-    struct mapping *twin = request->needs_faults ? NULL : find_overlap(&wanted);
+    struct mapping *twin = find_overlap(&wanted);
 
+    if (twin && request->is_optional)
+        return fail(-EBUSY, "that part of the file is mapped already");
     /* A page has one home, so sharing the addresses spares it a move at every touch. */
     if (twin && !twin->is_changing && twin->writable == wanted.writable &&
         twin->pages.first == wanted.pages.first && twin->pages.end == wanted.pages.end) {

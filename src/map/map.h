@@ -29,8 +29,8 @@ struct map_request {
     uint64_t offset;
     size_t len;
     bool writable;
-    char *address;     /* replaces what is there, unless it is NULL */
-    bool needs_faults; /* refuse, rather than load it all, where userfaultfd is forbidden */
+    char *address;    /* replaces what is there, unless it is NULL */
+    bool is_optional; /* refuse, rather than load it all at once or share its pages */
 };
 
 void maps_init(struct maps *maps, struct files *files);

@@ -17,8 +17,8 @@
     (MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_POPULATE | MAP_NORESERVE |   \
      MAP_NONBLOCK | MAP_DENYWRITE)
 
-static _Atomic bool
-    locks_all; /* the program wants everything in memory, so there is nothing to gain */
+/* The program wants everything in memory, so there is nothing to gain. */
+static _Atomic bool locks_all;
 
 static int set_errno(int result)
 {
@@ -123,16 +123,14 @@ static void *map_served(void *addr, size_t len, int flags, int fd, off_t offset)
     struct served_request request = {.len = len, .offset = offset};
     int result;
 
+    /* The kernel decides what becomes of a named place, before the shadow can land there. */
+    request.address = addr ? kernel_mmap(addr, len, PROT_READ, lazy, fd, offset) : NULL;
+    if (request.address == MAP_FAILED)
+        return NULL;
     request.shadow =
         kernel_mmap(NULL, len, PROT_READ, lazy & ~(MAP_FIXED | MAP_FIXED_NOREPLACE), fd, offset);
     if (request.shadow == MAP_FAILED)
-        return NULL;
-    /* Where the program names a place, the kernel decides what becomes of that. */
-    request.address = addr ? kernel_mmap(addr, len, PROT_READ, lazy, fd, offset) : NULL;
-    if (request.address == MAP_FAILED) {
-        kernel_munmap(request.shadow, len);
-        return NULL;
-    }
+        return request.address;
     snprintf(request.path, sizeof request.path, "/proc/self/task/%d/fd/%d", gettid(), fd);
     char *place = request.address;
     char *served = serve(&request);

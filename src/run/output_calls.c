@@ -61,7 +61,7 @@ static ssize_t send_copies(struct output *output, const struct iovec *iov, size_
         iov_gather(&cursor, buffer, part);
         sent = output->send(output, buffer, part);
         done += sent > 0 ? sent : 0;
-        output->offset += (off_t)part;
+        output->offset += output->offset < 0 ? 0 : (off_t)part; /* -1 is the file's position */
     }
     int saved_errno = errno;
     kernel_munmap(buffer, PART_BYTES);
@@ -120,6 +120,25 @@ EXPORTED ssize_t pwritev(int fd, const struct iovec *iovec, int count, off_t off
 EXPORTED ssize_t pwritev64(int fd, const struct iovec *iovec, int count, off64_t offset)
 {
     return pwritev(fd, iovec, count, offset);
+}
+
+static ssize_t by_pwritev2(struct output *output, const void *bytes, size_t len)
+{
+    return NEXT(pwritev2)(output->fd, &(struct iovec){(void *)bytes, len}, 1, output->offset,
+                          output->flags);
+}
+
+EXPORTED ssize_t pwritev2(int fd, const struct iovec *iodev, int count, off_t offset, int flags)
+{
+    if (needs_copy(iodev, (size_t)count))
+        return send_copies(&(struct output){by_pwritev2, fd, flags, offset}, iodev, (size_t)count);
+    return NEXT(pwritev2)(fd, iodev, count, offset, flags);
+}
+
+EXPORTED ssize_t pwritev64v2(int fd, const struct iovec *iodev, int count, off64_t offset,
+                             int flags)
+{
+    return pwritev2(fd, iodev, count, offset, flags);
 }
 
 /* ---- Sockets ---- */

@@ -29,7 +29,7 @@ static bool overlaps(const struct range *range, const char *start, const char *e
 
 bool is_served(const void *start, size_t len)
 {
-    for (size_t i = 0; i < range_count; i++)
+    for (size_t i = 0; len && i < range_count; i++)
         if (overlaps(&ranges[i], start, end_of(start, len)))
             return true;
     return false;

@@ -56,18 +56,26 @@ static uint64_t raise_to(_Atomic uint64_t *level, uint64_t value)
     return excess(value, old);
 }
 
-static uint64_t growth_of(enum name_id counter)
+static void add_growth(_Atomic uint64_t *sum, enum name_id counter, uint64_t value)
 {
-    return raise_to(&reported[counter], engine_get(run_engine, counter));
+    *sum += raise_to(&reported[counter], value);
+}
+
+/* The one figure that needs none of the engine's locks. */
+static void report_reads(void)
+{
+    if (run_engine)
+        add_growth(&report->read_bytes, IO_READ_BYTES,
+                   load_relaxed(&run_engine->cache.counters[IO_READ_BYTES]));
 }
 
 void report_counters(void)
 {
     if (!run_engine)
         return;
-    report->hit_bytes += growth_of(READ_HIT_BYTES);
-    report->miss_bytes += growth_of(READ_MISS_BYTES);
-    report->read_bytes += growth_of(IO_READ_BYTES);
+    report_reads();
+    add_growth(&report->hit_bytes, READ_HIT_BYTES, engine_get(run_engine, READ_HIT_BYTES));
+    add_growth(&report->miss_bytes, READ_MISS_BYTES, engine_get(run_engine, READ_MISS_BYTES));
     raise_to(&report->peak_bytes, engine_get(run_engine, MEMORY_USED));
 }
 
@@ -98,6 +106,7 @@ __attribute__((destructor)) static void report_at_exit(void)
 /* Shells end this way. A signal handler may too, so it takes none of the engine's locks. */
 EXPORTED void _exit(int status)
 {
+    report_reads();
     have_report_printed();
     for (;;)
         syscall(SYS_exit_group, status);

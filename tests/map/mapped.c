@@ -1,31 +1,13 @@
 #include "mapped.h"
 
-#include <linux/userfaultfd.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 
 #include "io/userfault.h"
+#include "rights.h"
 
 enum rights rights;
-
-/* What the kernel answers an ordinary user, or anyone in a container. */
-static int restrict_userfaultfd(void)
-{
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    uint32_t refuse = SCMP_ACT_ERRNO(EPERM);
-    scmp_datum_t mask = rights == ORDINARY ? UFFD_USER_MODE_ONLY : 0;
-    int error = seccomp_rule_add(filter, refuse, SCMP_SYS(userfaultfd), 1,
-                                 SCMP_A0(SCMP_CMP_MASKED_EQ, mask, 0UL)) ||
-                seccomp_rule_add(filter, refuse, SCMP_SYS(ioctl), 1,
-                                 SCMP_A1(SCMP_CMP_EQ, USERFAULTFD_IOC_NEW)) ||
-                seccomp_load(filter);
-
-    seccomp_release(filter);
-    return error;
-}
 
 void choose_rights(int argc, char **argv)
 {
@@ -35,7 +17,7 @@ void choose_rights(int argc, char **argv)
     rights = strcmp(name, "privileged") == 0 ? PRIVILEGED
              : strcmp(name, "ordinary") == 0 ? ORDINARY
                                              : FORBIDDEN;
-    int error = rights == PRIVILEGED ? 0 : restrict_userfaultfd();
+    int error = rights == PRIVILEGED ? 0 : restrict_userfaultfd(rights == ORDINARY);
     int fd = userfault_open(&covers_system_calls);
     if (error || (fd < 0) != (rights == FORBIDDEN) ||
         covers_system_calls != (rights == PRIVILEGED)) {

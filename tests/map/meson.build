@@ -1,5 +1,6 @@
 seccomp = dependency('libseccomp')
-mapping_fixture = static_library('mapping-fixture', 'mapped.c', dependencies: [fixture_dep, seccomp])
+mapping_fixture = static_library('mapping-fixture', 'mapped.c', 'rights.c',
+  dependencies: [fixture_dep, seccomp])
 
 foreach name : ['mapping', 'mapping_model']
   program = executable('test_' + name, 'test_' + name + '.c',
@@ -10,4 +11,4 @@ foreach name : ['mapping', 'mapping_model']
 endforeach
 
 # Runs a command with system calls forbidden, as a container's profile does.
-forbid = executable('forbid', 'forbid.c', dependencies: seccomp)
+forbid = executable('forbid', 'forbid.c', 'rights.c', dependencies: seccomp)

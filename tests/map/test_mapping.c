@@ -218,6 +218,25 @@ static void a_loop_keeps_a_budgets_worth(void **state)
     assert_in_range(counter("io.read_bytes") - before, 8 * MIB, 11 * MIB);
 }
 
+static void lock_all_memory(void)
+{
+    if (mlockall(MCL_FUTURE))
+        _exit(SKIPPED);
+    /* Locking makes a mapping present as it is made, which must not pass for a fault. */
+    expect_bytes(map(start("memory=8M", 64 * PAGE), 0, 64 * PAGE, PROT_READ), 64 * PAGE, 0, 1);
+    alarm(30);
+    destroy_cache();
+}
+
+static void mlockall_does_not_disturb_the_fault_handlers(void **state)
+{
+    if (getuid() != 0) {
+        print_message("only root may lock the threads' stacks\n");
+        skip();
+    }
+    run_in_child(lock_all_memory, "memory cannot be locked");
+}
+
 static _Atomic bool reads_fail;
 
 static ssize_t failing_read(int fd, const struct iovec *iov, int count, off_t offset)
@@ -262,6 +281,7 @@ int main(int argc, char **argv)
         TEST(a_commit_writes_only_what_was_stored),
         TEST(a_stream_is_read_once_and_faults_seldom),
         TEST(a_loop_keeps_a_budgets_worth),
+        TEST(mlockall_does_not_disturb_the_fault_handlers),
         TEST(a_read_error_is_a_signal_until_msync),
     };
 
