@@ -74,12 +74,12 @@ static int finish(struct node *node, long result, const char *action, const char
     return explain(result, action, path);
 }
 
-int vmio_tree_open(vmio_cache *cache, const char *path, const char *text, vmio_tree **tree)
+int vmio_tree_open(vmio_cache *cache, const char *path, const char *options, vmio_tree **tree)
 {
-    struct options options;
+    struct options parsed;
 
     return check_cache(cache) ?: check_given(path, "the path") ?: check_given(tree, "the place for the tree")
-               ?: options_parse(&options, text, SCOPE_TREE) ?: tree_open(&cache->meta, path, &options, NULL, tree);
+               ?: options_parse(&parsed, options, SCOPE_TREE) ?: tree_open(&cache->meta, path, &parsed, NULL, tree);
 }
 
 int vmio_tree_close(vmio_tree *tree)
@@ -136,21 +136,21 @@ ssize_t vmio_getxattr(vmio_tree *tree, const char *path, const char *name, void 
 
 /* ---- Listing ---- */
 
-int vmio_opendir(vmio_tree *tree, const char *path, vmio_dir **result)
+int vmio_opendir(vmio_tree *tree, const char *path, vmio_dir **dir)
 {
     struct node *node;
-    int error = check_given(result, "the place for the directory") ?: find_node(tree, path, &node);
+    int error = check_given(dir, "the place for the directory") ?: find_node(tree, path, &node);
     if (error)
         return error;
 
-    vmio_dir *dir = node->directory ? malloc(sizeof *dir) : NULL;
-    if (!dir)
+    vmio_dir *opened = node->directory ? malloc(sizeof *opened) : NULL;
+    if (!opened)
         return finish(node, node->directory ? -ENOMEM : -ENOTDIR, "list", path);
-    dir->cache = tree_cache(tree);
-    dir->node = node;
-    dir->position = LISTING_START;
-    dir->next = dir->count = 0;
-    *result = dir;
+    opened->cache = tree_cache(tree);
+    opened->node = node;
+    opened->position = LISTING_START;
+    opened->next = opened->count = 0;
+    *dir = opened;
     return 0;
 }
 
