@@ -1,12 +1,14 @@
 /* Ties the layers together, and sees every cache written out when the process exits. */
 #include "engine.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <syslog.h>
 
 #include "core/budget.h"
 #include "core/error.h"
+#include "core/machine.h"
 #include "file/writeback.h"
 
 unsigned engine_fork_generation;
@@ -58,7 +60,9 @@ int engine_create(const struct system *system, const struct options *options,
     engine->cache.fork_generation = engine_fork_generation;
     meta_init(&engine->meta, &engine->files);
     maps_init(&engine->maps, &engine->files);
-    int error = cache_init(&engine->cache, system, options, &tenants);
+    struct options chosen = *options;
+    auto_budget_choose(NULL, &chosen);
+    int error = cache_init(&engine->cache, system, &chosen, &tenants);
     if (!error && (error = files_start(&engine->files, &engine->cache)))
         cache_destroy(&engine->cache);
     if (error) {
@@ -69,8 +73,14 @@ int engine_create(const struct system *system, const struct options *options,
     pthread_mutex_lock(&engines_mutex);
     list_move_back(&engines, &engine->link);
     pthread_mutex_unlock(&engines_mutex);
-    *result = engine;
-    return 0;
+    cache_lock(&engine->cache);
+    error = auto_budget_follow(engine);
+    cache_unlock(&engine->cache);
+    if (error)
+        engine_free(engine);
+    else
+        *result = engine;
+    return error;
 }
 
 void engine_free(struct vmio_cache *engine)
@@ -78,6 +88,7 @@ void engine_free(struct vmio_cache *engine)
     pthread_mutex_lock(&engines_mutex);
     list_remove(&engine->link);
     pthread_mutex_unlock(&engines_mutex);
+    auto_budget_stop(engine);
     maps_stop(&engine->maps);
     meta_stop(&engine->meta);
     files_stop(&engine->files);
@@ -98,14 +109,18 @@ static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
     case MEMORY_USED:
         return budget_used_bytes(cache);
     case MEMORY_DATA:
-        return budget_data_frames(cache) * PAGE_BYTES;
+        return budget_data_frames(cache) * PAGE_BYTES + cache->aside_bytes;
     case MEMORY_META:
         return cache->meta.frames * PAGE_BYTES;
+    case OPTION_MEMORY_MIN:
+    case OPTION_MEMORY_MAX:
+        return options_value(&cache->options, id, machine_usable_bytes());
     case MEMORY_PINNED:
-        return cache->pinned_pages * PAGE_BYTES;
+        return cache->pinned_pages * PAGE_BYTES + cache->aside_bytes;
     case MEMORY_SWAPPABLE:
-        return cache->is_locked && !cache->has_swappable_pins ? 0
-                                                              : cache->pinned_pages * PAGE_BYTES;
+        return cache->aside_bytes + (cache->is_locked && !cache->has_swappable_pins
+                                         ? 0
+                                         : cache->pinned_pages * PAGE_BYTES);
     case READ_HIT_BYTES:
     case READ_MISS_BYTES:
         tally_sum(&cache->tally, &value, &miss_bytes);
@@ -125,6 +140,34 @@ uint64_t engine_get(struct vmio_cache *engine, enum name_id id)
     return value;
 }
 
+int engine_get_text(struct vmio_cache *engine, enum name_id id, char *buf, size_t size)
+{
+    cache_lock(&engine->cache);
+    const char *text = options_text(&engine->cache.options, id);
+    int error = text ? 0 : value_format(id, value_of(engine, id), buf, size);
+    if (text && (size_t)snprintf(buf, size, "%s", text) >= size)
+        error = fail(-ERANGE, "the value of %s needs %zu bytes", names[id].text, strlen(text) + 1);
+    cache_unlock(&engine->cache);
+    return error;
+}
+
+int engine_set_aside(struct vmio_cache *engine, int64_t bytes)
+{
+    struct cache *cache = &engine->cache;
+
+    cache_lock(cache);
+    cache_take_turn(cache, &cache->resizing);
+    struct options options = cache->options;
+    cache->aside_bytes += (uint64_t)bytes;
+    int error = budget_configure(cache, &options);
+    if (error)
+        cache->aside_bytes -= (uint64_t)bytes;
+    files_reconfigure(&engine->files);
+    cache_end_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    return error;
+}
+
 int engine_set(struct vmio_cache *engine, enum name_id id, const char *value)
 {
     struct cache *cache = &engine->cache;
@@ -136,8 +179,9 @@ int engine_set(struct vmio_cache *engine, enum name_id id, const char *value)
     cache_take_turn(cache, &cache->resizing);
     struct options options = cache->options;
     int error = options_assign(&options, id, value);
+    auto_budget_choose(cache, &options);
     if (!error)
-        error = budget_configure(cache, &options);
+        error = budget_configure(cache, &options) ?: auto_budget_follow(engine);
     files_reconfigure(&engine->files);
     cache_end_turn(cache, &cache->resizing);
     cache_unlock(cache);

@@ -1,6 +1,7 @@
 /* The engine, as its faces see it. This header is private; vmio.h is the public one. */
 #pragma once
 
+#include "auto.h"
 #include "file/api.h"
 #include "map/map.h"
 #include "meta/meta.h"
@@ -10,6 +11,7 @@ struct vmio_cache {
     struct files files;
     struct meta meta;
     struct maps maps;
+    struct auto_budget auto_budget;
     struct list link; /* in the process's caches, under their own mutex */
 };
 
@@ -20,7 +22,12 @@ int engine_create(const struct system *system, const struct options *options,
 void engine_free(struct vmio_cache *engine);
 
 uint64_t engine_get(struct vmio_cache *engine, enum name_id id);
+int engine_get_text(struct vmio_cache *engine, enum name_id id, char *buf, size_t size);
 int engine_set(struct vmio_cache *engine, enum name_id id, const char *value);
+
+/* Takes bytes out of the budget, for pinned data in other memory; a negative count gives them back.
+ */
+int engine_set_aside(struct vmio_cache *engine, int64_t bytes);
 
 /* Rises in a forked child, where the caches of the parent have neither memory nor threads. */
 extern unsigned engine_fork_generation;

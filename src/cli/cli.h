@@ -15,7 +15,9 @@ int command_sync(int argc, char **argv);
 int command_run(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_ctl(int argc, char **argv);
-int command_discard(int argc, char **argv);
+int command_top(int argc, char **argv);
+int command_resident(int argc, char **argv);
+int command_on_paths(int argc, char **argv);
 
 /* ---- main.c ---- */
 
@@ -56,6 +58,8 @@ int client_ask(struct client *client, answer_reader *reader, void *context,
 
 /* The two halves of client_ask, for a caller that does something else meanwhile. */
 int client_read_answer(struct client *client, answer_reader *reader, void *context);
+
+int print_curve(struct client *client);
 
 /* Prints the files whose data cannot be written to standard error. */
 void client_report_failures(struct client *client);

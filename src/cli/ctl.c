@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "core/names.h"
+#include "core/units.h"
 
 static void print_value(void *context, const char *const *words)
 {
@@ -22,6 +24,11 @@ static int get_or_set(struct client *client, char *name)
         *value++ = '\0';
     name += strspn(name, " \t");
     name[strcspn(name, " \t")] = '\0';
+    /* The daemon does not know our directory. */
+    char path[PATH_MAX];
+    if (value && strcasecmp(name, names[OPTION_CONFIG].text) == 0 && *(value = trim(value)) &&
+        realpath(value, path))
+        value = path;
     return value ? ASK(client, print_value, NULL, "set", name, value)
                  : ASK(client, print_value, NULL, "get", name);
 }

@@ -16,6 +16,7 @@ enum format {
     FORMAT_TEXT,
     FORMAT_JSON = 'j',
     FORMAT_PROMETHEUS = 'p',
+    FORMAT_CURVE = 'c',
 };
 
 static void print_table(const struct sample *sample)
@@ -64,7 +65,7 @@ static void print_json(const struct sample *sample)
 static bool only_rises(enum name_id id)
 {
     return id > MEMORY_PINNED && id != WRITEBACK_FAILED_FILES && id != WRITEBACK_ERRNO &&
-           id != WRITEBACK_BACKLOG;
+           id != WRITEBACK_BACKLOG && id != RULES_BUSY;
 }
 
 static void print_label(const char *text)
@@ -131,7 +132,9 @@ static int show(struct client *client, enum format format, uint64_t interval_ms)
         struct sample *now = &samples[line % 2];
         if ((error = sample_take(client, now)))
             break;
-        if (format == FORMAT_JSON)
+        if (format == FORMAT_CURVE)
+            error = print_curve(client);
+        else if (format == FORMAT_JSON)
             print_json(now);
         else if (format == FORMAT_PROMETHEUS)
             print_prometheus(now, client->mount.point);
@@ -152,6 +155,7 @@ int command_stat(int argc, char **argv)
 {
     static const struct option options[] = {{"json", no_argument, NULL, FORMAT_JSON},
                                             {"prometheus", no_argument, NULL, FORMAT_PROMETHEUS},
+                                            {"curve", no_argument, NULL, FORMAT_CURVE},
                                             {0}};
     enum format format = FORMAT_TEXT;
     struct client client;

@@ -79,6 +79,7 @@ uint32_t arena_take(struct arena *arena)
 
     unmark_free(arena, frame);
     arena->lowest_free = frame;
+    arena->highest_taken = (uint32_t)max_u64(arena->highest_taken, frame);
     return frame;
 }
 
@@ -151,4 +152,5 @@ void arena_trim(struct arena *arena, uint32_t first, uint32_t end)
     }
     while (arena->end > 1 && !is_set(arena->live_bits, arena->end - 1))
         arena->end--;
+    arena->highest_taken = (uint32_t)min_u64(arena->highest_taken, arena->end - 1);
 }

@@ -14,7 +14,8 @@ struct arena {
     uint32_t max_frames; /* what the address space has room for */
     uint32_t end;        /* every frame from here on is retired */
     uint32_t live_frames, free_frames;
-    uint32_t lowest_free; /* no frame below it is free */
+    uint32_t highest_taken; /* the frames above it have no memory yet */
+    uint32_t lowest_free;   /* no frame below it is free */
     bool has_holes;
 
     uint64_t *live_bits, *free_bits;

@@ -21,9 +21,10 @@ static uint32_t frames_in(uint64_t bytes)
     return (uint32_t)min_u64(bytes / BYTES_PER_FRAME, MAX_FRAMES);
 }
 
-static struct limits limits_for(const struct options *options, uint64_t budget_bytes)
+static struct limits limits_for(const struct options *options, uint64_t budget_bytes,
+                                uint64_t aside_bytes)
 {
-    uint32_t frames = frames_in(budget_bytes);
+    uint32_t frames = frames_in(excess(budget_bytes, aside_bytes));
     uint64_t window_pages = page_of(options_value(options, OPTION_READAHEAD_MAX, 0));
     /* A loop keeps all of the cache but what is set aside for read-ahead. */
     uint32_t readahead_pages = (uint32_t)min_u64(frames / 24, 4 * window_pages);
@@ -51,7 +52,14 @@ int budget_check_options(const struct options *options, uint64_t *budget_bytes)
     char asked[UNIT_TEXT_BYTES];
     char bound[UNIT_TEXT_BYTES];
 
+    uint64_t least = options_value(options, OPTION_MEMORY_MIN, usable);
+    if (least < MIN_BUDGET_BYTES ||
+        (options->is_auto && least > options_value(options, OPTION_MEMORY_MAX, usable)))
+        return fail(-EINVAL, "memory.min must lie between 1M and memory.max");
+
     *budget_bytes = options_value(options, OPTION_MEMORY, usable);
+    if (options->is_auto)
+        *budget_bytes = max_u64(*budget_bytes, least);
     format_rough_size(*budget_bytes, asked);
     if (*budget_bytes < MIN_BUDGET_BYTES)
         return fail(-EINVAL, "memory=%s is too small: the least is 1M", asked);
@@ -173,7 +181,20 @@ uint32_t budget_data_frames(const struct cache *cache)
 
 uint64_t budget_used_bytes(const struct cache *cache)
 {
-    return (cache->arena.live_frames - cache->arena.free_frames) * BYTES_PER_FRAME;
+    return (cache->arena.live_frames - cache->arena.free_frames) * BYTES_PER_FRAME +
+           cache->aside_bytes;
+}
+
+uint64_t budget_resident_bytes(const struct cache *cache)
+{
+    return min_u64(cache->arena.highest_taken, cache->arena.live_frames) * BYTES_PER_FRAME +
+           cache->aside_bytes;
+}
+
+uint64_t budget_least_bytes(const struct cache *cache)
+{
+    return (cache->pinned_pages + cache->pinned_pages / 8) * BYTES_PER_FRAME + cache->aside_bytes +
+           MIN_BUDGET_BYTES;
 }
 
 /* ---- Growing and shrinking ---- */
@@ -260,14 +281,16 @@ static int resize(struct cache *cache, const struct limits *limits)
 static int adopt(struct cache *cache, const struct options *options, uint64_t budget_bytes)
 {
     struct limits old = cache->limits;
-    struct limits new = limits_for(options, budget_bytes);
+    struct limits new = limits_for(options, budget_bytes, cache->aside_bytes);
 
     if (new.frames > cache->arena.max_frames ||
         region_open(&cache->arena.byte_region, (new.frames + UINT64_C(1)) * PAGE_BYTES))
         return fail(-ENOMEM,
                     "the budget cannot grow so far: the process's address space is limited");
-    if (new.frames < old.frames && (uint64_t)cache->pinned_pages + new.data_min_frames > new.frames)
-        return fail(-ENOMEM, "the budget cannot shrink so far: it must hold what is pinned");
+    if (new.frames < old.frames &&
+        (new.frames < frames_in(MIN_BUDGET_BYTES) ||
+         (uint64_t)cache->pinned_pages + new.data_min_frames > new.frames))
+        return fail(-ENOMEM, "the budget is too small for what is pinned");
 
     int error = resize(cache, &new);
     if (error)

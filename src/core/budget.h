@@ -44,3 +44,9 @@ uint32_t budget_meta_max_frames(const struct cache *cache);
 
 uint32_t budget_data_frames(const struct cache *cache);
 uint64_t budget_used_bytes(const struct cache *cache);
+
+/* What is used, and what has been and still has its memory. */
+uint64_t budget_resident_bytes(const struct cache *cache);
+
+/* A budget that has room for what cannot be evicted. */
+uint64_t budget_least_bytes(const struct cache *cache);

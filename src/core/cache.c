@@ -3,6 +3,8 @@
 #include "core/budget.h"
 #include "core/error.h"
 
+__thread unsigned backing_calls_of_thread;
+
 int cache_init(struct cache *cache, const struct system *system, const struct options *options,
                const struct tenants *tenants)
 {

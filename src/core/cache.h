@@ -46,14 +46,15 @@ struct cache {
     struct tally tally;          /* (s) */
 
     pthread_mutex_t lock;
-    struct options options;                /* (l) */
-    struct limits limits;                  /* (l) */
-    struct heap records, meta;             /* (l) */
-    uint32_t last_version;                 /* (l) */
-    uint32_t pinned_pages;                 /* (l) */
-    bool is_locked, has_swappable_pins;    /* (l) see budget_lock_pins */
-    bool resizing;                         /* (l) a turn */
-    _Atomic uint32_t brief_holders;        /* (a) see budget_wait */
+    struct options options;             /* (l) */
+    struct limits limits;               /* (l) */
+    struct heap records, meta;          /* (l) */
+    uint32_t last_version;              /* (l) */
+    uint64_t aside_bytes;               /* (l) of the budget, in memory that is not the arena's */
+    uint32_t pinned_pages;              /* (l) */
+    bool is_locked, has_swappable_pins; /* (l) see budget_lock_pins */
+    bool resizing;                      /* (l) a turn */
+    _Atomic uint32_t brief_holders;     /* (a) see budget_wait */
     _Atomic uint64_t counters[NAME_COUNT]; /* (a) */
     struct sleep_queue {
         pthread_cond_t cond;
@@ -76,8 +77,12 @@ static inline void cache_unlock(struct cache *cache)
     pthread_mutex_unlock(&cache->lock);
 }
 
+/* Lets a face tell which of its requests reached the source. */
+extern __thread unsigned backing_calls_of_thread __attribute__((tls_model("initial-exec")));
+
 static inline void cache_count(struct cache *cache, enum name_id counter, uint64_t amount)
 {
+    backing_calls_of_thread += counter >= IO_READS && counter <= IO_META_CALLS;
     atomic_fetch_add_explicit(&cache->counters[counter], amount, memory_order_relaxed);
 }
 

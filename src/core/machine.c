@@ -6,56 +6,108 @@
 #include <string.h>
 #include <unistd.h>
 
+#define UNKNOWN UINT64_MAX
+
+struct cgroup_names {
+    const char *marker; /* in /proc/self/cgroup, before the group's path */
+    const char *directory, *limit, *usage, *inactive_files, *active_files;
+};
+
+static const struct cgroup_names cgroup_versions[] = {
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+     "total_inactive_file ", "total_active_file "},
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file ", "active_file "},
+};
+
 uint64_t machine_ram_bytes(void)
 {
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)getpagesize();
 }
 
-/* UINT64_MAX if the file is missing or says "max". */
-static uint64_t read_limit(const char *hierarchy, const char *group, const char *name)
+/* The number after the label that begins a line. "max" is no number. */
+static uint64_t read_number(const char *directory, const char *name, const char *label,
+                            uint64_t otherwise)
 {
-    char text[PATH_MAX + 64];
-    uint64_t limit = 0;
+    char text[2 * PATH_MAX];
+    uint64_t number = otherwise;
 
-    snprintf(text, sizeof text, "/sys/fs/cgroup%s%s/%s", hierarchy, group, name);
+    snprintf(text, sizeof text, "%s/%s", directory, name);
     FILE *file = fopen(text, "re");
     if (!file)
-        return UINT64_MAX;
-    if (fgets(text, sizeof text, file))
-        limit = strtoull(text, NULL, 10);
+        return otherwise;
+    while (fgets(text, sizeof text, file)) {
+        if (strncmp(text, label, strlen(label)) == 0) {
+            char *end;
+            uint64_t found = strtoull(text + strlen(label), &end, 10);
+            number = end > text + strlen(label) ? found : otherwise;
+            break;
+        }
+    }
     fclose(file);
-    return limit ? limit : UINT64_MAX;
+    return number;
+}
+
+static unsigned stalled_percent(const char *directory, const char *name)
+{
+    return (unsigned)read_number(directory, name, "full avg10=", 0);
+}
+
+static void apply_group(struct machine_memory *memory, const struct cgroup_names *names,
+                        const char *directory)
+{
+    uint64_t limit = read_number(directory, names->limit, "", UNKNOWN);
+
+    if (limit >= machine_ram_bytes())
+        return;
+    uint64_t droppable = read_number(directory, "memory.stat", names->inactive_files, 0) +
+                         read_number(directory, "memory.stat", names->active_files, 0);
+    uint64_t needed = excess(read_number(directory, names->usage, "", 0), droppable);
+
+    memory->total_bytes = min_u64(memory->total_bytes, limit);
+    memory->available_bytes = min_u64(memory->available_bytes, excess(limit, needed));
+    memory->stalled_percent =
+        (unsigned)max_u64(memory->stalled_percent, stalled_percent(directory, "memory.pressure"));
 }
 
 /* A parent's limit binds too, and in a container only the root of the path may be visible. */
-static uint64_t lowest_limit(const char *hierarchy, char *group, const char *name)
+static void apply_groups(struct machine_memory *memory, const struct cgroup_names *names,
+                         const char *group)
 {
-    uint64_t limit = read_limit(hierarchy, group, name);
+    char directory[PATH_MAX];
 
-    for (char *slash; (slash = strrchr(group, '/'));) {
-        *slash = '\0';
-        limit = min_u64(limit, read_limit(hierarchy, group, name));
+    snprintf(directory, sizeof directory, "%s%s/", names->directory,
+             strcmp(group, "/") == 0 ? "" : group);
+    while (strlen(directory) > strlen(names->directory)) {
+        *strrchr(directory, '/') = '\0';
+        apply_group(memory, names, directory);
     }
-    return limit;
+}
+
+struct machine_memory machine_memory(void)
+{
+    struct machine_memory memory = {
+        .total_bytes = machine_ram_bytes(),
+        .available_bytes = read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB,
+        .stalled_percent = stalled_percent("/proc/pressure", "memory"),
+    };
+    char line[PATH_MAX];
+    FILE *groups = fopen("/proc/self/cgroup", "re");
+
+    while (groups && fgets(line, sizeof line, groups)) {
+        line[strcspn(line, "\n")] = '\0';
+        for (size_t i = 0; i < COUNT_OF(cgroup_versions); i++) {
+            const char *marker = strstr(line, cgroup_versions[i].marker);
+            if (marker)
+                apply_groups(&memory, &cgroup_versions[i],
+                             marker + strlen(cgroup_versions[i].marker));
+        }
+    }
+    if (groups)
+        fclose(groups);
+    return memory;
 }
 
 uint64_t machine_usable_bytes(void)
 {
-    uint64_t usable = machine_ram_bytes();
-    char line[PATH_MAX];
-    FILE *groups = fopen("/proc/self/cgroup", "re");
-
-    if (!groups)
-        return usable;
-    while (fgets(line, sizeof line, groups)) {
-        line[strcspn(line, "\n")] = '\0';
-        char *version1 = strstr(line, ":memory:");
-        if (version1)
-            usable = min_u64(usable, lowest_limit("/memory", version1 + strlen(":memory:"),
-                                                  "memory.limit_in_bytes"));
-        else if (strncmp(line, "0::", 3) == 0)
-            usable = min_u64(usable, lowest_limit("", line + 3, "memory.max"));
-    }
-    fclose(groups);
-    return usable;
+    return machine_memory().total_bytes;
 }

@@ -5,5 +5,12 @@
 
 uint64_t machine_ram_bytes(void);
 
-/* The RAM, or the limit of the process's cgroup if that is lower. */
+/* Each is the machine's, or that of the process's cgroup where that is tighter. */
+struct machine_memory {
+    uint64_t total_bytes;
+    uint64_t available_bytes; /* with the kernel's cache of files, which it can drop */
+    unsigned stalled_percent; /* of the last ten seconds, in which all tasks waited for memory */
+};
+
+struct machine_memory machine_memory(void);
 uint64_t machine_usable_bytes(void);

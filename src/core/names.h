@@ -6,6 +6,8 @@
 
 enum name_id {
     OPTION_MEMORY,
+    OPTION_MEMORY_MIN,
+    OPTION_MEMORY_MAX,
     OPTION_META_MIN,
     OPTION_DIRTY_MAX,
     OPTION_DIRTY_BACKLOG,
@@ -16,6 +18,8 @@ enum name_id {
     OPTION_COHERENCE,
     OPTION_TTL,
     OPTION_FRONT,
+    OPTION_CONFIG,
+    OPTION_STATE,
     OPTION_RO,
     OPTION_ALLOW_OTHER,
     OPTION_COUNT,
@@ -51,6 +55,8 @@ enum name_id {
     META_EVICTIONS,
     META_UNWATCHED,
     META_OVERFLOWS,
+    RULES_ERRORS,
+    RULES_BUSY,
     WAIT_READ,
     WAIT_WRITE,
     WAIT_THROTTLE,
@@ -63,9 +69,10 @@ enum unit_kind {
     UNIT_COUNT,
     UNIT_BYTES,
     UNIT_SHARE, /* bytes, which may be given as a percentage */
-    UNIT_MS,
+    UNIT_MS,    /* the last that is a number */
     UNIT_SWITCH,
     UNIT_CHOICE,
+    UNIT_PATH,
 };
 
 /* Who takes an option. A mount takes all three. */

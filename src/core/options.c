@@ -5,28 +5,13 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "core/error.h"
 #include "core/units.h"
 
-#define BLANKS " \t\r\n"
 #define MAX_VALUE_BYTES 64
 #define MAX_DURATION_MS (UINT64_C(365) * 24 * 3600 * 1000)
-
-/* Cuts blanks, and one pair of quotes, off both ends. */
-static char *trim(char *text)
-{
-    text += strspn(text, BLANKS);
-    size_t len = strlen(text);
-    while (len && strchr(BLANKS, text[len - 1]))
-        len--;
-    if (len >= 2 && (*text == '"' || *text == '\'') && text[len - 1] == *text) {
-        text++;
-        len -= 2;
-    }
-    text[len] = '\0';
-    return text;
-}
 
 static bool parse_choice(const struct name *name, const char *text, uint64_t *choice)
 {
@@ -70,20 +55,49 @@ static int refuse_value(const struct name *name, const char *value)
     return -EINVAL;
 }
 
+const char *options_text(const struct options *options, enum name_id id)
+{
+    if (id == OPTION_CONFIG || id == OPTION_STATE)
+        return id == OPTION_CONFIG ? options->config : options->state;
+    return id == OPTION_MEMORY && options->is_auto ? "auto" : NULL;
+}
+
+/* Absolute, since a daemon leaves its directory. */
+static int assign_path(char path[PATH_MAX], const char *value)
+{
+    char directory[PATH_MAX] = "";
+    char whole[PATH_MAX];
+
+    if (*value && *value != '/' && !getcwd(directory, sizeof directory))
+        return fail_errno(-errno, "cannot tell where %.200s is", value);
+    if (snprintf(whole, sizeof whole, "%s%s%s", directory, strlen(directory) > 1 ? "/" : "",
+                 value) >= PATH_MAX)
+        return fail_errno(-ENAMETOOLONG, "%.200s", value);
+    memcpy(path, whole, sizeof whole);
+    return 0;
+}
+
 int options_assign(struct options *options, enum name_id id, const char *value)
 {
     const struct name *name = &names[id];
     char text[MAX_VALUE_BYTES];
-    uint64_t number;
-    bool is_share;
+    uint64_t number = 0;
+    bool is_share = false;
 
     if (id >= OPTION_COUNT)
         return fail(-EINVAL, "%s is a counter, and cannot be set", name->text);
     if (!value)
         value = name->unit == UNIT_SWITCH ? "on" : "";
-    if (snprintf(text, sizeof text, "%s", value) >= MAX_VALUE_BYTES ||
-        !parse_value(name, trim(text), &number, &is_share))
+    if (name->unit == UNIT_PATH)
+        return assign_path(id == OPTION_CONFIG ? options->config : options->state, value);
+
+    const char *trimmed =
+        snprintf(text, sizeof text, "%s", value) < MAX_VALUE_BYTES ? trim(text) : "";
+    bool is_auto = id == OPTION_MEMORY && strcasecmp(trimmed, "auto") == 0;
+    if (!is_auto && !parse_value(name, trimmed, &number, &is_share))
         return refuse_value(name, value);
+    if (id == OPTION_MEMORY)
+        options->is_auto = is_auto;
     options->values[id].number = number;
     options->values[id].is_share = is_share;
     return 0;
@@ -127,6 +141,7 @@ int options_parse(struct options *options, const char *text, enum scope scope)
     char item[OPTIONS_MAX_BYTES];
     int error = 0;
 
+    *options = (struct options){0};
     for (int id = 0; id < OPTION_COUNT; id++)
         options_assign(options, (enum name_id)id, names[id].default_text);
     if (text && strnlen(text, sizeof item) == sizeof item)

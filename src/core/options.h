@@ -1,6 +1,8 @@
 /* The values of the options, from and into text. */
 #pragma once
 
+#include <limits.h>
+
 #include "core/names.h"
 
 #define OPTIONS_MAX_BYTES 16384
@@ -10,6 +12,8 @@ struct options {
         uint64_t number; /* in the option's unit, or millionths if is_share */
         bool is_share;
     } values[OPTION_COUNT];
+    bool is_auto; /* memory is; its number is then the budget for now */
+    char config[PATH_MAX], state[PATH_MAX];
 };
 
 /* Fills options with the defaults, and then with "name=value,...". text may be NULL. */
@@ -20,6 +24,9 @@ int options_assign(struct options *options, enum name_id id, const char *value);
 
 /* An option's number. whole is what a percentage is taken of. */
 uint64_t options_value(const struct options *options, enum name_id id, uint64_t whole);
+
+/* The value of an option that is no number: a path, or "auto". Otherwise NULL. */
+const char *options_text(const struct options *options, enum name_id id);
 
 /* Writes a value of an option or counter as options_assign reads it. */
 int value_format(enum name_id id, uint64_t value, char *buf, size_t size);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#define BLANKS " \t\r\n"
 #define MAX_SPELLINGS 6
 
 struct unit {
@@ -32,6 +33,20 @@ static const struct unit duration_units[] = {
 };
 
 static const struct unit percent_units[] = {{PARTS_PER_WHOLE / 100, {"%"}}, {0}};
+
+char *trim(char *text)
+{
+    text += strspn(text, BLANKS);
+    size_t len = strlen(text);
+    while (len && strchr(BLANKS, text[len - 1]))
+        len--;
+    if (len >= 2 && (*text == '"' || *text == '\'') && text[len - 1] == *text) {
+        text++;
+        len -= 2;
+    }
+    text[len] = '\0';
+    return text;
+}
 
 static bool is_spelling(const char *text, const char *const spellings[MAX_SPELLINGS])
 {

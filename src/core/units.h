@@ -7,6 +7,9 @@
 #define PARTS_PER_WHOLE UINT64_C(1000000)
 #define UNIT_TEXT_BYTES 32
 
+/* Cuts blanks, and one pair of quotes, off both ends. */
+char *trim(char *text);
+
 /* "512m", "512 MiB", "1.5G"; units are powers of 1024. */
 bool parse_size(const char *text, uint64_t *bytes);
 
@@ -24,3 +27,4 @@ const char *format_duration(uint64_t ms, char text[UNIT_TEXT_BYTES]);
 
 /* Three digits or so, for people. */
 const char *format_rough_size(uint64_t bytes, char text[UNIT_TEXT_BYTES]);
+#define ROUGH_SIZE(bytes) format_rough_size(bytes, (char[UNIT_TEXT_BYTES]){0})

@@ -6,6 +6,8 @@
 #include "file/home.h"
 #include "file/writeback.h"
 
+#define MAX_SCANNED_PAGES page_of(2048 * GIB)
+
 static int assign(struct cache *cache, struct ranges *ranges, struct page_range range, bool member)
 {
     int error = 0;
@@ -156,6 +158,14 @@ int handle_pin(struct vmio_file *handle, struct page_range range)
     return error;
 }
 
+bool handle_is_pinned(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    bool is_pinned = ranges_end_at(&handle->file->pins, 0) == END_OF_PAGES;
+    cache_unlock(handle->cache);
+    return is_pinned;
+}
+
 int handle_unpin(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
@@ -175,6 +185,27 @@ static unsigned char public_state(const struct page *page)
     return VMIO_PAGE_RESIDENT | (page_is(page, PAGE_UNWRITTEN) ? VMIO_PAGE_DIRTY : 0) |
            (page_is(page, PAGE_PINNED) ? VMIO_PAGE_PINNED : 0) |
            (home_is(page, HOME_HUGE) ? VMIO_PAGE_HUGE : 0);
+}
+
+static void note_lowest(struct page *page, void *lowest)
+{
+    *(uint64_t *)lowest = min_u64(*(uint64_t *)lowest, page_number(page));
+}
+
+uint64_t handle_next_resident(struct vmio_file *handle, uint64_t first)
+{
+    struct file *file = handle->file;
+    uint64_t lowest = END_OF_PAGES;
+
+    cache_lock(handle->cache);
+    /* A search costs a look at each of its pages, which pays only where they are few and far apart.
+     */
+    if (pages_for(file_size(file)) <= MAX_SCANNED_PAGES)
+        lowest = first;
+    else
+        pages_visit(file, (struct page_range){first, END_OF_PAGES}, note_lowest, &lowest);
+    cache_unlock(handle->cache);
+    return lowest;
 }
 
 size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,

@@ -114,8 +114,12 @@ int handle_pin(struct vmio_file *handle, struct page_range range);
 /* A pin that belongs to a mapping. Called with the lock. */
 int handle_wire(struct vmio_file *handle, struct page_range range);
 
+bool handle_is_pinned(struct vmio_file *handle); /* all of it, for good */
 int handle_unpin(struct vmio_file *handle, struct page_range range);
 int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held);
+/* Skips pages that are absent; it may stop short of a resident one. */
+uint64_t handle_next_resident(struct vmio_file *handle, uint64_t first);
+
 size_t handle_residency(struct vmio_file *handle, uint64_t first, size_t count,
                         unsigned char *states);
 

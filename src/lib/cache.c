@@ -49,8 +49,7 @@ int vmio_get_text(vmio_cache *cache, const char *name, char *buf, size_t size)
 {
     int id = check_given(buf, "the buffer") ?: find_name(cache, name);
 
-    return id < 0 ? id
-                  : value_format((enum name_id)id, engine_get(cache, (enum name_id)id), buf, size);
+    return id < 0 ? id : engine_get_text(cache, (enum name_id)id, buf, size);
 }
 
 int vmio_set(vmio_cache *cache, const char *name, const char *value)

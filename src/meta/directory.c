@@ -51,8 +51,12 @@ static void account(struct directory *directory)
                                       (directory->is_settled && bytes <= before));
     meta->settled_bytes += directory->is_settled ? bytes : 0;
 
+    meta->kept_bytes -= directory->is_kept ? before : 0;
+    directory->is_kept = directory->wants_keeping && meta->kept_bytes + bytes <= room / 2;
+    meta->kept_bytes += directory->is_kept ? bytes : 0;
+
     directory->last_use = use_clock(meta);
-    if (bytes)
+    if (bytes && !directory->is_kept)
         list_move_back(directory->is_settled ? &meta->settled : &meta->on_trial,
                        &directory->use_link);
     else
@@ -93,6 +97,14 @@ void directory_enter(struct directory *directory)
     directory->trusted_since_ns = now_ns;
     if (tree->coherence == COHERENCE_WATCH)
         directory_watch(directory);
+}
+
+void node_keep(struct node *node, bool is_kept)
+{
+    cache_lock(node->tree->cache);
+    node->directory->wants_keeping = is_kept;
+    account(node->directory);
+    cache_unlock(node->tree->cache);
 }
 
 uint64_t directory_valid_ns(const struct directory *directory)

@@ -14,7 +14,7 @@ struct meta {
     struct files *files;
     struct list trees;
     struct list settled, on_trial; /* directories with entries, least recently used first */
-    uint64_t settled_bytes;
+    uint64_t settled_bytes, kept_bytes;
     uint64_t loaded_bytes; /* ever */
 };
 
@@ -86,6 +86,22 @@ int node_path(const struct node *node, char *buf, size_t size);
 
 /* node_put for a caller without the lock. */
 void node_release(struct node *node);
+
+/* ---- directory.c ---- */
+
+/* Keeps a directory's entries from eviction, while all such take at most half of what they may. */
+void node_keep(struct node *node, bool is_kept);
+
+/* ---- describe.c ---- */
+
+/* Both are called with the lock, and must keep it. */
+struct tree_describer {
+    void *context;
+    void (*directory)(void *context, const char *path, bool has_attributes);
+    void (*file)(void *context, const char *path, const struct stat *st);
+};
+
+void tree_describe(struct vmio_tree *tree, const struct tree_describer *describer);
 
 /* ---- lookup.c ---- */
 

@@ -37,6 +37,7 @@ struct directory {
     struct list use_link;
     uint32_t last_use;
     bool is_settled;
+    bool wants_keeping, is_kept; /* a kept one is in neither list */
     size_t counted_bytes;
 
     struct backing *descriptor;

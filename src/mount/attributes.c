@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "mount/mount.h"
+#include "mount/fastmap.h"
 
 static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
 {
@@ -27,10 +27,13 @@ static int set_size(fuse_req_t request, struct inode *inode, uint64_t size,
     struct vmio_file *handle;
 
     drop_setid_bits(request, inode);
+    int error = fastmap_truncate(mount_of(request), inode, (off_t)size);
+    if (error != NOT_FASTMAP)
+        return error;
     if (info && open_file_of(info)->handle->writable)
         return handle_truncate(open_file_of(info)->handle, size);
 
-    int error = node_open_file(&inode->node, O_WRONLY, paying_user(request), &handle);
+    error = node_open_file(&inode->node, O_WRONLY, paying_user(request), &handle);
     if (error)
         return error;
     error = handle_truncate(handle, size);

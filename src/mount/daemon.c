@@ -13,8 +13,10 @@
 #include "core/error.h"
 #include "core/machine.h"
 #include "core/units.h"
+#include "mount/fastmap.h"
 #include "mount/log.h"
-#include "mount/mount.h"
+#include "mount/state.h"
+#include "mount/steer.h"
 #include "mount/table.h"
 
 #define SESSION_ENDED SIGUSR1
@@ -79,7 +81,7 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
 
 static int start(struct mount *mount, struct mount_plan *plan)
 {
-    int error = open_engine(mount, plan) ?: session_mount(mount, plan->fuse_options) ?: control_start(mount);
+    int error = state_check(plan->options.state, plan->mountpoint) ?: open_engine(mount, plan) ?: steer_load(mount, plan->options.config) ?: session_mount(mount, plan->fuse_options) ?: steer_start(mount, plan->options.state) ?: control_start(mount);
 
     if (!error && (error = notifier_start(mount) ?: workers_start(mount)))
         fail_errno(error, "cannot start the daemon's threads");
@@ -125,7 +127,7 @@ static int serve(struct mount *mount, const sigset_t *awaited)
 /* With the mount gone, this process has the only copy. It tries until it is told to stop. */
 static bool finish_writing(struct mount *mount, const sigset_t *awaited, bool may_give_up)
 {
-    while (files_sync(&mount->engine->files)) {
+    while (fastmap_commit_all(mount) | files_sync(&mount->engine->files)) {
         files_report_failures(&mount->engine->files, log_failure, NULL);
         if (may_give_up) {
             log_line(LOG_ERR, "that data is lost");
@@ -144,6 +146,7 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     sigset_t awaited;
 
     mount = (struct mount){
+        .source = plan->source,
         .mountpoint = plan->mountpoint,
         .owner = geteuid(),
         .ttl_ns = options_value(&plan->options, OPTION_TTL, 0) * NS_PER_MS,
@@ -167,6 +170,9 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     workers_halt();
     if (!workers_have_ended())
         session_unmount(&mount);
+    bool is_clean = finish_writing(&mount, &awaited, signal == GIVE_UP);
+    if (is_clean && *plan->options.state)
+        state_save(&mount, plan->options.state);
     /* Threads are still waiting for the kernel, so nothing is torn down. */
-    _exit(finish_writing(&mount, &awaited, signal == GIVE_UP) ? EXIT_SUCCESS : EXIT_FAILURE);
+    _exit(is_clean ? EXIT_SUCCESS : EXIT_FAILURE);
 }

@@ -3,7 +3,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/fastmap.h"
+#include "mount/rules.h"
 
 #define STREAM_SLACK_BYTES (4 * MIB) /* the kernel's requests overtake each other */
 #define DROP_STEP_BYTES (8 * MIB)
@@ -68,8 +69,10 @@ static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t of
     }
 }
 
-static void reply_count(fuse_req_t request, ssize_t count)
+static void reply_written(fuse_req_t request, const struct open_file *file, ssize_t count)
 {
+    if (count > 0 && (file->rule_flags & RULE_WRITE_THROUGH))
+        count = handle_flush(file->handle) ?: count;
     if (count < 0)
         reply_status(request, count);
     else
@@ -99,13 +102,17 @@ static void on_write(fuse_req_t request, fuse_ino_t number, const char *bytes, s
         written = handle_sync(file->handle, pages_of_bytes(position, (uint64_t)written),
                               (info->flags & O_SYNC) != O_SYNC)
                       ?: written;
-    reply_count(request, written);
+    reply_written(request, file, written);
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t number, int data_only,
                      struct fuse_file_info *info)
 {
-    int error = handle_sync(open_file_of(info)->handle, ALL_PAGES, data_only);
+    const struct open_file *file = open_file_of(info);
+    int error = fastmap_commit(mount_of(request), file->inode);
+
+    if (error == NOT_FASTMAP)
+        error = handle_sync(file->handle, ALL_PAGES, data_only);
 
     /* After ENOSYS, the kernel would make every later fsync a silent success. */
     reply_status(request, error == -ENOSYS ? -EIO : error);
@@ -117,13 +124,18 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t number, int mode, off_t 
     struct open_file *file = open_file_of(info);
 
     drop_setid_bits(request, file->inode);
-    reply_status(request, handle_allocate(file->handle, mode, (uint64_t)offset, (uint64_t)len));
+    int error = fastmap_allocate(mount_of(request), file->inode, mode, offset, len);
+    if (error == NOT_FASTMAP)
+        error = handle_allocate(file->handle, mode, (uint64_t)offset, (uint64_t)len);
+    reply_status(request, error);
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t number, off_t offset, int whence,
                      struct fuse_file_info *info)
 {
-    off_t found = handle_seek(open_file_of(info)->handle, (uint64_t)offset, whence);
+    const struct open_file *file = open_file_of(info);
+    off_t found = file->is_ordinary ? handle_seek(file->handle, (uint64_t)offset, whence)
+                                    : fastmap_seek(file->inode, offset, whence);
 
     if (found < 0)
         reply_status(request, found);
@@ -155,10 +167,15 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_number, off_t
                                struct fuse_file_info *from, fuse_ino_t to_number, off_t to_offset,
                                struct fuse_file_info *to, size_t len, int flags)
 {
+    /* The kernel then copies by itself, through the shared memory. */
+    if (!open_file_of(from)->is_ordinary || !open_file_of(to)->is_ordinary) {
+        reply_status(request, -EOPNOTSUPP);
+        return;
+    }
     drop_setid_bits(request, open_file_of(to)->inode);
-    reply_count(request,
-                copy(open_file_of(from)->handle, (uint64_t)from_offset, open_file_of(to)->handle,
-                     (uint64_t)to_offset, min_u64(len, COPY_MAX_BYTES)));
+    reply_written(request, open_file_of(to),
+                  copy(open_file_of(from)->handle, (uint64_t)from_offset, open_file_of(to)->handle,
+                       (uint64_t)to_offset, min_u64(len, COPY_MAX_BYTES)));
 }
 
 void add_data_operations(struct fuse_lowlevel_ops *operations)

@@ -1,7 +1,7 @@
 /* The nodes that the kernel knows. */
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/fastmap.h"
 
 /* A notification can cross a reply, so even a watched answer is asked for again in the end. */
 #define WATCHED_SECONDS 300.0
@@ -28,6 +28,7 @@ static double seconds_of(uint64_t valid_ns)
 static double publish(struct mount *mount, struct inode *inode, struct answer *answer)
 {
     inode->attribute_stamp = stamp_of(&answer->st);
+    fastmap_overlay(inode, answer);
     inode->mode = (uint16_t)answer->st.st_mode;
     answer->st.st_ino = inode->node.link.key;
     if (inode->lookups)

@@ -19,6 +19,7 @@ struct inode {
     struct open_file *opens;  /* while there are any, node.held is the first one's descriptor */
     uint64_t attribute_stamp; /* of the attributes that the kernel has */
     uint64_t data_stamp;      /* and of its pages */
+    struct fastmap *fastmap;
     uint16_t mode;
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
 };
@@ -30,6 +31,8 @@ struct open_file {
     bool writes_on_close;     /* (c) */
     struct open_file *next;   /* of the inode */
     struct list link;         /* of the mount */
+    _Atomic unsigned rule_flags;
+    _Atomic bool is_ordinary; /* known not to pass through */
     unsigned refs;
     uint32_t seen_resizes;
     uint64_t stream_start, stream_end, dropped_end; /* of its sequential reads, in bytes */
@@ -44,6 +47,7 @@ struct mount {
     struct fuse_session *session; /* (c) */
     int channel;                  /* (c) a descriptor of the session */
     dev_t device;                 /* (c) */
+    const char *source;           /* (c) */
     const char *mountpoint;       /* (c) */
     uid_t owner;                  /* (c) */
     enum coherence coherence;     /* (c) */
@@ -52,6 +56,8 @@ struct mount {
     bool acts_for_others;         /* (c) root, with allow_other */
     uint64_t ram_bytes;           /* (c) */
     _Atomic bool gathers_writes;  /* (a) the kernel's write-back cache is on */
+    bool can_pass_through;        /* (c) */
+    _Atomic bool has_fastmaps;    /* (a) or has had */
     _Atomic bool can_expire;      /* (a) the kernel can doubt a name without dropping it */
 
     struct list inodes, opens; /* (l) */
@@ -128,6 +134,11 @@ uint64_t inode_limit(const struct mount *mount);
 
 void open_file_put(struct mount *mount, struct open_file *file);
 
+/* Calls visit, without the lock and with a reference for it, on each open file that is wanted. */
+void for_each_open_file(struct mount *mount,
+                        bool (*is_wanted)(const struct mount *, const struct open_file *),
+                        void (*visit)(struct mount *, struct open_file *));
+
 /* ---- caller.c ---- */
 
 /* Called before any thread starts. */
@@ -176,6 +187,9 @@ void notify_collect_dirty(struct mount *mount);
 /* fuse_options are libfuse's. */
 int session_mount(struct mount *mount, const char *fuse_options);
 void session_unmount(struct mount *mount);
+
+/* Has this thread's next reply, which is to an open, pass the file through; 0 for none. */
+void session_pass_through(int backing_id);
 
 /* ---- workers.c ---- */
 

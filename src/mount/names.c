@@ -1,7 +1,9 @@
 /* Requests on names. */
 #include <fcntl.h>
+#include <stdio.h>
 
-#include "mount/mount.h"
+#include "mount/fastmap.h"
+#include "mount/steer.h"
 
 static void reply_entry(fuse_req_t request, const struct fuse_entry_param *entry)
 {
@@ -57,6 +59,8 @@ static void reply_made(fuse_req_t request, int error, fuse_ino_t parent, const c
 
     if (!error)
         error = inode_look_up(mount_of(request), node_at(request, parent), name, true, &entry);
+    if (!error)
+        steer_name(mount_of(request), node_at(request, parent), name, NULL, NULL);
     if (error)
         reply_status(request, error);
     else
@@ -107,8 +111,21 @@ static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name, fuse_ino_t to,
                       const char *to_name, unsigned flags)
 {
-    reply_status(request, tree_rename(node_at(request, from), from_name, node_at(request, to),
-                                      to_name, flags));
+    struct mount *mount = mount_of(request);
+    struct node *source = node_at(request, from);
+    struct node *target = node_at(request, to);
+    bool exchanges = (flags & RENAME_EXCHANGE) != 0;
+    int error = fastmap_commit_name(mount, source, from_name)
+                    ?: exchanges ? fastmap_commit_name(mount, target, to_name)
+                                 : 0;
+
+    if (!error)
+        error = tree_rename(source, from_name, target, to_name, flags);
+    if (!error)
+        steer_name(mount, target, to_name, source, from_name);
+    if (!error && exchanges)
+        steer_name(mount, source, from_name, target, to_name);
+    reply_status(request, error);
 }
 
 static void on_readlink(fuse_req_t request, fuse_ino_t number)

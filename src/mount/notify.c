@@ -6,7 +6,7 @@
 #include <linux/fuse.h>
 #include <string.h>
 
-#include "mount/mount.h"
+#include "mount/steer.h"
 
 #define PRUNE_BATCH 256
 #define NOTIFY_PRUNE 9 /* Linux 6.18 */
@@ -108,36 +108,12 @@ static void on_name_changed(void *context, struct node *directory, const char *n
 
     /* Expiry only has the kernel ask again. Dropping a name also detaches what is mounted there. */
     doubt_name(mount, number_of(mount, directory), name, mount->can_expire);
+    steer_name(mount, directory, name, NULL, NULL);
 }
 
 struct tree_observer notify_observer(struct mount *mount)
 {
     return (struct tree_observer){sizeof(struct inode), mount, on_name_changed, on_node_changed};
-}
-
-/* Calls visit, without the lock and with a reference for it, on each open file that is wanted. */
-static void for_each_open_file(struct mount *mount,
-                               bool (*is_wanted)(const struct mount *, const struct open_file *),
-                               void (*visit)(struct mount *, struct open_file *))
-{
-    struct open_file *visited = NULL; /* its reference keeps our place in the list */
-
-    cache_lock(mount->cache);
-    for (struct list *link = mount->opens.prev; link != &mount->opens; link = link->prev) {
-        struct open_file *file = CONTAINER_OF(link, struct open_file, link);
-        if (!is_wanted(mount, file))
-            continue;
-        file->refs += 2;
-        cache_unlock(mount->cache);
-        if (visited)
-            open_file_put(mount, visited);
-        visited = file;
-        visit(mount, file);
-        cache_lock(mount->cache);
-    }
-    cache_unlock(mount->cache);
-    if (visited)
-        open_file_put(mount, visited);
 }
 
 static bool needs_polling(const struct mount *mount, const struct open_file *file)

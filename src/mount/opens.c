@@ -2,7 +2,8 @@
 #include <fcntl.h>
 #include <stdlib.h>
 
-#include "mount/mount.h"
+#include "mount/fastmap.h"
+#include "mount/steer.h"
 
 /* The kernel sends fsync for O_SYNC, except on the direct path, where data.c sees to it. */
 #define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
@@ -61,8 +62,12 @@ static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *ha
         node_doubt(&inode->node);
         notify_attributes(mount, inode);
     }
+    steer_open(mount, file);
+    int backing_id = fastmap_open(mount, file, replaces_contents);
+    session_pass_through(backing_id);
+    info->keep_cache = info->keep_cache && !backing_id;
     info->fh = (uintptr_t)file;
-    info->direct_io = !mount->has_front;
+    info->direct_io = !mount->has_front && !backing_id;
     info->noflush = !file->writes_on_close;
     return 0;
 }
@@ -92,6 +97,30 @@ void open_file_put(struct mount *mount, struct open_file *file)
         handle_close(file->handle, file->writes_on_close); /* a mapping may write after the flush */
         free(file);
     }
+}
+
+void for_each_open_file(struct mount *mount,
+                        bool (*is_wanted)(const struct mount *, const struct open_file *),
+                        void (*visit)(struct mount *, struct open_file *))
+{
+    struct open_file *visited = NULL; /* its reference keeps our place in the list */
+
+    cache_lock(mount->cache);
+    for (struct list *link = mount->opens.prev; link != &mount->opens; link = link->prev) {
+        struct open_file *file = CONTAINER_OF(link, struct open_file, link);
+        if (!is_wanted(mount, file))
+            continue;
+        file->refs += 2;
+        cache_unlock(mount->cache);
+        if (visited)
+            open_file_put(mount, visited);
+        visited = file;
+        visit(mount, file);
+        cache_lock(mount->cache);
+    }
+    cache_unlock(mount->cache);
+    if (visited)
+        open_file_put(mount, visited);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
@@ -164,8 +193,9 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
 {
     const struct open_file *file = open_file_of(info);
+    int result = file->writes_on_close ? fastmap_commit(mount_of(request), file->inode) : 0;
 
-    reply_status(request, file->writes_on_close ? handle_flush(file->handle) : 0);
+    reply_status(request, result == NOT_FASTMAP ? handle_flush(file->handle) : result);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)

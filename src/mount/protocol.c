@@ -1,9 +1,17 @@
 #include "mount/protocol.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "io/system.h"
+
+const char *decimal(uint64_t number, char text[24])
+{
+    snprintf(text, 24, "%" PRIu64, number);
+    return text;
+}
 
 int message_send(int socket, const char *const *words)
 {

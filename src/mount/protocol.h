@@ -29,6 +29,9 @@ struct message {
 int message_send(int socket, const char *const *words);
 #define SEND(socket, ...) message_send(socket, (const char *const[]){__VA_ARGS__, NULL})
 
+const char *decimal(uint64_t number, char text[24]);
+#define DECIMAL(number) decimal(number, (char[24]){0})
+
 /* Gives -ECONNRESET when the other side has gone, and -EBADMSG for a malformed packet. */
 int message_receive(int socket, struct message *message);
 

@@ -1,14 +1,20 @@
 /* The FUSE session, and what is agreed with the kernel when it begins. */
 #include <fcntl.h>
 #include <linux/fuse.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "core/error.h"
 #include "mount/mount.h"
 #include "mount/table.h"
 
-/* In the second word of INIT's flags; Linux 6.6. */
-#define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4)
+/* In the second word of INIT's flags. */
+#define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4) /* Linux 6.6 */
+#define INIT2_PASSTHROUGH (1U << 5)          /* Linux 6.9 */
+#define OPEN_PASSTHROUGH (1U << 7)
+
+static __thread int next_backing_id;
 
 /* libfuse 3.14 cannot ask for newer features, so they are added to its reply on the way out. */
 static struct {
@@ -30,8 +36,32 @@ static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
     return len;
 }
 
-static void extend_init(struct fuse_init_out *init)
+void session_pass_through(int backing_id)
 {
+    next_backing_id = backing_id;
+}
+
+/* The replies to OPEN and CREATE both end with this. Its last word is the id. */
+static void extend_open(const struct iovec *reply)
+{
+    char *open = (char *)reply->iov_base + reply->iov_len - sizeof(struct fuse_open_out);
+    uint32_t *flags = (uint32_t *)(void *)(open + offsetof(struct fuse_open_out, open_flags));
+
+    flags[0] |= OPEN_PASSTHROUGH;
+    flags[1] = (uint32_t)next_backing_id;
+    next_backing_id = 0;
+}
+
+static void extend_init(struct mount *mount, struct fuse_init_out *init)
+{
+    mount->can_pass_through =
+        (offer.flags2 & INIT2_PASSTHROUGH) && mount->owner == 0 && !mount->gathers_writes;
+    if (mount->can_pass_through) {
+        init->flags2 |= INIT2_PASSTHROUGH;
+        /* max_stack_depth follows, and older headers have no name for it. */
+        memcpy((char *)init + offsetof(struct fuse_init_out, flags2) + sizeof init->flags2,
+               &(uint32_t){1}, sizeof(uint32_t));
+    }
     /* We clear setuid ourselves, which spares every write a question about its capabilities. */
     init->flags |= offer.flags & (FUSE_INIT_EXT | FUSE_HANDLE_KILLPRIV_V2);
     init->flags2 |= offer.flags2 & INIT2_DIRECT_IO_ALLOW_MMAP;
@@ -44,7 +74,9 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
 
     if (unlikely(header->unique && header->unique == offer.unique) && count == 2 &&
         iov[1].iov_len >= sizeof(struct fuse_init_out))
-        extend_init(iov[1].iov_base);
+        extend_init(userdata, iov[1].iov_base);
+    if (unlikely(next_backing_id) && header->unique && count == 2)
+        extend_open(&iov[1]);
     return writev(((const struct mount *)userdata)->channel, iov, count);
 }
 
@@ -63,6 +95,18 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     connection->congestion_threshold = 48;
     mount->gathers_writes = (connection->want & FUSE_CAP_WRITEBACK_CACHE) != 0;
     mount->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) != 0;
+}
+
+/* INIT is answered first, so that what the kernel can do is known before anything is served. */
+static int agree_with_kernel(struct fuse_session *session)
+{
+    struct fuse_buf init = {0};
+    int received = fuse_session_receive_buf(session, &init);
+
+    if (received > 0)
+        fuse_session_process_buf(session, &init);
+    free(init.mem);
+    return received > 0 ? 0 : fail_errno(received ?: -ENODEV, "cannot begin the FUSE session");
 }
 
 int session_mount(struct mount *mount, const char *fuse_options)
@@ -97,7 +141,7 @@ int session_mount(struct mount *mount, const char *fuse_options)
     }
     mount->device = entry.device;
     mount->session = session;
-    return 0;
+    return agree_with_kernel(session);
 }
 
 void session_unmount(struct mount *mount)

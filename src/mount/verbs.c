@@ -1,7 +1,6 @@
 #include "mount/verbs.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,18 +9,20 @@
 #include "core/error.h"
 #include "core/units.h"
 #include "file/writes.h"
+#include "mount/activity.h"
+#include "mount/fastmap.h"
+#include "mount/steer.h"
 
 /* Sends: the name, the value as text, and the value as a number unless it is a choice. */
 static int send_value(const struct conversation *conversation, enum name_id id)
 {
     char text[PATH_MAX];
-    char number[UNIT_TEXT_BYTES] = "";
-    uint64_t value = engine_get(conversation->mount->engine, id);
+    struct vmio_cache *engine = conversation->mount->engine;
+    bool is_number = names[id].unit <= UNIT_MS;
 
-    if (names[id].unit != UNIT_CHOICE && names[id].unit != UNIT_SWITCH)
-        snprintf(number, sizeof number, "%" PRIu64, value);
-    return value_format(id, value, text, sizeof text)
-               ?: SEND(conversation->socket, MORE_FOLLOWS, names[id].text, text, number);
+    return engine_get_text(engine, id, text, sizeof text)
+               ?: SEND(conversation->socket, MORE_FOLLOWS, names[id].text, text,
+                       is_number ? DECIMAL(engine_get(engine, id)) : "");
 }
 
 static int get_all(struct conversation *conversation)
@@ -43,8 +44,10 @@ static int get(struct conversation *conversation)
 static int set(struct conversation *conversation)
 {
     int id = name_find(conversation->request.words[1]);
+    int error =
+        id == OPTION_CONFIG ? steer_load(conversation->mount, conversation->request.words[2]) : 0;
 
-    return id < 0 ? id : engine_set(conversation->mount->engine, (enum name_id)id, conversation->request.words[2]) ?: get(conversation);
+    return id < 0 ? id : error ?: engine_set(conversation->mount->engine, (enum name_id)id, conversation->request.words[2]) ?: get(conversation);
 }
 
 static void send_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
@@ -70,7 +73,8 @@ int mount_sync(struct mount *mount)
         notify_collect_dirty(mount);
         workers_drain(mount);
     }
-    return files_sync(&mount->engine->files);
+    int error = fastmap_commit_all(mount);
+    return files_sync(&mount->engine->files) ?: error;
 }
 
 static int sync_all(struct conversation *conversation)
@@ -137,8 +141,19 @@ int perform_verb(struct conversation *conversation)
         int arguments;
         int (*perform)(struct conversation *);
     } verbs[] = {
-        {"get-all", 0, get_all},        {"get", 1, get},       {"set", 2, set},
-        {"failures", 0, list_failures}, {"sync", 0, sync_all}, {"quit", 0, quit},
+        {"get-all", 0, get_all},
+        {"get", 1, get},
+        {"set", 2, set},
+        {"failures", 0, list_failures},
+        {"sync", 0, sync_all},
+        {"quit", 0, quit},
+        {"activity", 0, activity_send},
+        {"curve", 0, activity_send_curve},
+        {"resident", 1, act_by_hand},
+        {"pin", 1, act_by_hand},
+        {"unpin", 1, act_by_hand},
+        {"warm", 1, act_by_hand},
+        {"evict", 1, act_by_hand},
         {"discard", 1, discard},
     };
     const struct message *request = &conversation->request;

@@ -12,3 +12,6 @@ struct conversation {
 
 /* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
 int perform_verb(struct conversation *conversation);
+
+/* resident, pin, unpin, warm and evict. */
+int act_by_hand(struct conversation *conversation);

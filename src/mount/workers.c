@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/activity.h"
 
 #define MAX_WORKERS 256
 #define MAX_IDLE_WORKERS 6 /* each keeps a buffer for the largest write */
@@ -83,7 +83,7 @@ static void *work(void *argument)
             break;
         }
         begin_request(mount);
-        fuse_session_process_buf(mount->session, &buffer);
+        activity_serve(mount, &buffer);
         is_needed = end_request();
     }
     free(buffer.mem);

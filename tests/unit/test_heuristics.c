@@ -50,6 +50,18 @@ static void interleaved_streams_each_reach_the_full_window(void **state)
     }
 }
 
+static void two_neighbouring_records_are_no_stream(void **state)
+{
+    struct readahead readahead = {0};
+
+    for (uint64_t i = 1; i <= 3; i++) {
+        struct page_range record = {32 * i, 32 * (i + 1)};
+        struct readahead_plan plan = readahead_plan(
+            &readahead, &(struct read_event){record, record, true, false, WINDOW_MAX});
+        assert_int_equal(plan.ahead.end > plan.ahead.first, i == 3);
+    }
+}
+
 /* ---- Pacing ---- */
 
 static void run_device(struct pace *pace, uint64_t bytes_per_s, int seconds)
@@ -189,6 +201,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_reads_load_nothing_ahead),
         cmocka_unit_test(interleaved_streams_each_reach_the_full_window),
+        cmocka_unit_test(two_neighbouring_records_are_no_stream),
         cmocka_unit_test(the_limit_is_cautious_and_then_follows_the_speed),
         cmocka_unit_test(limits_are_usable_at_any_speed),
         cmocka_unit_test(a_newcomer_finds_room),

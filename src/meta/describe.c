@@ -1,0 +1,44 @@
+/* What a tree has cached, for a warm restart. */
+#include <string.h>
+
+#include "meta/tree.h"
+
+static void describe_directory(const struct directory *directory,
+                               const struct tree_describer *describer)
+{
+    char path[PATH_MAX];
+    struct entry_cursor cursor;
+    size_t entries = 0;
+    size_t with_attributes = 0;
+
+    if (node_path(directory->node, path, sizeof path - NAME_MAX - 1))
+        return;
+    for (struct entry *entry = entries_seek(&directory->entries, LISTING_START, &cursor); entry;
+         entry = entries_next(&cursor)) {
+        entries++;
+        with_attributes += (entry->flags & ENTRY_FETCHED) != 0;
+    }
+    if (directory->known_end)
+        describer->directory(describer->context, path, 2 * with_attributes > entries);
+
+    char *name = *path ? stpcpy(path + strlen(path), "/") : path;
+    for (struct entry *entry = entries_seek(&directory->entries, LISTING_START, &cursor); entry;
+         entry = entries_next(&cursor)) {
+        struct stat st;
+        directory_recall(directory, entry, &st);
+        if (!S_ISREG(st.st_mode) || (entry->flags & ENTRY_ABSENT))
+            continue;
+        *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
+        describer->file(describer->context, path, &st);
+    }
+}
+
+void tree_describe(struct vmio_tree *tree, const struct tree_describer *describer)
+{
+    cache_lock(tree->cache);
+    for (const struct node *node = tree_next_node(tree, 0); node;
+         node = node->link.key == UINT64_MAX ? NULL : tree_next_node(tree, node->link.key + 1))
+        if (node->directory)
+            describe_directory(node->directory, describer);
+    cache_unlock(tree->cache);
+}

@@ -1,0 +1,38 @@
+/*
+ * Files that live in shared memory, which the kernel reads, writes and maps by FUSE passthrough.
+ * We hear of none of that, so a commit finds what has changed by a hash of each page.
+ */
+#pragma once
+
+#include "mount/mount.h"
+
+struct fastmap;
+
+/* Whether this process and kernel can do it; fails with the reason. */
+int fastmap_check(struct mount *mount);
+
+/*
+ * Called before a file's open is answered. Returns the kernel's id for its memory, or 0 for an
+ * ordinary file. A file can become a fastmap only while nobody has it open.
+ */
+int fastmap_open(struct mount *mount, struct open_file *file, bool truncates);
+
+/* Each returns 1 if the inode is no fastmap. */
+#define NOT_FASTMAP 1
+int fastmap_commit(struct mount *mount, struct inode *inode);
+int fastmap_truncate(struct mount *mount, struct inode *inode, off_t size);
+int fastmap_allocate(struct mount *mount, struct inode *inode, int mode, off_t offset, off_t len);
+
+/* For an inode that is open as a fastmap. */
+off_t fastmap_seek(const struct inode *inode, off_t offset, int whence);
+
+/* Called with the lock: lays the size of the shared memory over the source's. */
+void fastmap_overlay(const struct inode *inode, struct answer *answer);
+
+/* Commits the file of this name, if it is one: a rename must not publish old contents. */
+int fastmap_commit_name(struct mount *mount, struct node *directory, const char *name);
+
+int fastmap_commit_all(struct mount *mount);
+
+/* Ends those that nobody has open, and whose rule or name has gone. */
+void fastmap_review(struct mount *mount);

@@ -1,0 +1,311 @@
+#include "mount/rules.h"
+
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <ini.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "core/error.h"
+#include "core/units.h"
+#include "mount/table.h"
+
+#define MAX_FILE_BYTES MIB
+#define MAX_RULES 1024
+#define MAX_LINE_BYTES (PATH_MAX + 64)
+#define PATTERNS (RULE_RANDOM | RULE_SEQUENTIAL | RULE_NOREUSE)
+
+struct rule {
+    char *pattern;
+    bool is_anchored; /* to the root; otherwise it may match any one name of a path */
+    unsigned on, off;
+    bool has_commit;
+    uint64_t commit_ms;
+};
+
+struct rules {
+    _Atomic unsigned refs;
+    size_t count;
+    struct rule list[MAX_RULES];
+};
+
+/* ---- Matching ---- */
+
+static bool matches(const struct rule *rule, const char *path)
+{
+    const int flags = FNM_PATHNAME | FNM_LEADING_DIR;
+
+    /* A name such as "film [1080p]" is meant as it stands. */
+    for (const char *rest = path; rest;
+         rest = rule->is_anchored || !strchr(rest, '/') ? NULL : strchr(rest, '/') + 1)
+        if (!*rule->pattern || path_within(rest, rule->pattern) ||
+            fnmatch(rule->pattern, rest, flags) == 0)
+            return true;
+    return false;
+}
+
+struct verdict rules_for(const struct rules *rules, const char *path)
+{
+    struct verdict verdict = {0};
+
+    for (size_t i = 0; rules && i < rules->count; i++) {
+        const struct rule *rule = &rules->list[i];
+        if (!matches(rule, path))
+            continue;
+        verdict.flags = (verdict.flags & ~rule->off) | rule->on;
+        verdict.commit_ms = rule->has_commit ? rule->commit_ms : verdict.commit_ms;
+    }
+    return verdict;
+}
+
+unsigned rules_within(const struct rules *rules, const char *directory)
+{
+    unsigned flags = 0;
+
+    for (size_t i = 0; rules && i < rules->count; i++) {
+        const struct rule *rule = &rules->list[i];
+        size_t common = min_u64(strcspn(rule->pattern, "*?[\\"), strlen(directory));
+        if (!rule->is_anchored || strncmp(rule->pattern, directory, common) == 0)
+            flags |= rule->on;
+    }
+    return flags;
+}
+
+struct rules *rules_get(struct rules *rules)
+{
+    if (rules)
+        rules->refs++;
+    return rules;
+}
+
+void rules_put(struct rules *rules)
+{
+    if (!rules || --rules->refs)
+        return;
+    for (size_t i = 0; i < rules->count; i++)
+        free(rules->list[i].pattern);
+    free(rules);
+}
+
+/* ---- Reading ---- */
+
+struct reader {
+    FILE *file;
+    const char *const *roots;
+    struct rules *rules;
+    int line, error, error_line;
+    char section[MAX_LINE_BYTES]; /* inih keeps only its first 49 bytes */
+    bool in_section;
+    size_t section_first; /* its first rule */
+    struct rule settings;
+};
+
+static int refuse(struct reader *reader, int error)
+{
+    if (error && !reader->error) {
+        reader->error = error;
+        reader->error_line = reader->line;
+    }
+    return !error;
+}
+
+static int add_pattern(struct reader *reader, char *text)
+{
+    char *pattern = trim(text);
+    size_t len = strlen(pattern);
+
+    if (len == 0)
+        return fail(-EINVAL, "the path is empty");
+    if (reader->rules->count == MAX_RULES)
+        return fail(-E2BIG, "there are more than %d paths", MAX_RULES);
+    if (len >= 3 && strcmp(pattern + len - 3, "/**") == 0)
+        len -= 2;
+    while (len > 1 && pattern[len - 1] == '/')
+        len--;
+    pattern[len] = '\0';
+
+    struct rule rule = {.is_anchored = strchr(pattern, '/') != NULL};
+    const char *rest = strcmp(pattern, ".") == 0        ? ""
+                       : strncmp(pattern, "./", 2) == 0 ? pattern + 2
+                                                        : pattern + strspn(pattern, "/");
+    for (const char *const *root = reader->roots; *root; root++)
+        rest = strcmp(*root, "/") == 0 ? rest : path_within(pattern, *root) ?: rest;
+    if (strncmp(rest, "**/", 3) == 0) {
+        rest += 3;
+        rule.is_anchored = false;
+    }
+    rule.pattern = strdup(rest);
+    if (!rule.pattern)
+        return fail(-ENOMEM, "out of memory");
+    reader->rules->list[reader->rules->count++] = rule;
+    return 0;
+}
+
+/* A section without a path is named by its path. */
+static int end_section(struct reader *reader)
+{
+    struct rules *rules = reader->rules;
+    int error = reader->in_section && rules->count == reader->section_first
+                    ? add_pattern(reader, reader->section)
+                    : 0;
+
+    for (size_t i = reader->section_first; i < rules->count; i++) {
+        reader->settings.pattern = rules->list[i].pattern;
+        reader->settings.is_anchored = rules->list[i].is_anchored;
+        rules->list[i] = reader->settings;
+    }
+    reader->section_first = rules->count;
+    reader->settings = (struct rule){0};
+    return error;
+}
+
+/* The bracket that is followed by nothing but a comment, since a pattern may have brackets too. */
+static const char *end_of_header(const char *line)
+{
+    for (const char *end = strchr(line, ']'); end; end = strchr(end + 1, ']'))
+        if (strchr("#;", end[1 + strspn(end + 1, " \t\r\n")]))
+            return end;
+    return NULL;
+}
+
+/* Hands inih a line without its indentation, which it would take for a continued value. */
+static char *read_line(char *line, int size, void *stream)
+{
+    struct reader *reader = stream;
+    long start = ftell(reader->file);
+
+    if (reader->error || !fgets(line, size, reader->file))
+        return NULL;
+    reader->line++;
+    if (ftell(reader->file) - start != (long)strlen(line))
+        refuse(reader, fail(-EINVAL, "there is a NUL byte; the file must be UTF-8, not UTF-16"));
+    else if (!strchr(line, '\n') && !feof(reader->file))
+        refuse(reader, fail(-E2BIG, "the line is longer than %d bytes", size - 2));
+
+    const char *text = line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+    text += strspn(text, " \t");
+    memmove(line, text, strlen(text) + 1);
+    if (*line == '[' && !reader->error) {
+        const char *end = end_of_header(line);
+        refuse(reader, end ? end_section(reader)
+                           : fail(-EINVAL, "a section's name must stand alone between [ and ]"));
+        snprintf(reader->section, sizeof reader->section, "%.*s", end ? (int)(end - line - 1) : 0,
+                 line + 1);
+        reader->in_section = true;
+    }
+    return reader->error ? NULL : line;
+}
+
+static int set_switch(struct rule *settings, const char *name, const char *value)
+{
+    static const struct {
+        const char *name;
+        enum rule_flag flag;
+    } switches[] = {
+        {"pin", RULE_PIN},
+        {"nosync", RULE_NOSYNC},
+        {"random", RULE_RANDOM},
+        {"sequential", RULE_SEQUENTIAL},
+        {"noreuse", RULE_NOREUSE},
+        {"write-through", RULE_WRITE_THROUGH},
+        {"write_through", RULE_WRITE_THROUGH},
+        {"writethrough", RULE_WRITE_THROUGH},
+        {"warm", RULE_WARM},
+        {"keep", RULE_KEEP},
+        {"fastmap", RULE_FASTMAP},
+    };
+    uint64_t on;
+
+    for (size_t i = 0; i < COUNT_OF(switches); i++) {
+        unsigned flag = switches[i].flag;
+        if (strcasecmp(name, switches[i].name) != 0)
+            continue;
+        if (!parse_switch(value, &on))
+            return fail(-EINVAL, "bad value \"%.64s\": %s takes yes or no", value,
+                        switches[i].name);
+        unsigned rivals = flag & PATTERNS ? PATTERNS
+                          : flag & (RULE_NOSYNC | RULE_WRITE_THROUGH)
+                              ? RULE_NOSYNC | RULE_WRITE_THROUGH
+                              : flag;
+        if (on && (settings->on & rivals & ~flag))
+            return fail(-EINVAL, "%s contradicts an earlier setting of this section",
+                        switches[i].name);
+        settings->off |= on ? rivals : flag;
+        settings->on = on ? settings->on | flag : settings->on & ~flag;
+        return 0;
+    }
+    return fail(
+        -EINVAL,
+        "unknown setting \"%.64s\"; there are path, pin, nosync, random, sequential, noreuse, "
+        "write-through, warm, keep, fastmap and commit",
+        name);
+}
+
+static int take_setting(struct reader *reader, const char *name, char *value)
+{
+    if (!reader->in_section)
+        return fail(-EINVAL, "\"%.64s\" comes before any [section]", name);
+    for (char *hash = value; (hash = strchr(hash, '#')); hash++)
+        if (hash > value && strchr(" \t", hash[-1]) &&
+            (!strchr("\"'", *value) || strchr(value + 1, *value) < hash))
+            *hash = '\0';
+    if (strcasecmp(name, "path") == 0)
+        return add_pattern(reader, value);
+    if (strcasecmp(name, "commit") != 0)
+        return set_switch(&reader->settings, name, trim(value));
+
+    reader->settings.has_commit = true;
+    if (!parse_duration(trim(value), &reader->settings.commit_ms) ||
+        reader->settings.commit_ms > UINT32_MAX)
+        return fail(-EINVAL, "bad value \"%.64s\": commit takes a duration, such as 30s or 5m",
+                    value);
+    return 0;
+}
+
+static int on_setting(void *user, const char *section, const char *name, const char *value)
+{
+    char copy[MAX_LINE_BYTES];
+
+    snprintf(copy, sizeof copy, "%s", value);
+    return refuse(user, take_setting(user, name, copy));
+}
+
+static int parse(struct reader *reader, const char *path)
+{
+    struct stat st;
+
+    if (fstat(fileno(reader->file), &st) || !S_ISREG(st.st_mode) ||
+        (uint64_t)st.st_size > MAX_FILE_BYTES)
+        return fail(-EINVAL, "%s: the rules must be a regular file of at most 1M", path);
+    ini_max_line = ini_initial_alloc = MAX_LINE_BYTES;
+    ini_stop_on_first_error = true;
+
+    int bad_line = ini_parse_stream(read_line, reader, on_setting, reader);
+    if (bad_line && !reader->error)
+        refuse(reader, fail(-EINVAL, "expected \"[section]\" or \"name = value\""));
+    if (!reader->error)
+        refuse(reader, ferror(reader->file) ? fail(-EIO, "cannot read it") : end_section(reader));
+    return reader->error ? fail(reader->error, "%s:%d: %s", path, reader->error_line, last_error())
+                         : 0;
+}
+
+int rules_load(const char *path, const char *const *roots, struct rules **rules)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct reader reader = {.file = fd < 0 ? NULL : fdopen(fd, "r"), .roots = roots};
+    if (!reader.file)
+        return fail_errno(-errno, "cannot read the rules in %s", path);
+
+    reader.rules = calloc(1, sizeof *reader.rules);
+    int error = rules_get(reader.rules) ? parse(&reader, path) : fail(-ENOMEM, "out of memory");
+    fclose(reader.file);
+    if (error)
+        rules_put(reader.rules);
+    else
+        *rules = reader.rules;
+    return error;
+}

@@ -1,0 +1,290 @@
+#include "mount/steer.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "core/error.h"
+#include "mount/fastmap.h"
+#include "mount/log.h"
+#include "mount/state.h"
+#include "mount/walk.h"
+
+/* What must reach a file that nobody opens, and what must be taken off one again. */
+#define APPLIED_UNASKED (RULE_PIN | RULE_WARM | RULE_KEEP)
+#define LASTING (RULE_PIN | RULE_NOSYNC | RULE_KEEP)
+#define MAX_ERRANDS 4096
+
+/* A part of the tree whose verdicts may have changed. */
+struct errand {
+    struct job job;
+    struct rules *old_rules;
+    bool warms;
+    char *old_path; /* after path */
+    char path[];
+};
+
+/* Guarded by the cache's lock. */
+static struct {
+    struct rules *rules;
+    struct job_list errands;
+    unsigned errand_count;
+    bool has_missed; /* some errands, so the whole tree needs one */
+    pthread_cond_t work;
+    const char *state_path;
+} steering = {.work = PTHREAD_COND_INITIALIZER};
+
+/* ---- One file ---- */
+
+struct change {
+    unsigned old, now;
+};
+
+static int apply_to_file(struct vmio_file *handle, void *context)
+{
+    const struct change *change = context;
+    int error = 0;
+
+    if ((change->old | change->now) & RULE_NOSYNC)
+        error = handle_advise(handle, ALL_PAGES,
+                              change->now & RULE_NOSYNC ? VMIO_NOSYNC : VMIO_AUTOSYNC);
+    if (!error && (change->now & RULE_PIN) && !handle_is_pinned(handle))
+        error = handle_pin(handle, ALL_PAGES);
+    if (!error && (change->old & ~change->now & RULE_PIN))
+        error = handle_unpin(handle, ALL_PAGES);
+    if (!error && (change->now & RULE_WARM))
+        error = warm_gently(handle, ALL_PAGES);
+    return error == -ENOBUFS ? 0 : error;
+}
+
+/* A fastmap file is pinned and nosync in memory of its own. */
+static unsigned flags_for_pages(unsigned flags)
+{
+    return flags & RULE_FASTMAP ? 0 : flags;
+}
+
+static void complain(struct mount *mount, const char *path)
+{
+    cache_count(mount->cache, RULES_ERRORS, 1);
+    log_line(LOG_WARNING, "cannot follow the rules for %s: %s", path, last_error());
+}
+
+static struct verdict verdict_and_path(struct mount *mount, const struct node *node,
+                                       char path[PATH_MAX])
+{
+    cache_lock(mount->cache);
+    struct rules *rules =
+        steering.rules && node_path(node, path, PATH_MAX) == 0 ? rules_get(steering.rules) : NULL;
+    cache_unlock(mount->cache);
+
+    struct verdict verdict = rules_for(rules, path);
+    rules_put(rules);
+    return verdict;
+}
+
+struct verdict steer_verdict(struct mount *mount, const struct node *node)
+{
+    char path[PATH_MAX];
+
+    return verdict_and_path(mount, node, path);
+}
+
+void steer_open(struct mount *mount, struct open_file *file)
+{
+    char path[PATH_MAX] = "";
+    unsigned flags = flags_for_pages(verdict_and_path(mount, &file->inode->node, path).flags);
+    unsigned old = atomic_exchange(&file->rule_flags, flags);
+
+    if (!flags && !old)
+        return;
+    enum vmio_advice advice = flags & RULE_RANDOM       ? VMIO_RANDOM
+                              : flags & RULE_SEQUENTIAL ? VMIO_SEQUENTIAL
+                              : flags & RULE_NOREUSE    ? VMIO_NOREUSE
+                                                        : VMIO_NORMAL;
+    if (handle_advise(file->handle, ALL_PAGES, advice) ||
+        apply_to_file(file->handle, &(struct change){0, flags & LASTING}))
+        complain(mount, path);
+}
+
+/* ---- Errands ---- */
+
+/* Called with the lock. */
+static void add_errand(struct mount *mount, const char *path, const char *old_path,
+                       struct rules *old_rules, bool warms)
+{
+    size_t size = strlen(path) + 1;
+    struct errand *errand = steering.errand_count < MAX_ERRANDS
+                                ? malloc(sizeof *errand + size + strlen(old_path) + 1)
+                                : NULL;
+
+    steering.has_missed |= !errand;
+    if (errand) {
+        *errand = (struct errand){
+            .old_rules = rules_get(old_rules), .warms = warms, .old_path = errand->path + size};
+        memcpy(errand->path, path, size);
+        memcpy(errand->old_path, old_path, strlen(old_path) + 1);
+        job_list_push(&steering.errands, &errand->job);
+        steering.errand_count++;
+    }
+    store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
+    pthread_cond_signal(&steering.work);
+}
+
+static bool join_path(const struct node *directory, const char *name, char path[PATH_MAX])
+{
+    if (node_path(directory, path, PATH_MAX))
+        return false;
+    size_t len = strlen(path);
+    return (size_t)snprintf(path + len, PATH_MAX - len, "%s%s", len ? "/" : "", name) <
+           PATH_MAX - len;
+}
+
+void steer_name(struct mount *mount, const struct node *directory, const char *name,
+                const struct node *old_directory, const char *old_name)
+{
+    char path[PATH_MAX];
+    char old_path[PATH_MAX];
+
+    cache_lock(mount->cache);
+    if (steering.rules && join_path(directory, name, path)) {
+        bool was_renamed = old_directory && join_path(old_directory, old_name, old_path);
+        if (rules_within(steering.rules, path) ||
+            (was_renamed && rules_within(steering.rules, old_path)))
+            add_errand(mount, path, was_renamed ? old_path : path,
+                       was_renamed ? steering.rules : NULL, false);
+    }
+    cache_unlock(mount->cache);
+}
+
+struct rule_walk {
+    struct walk walk;
+    const struct errand *errand;
+    const struct rules *rules;
+};
+
+static int visit(struct walk *walk, struct node *node)
+{
+    const struct rule_walk *own = (struct rule_walk *)walk;
+    const struct errand *errand = own->errand;
+    unsigned wanted = errand->warms ? APPLIED_UNASKED : APPLIED_UNASKED & ~RULE_WARM;
+    char old_path[2 * PATH_MAX];
+
+    snprintf(old_path, sizeof old_path, "%s%s", errand->old_path,
+             walk->path + strlen(errand->path));
+    struct change change = {flags_for_pages(rules_for(errand->old_rules, old_path).flags) & LASTING,
+                            flags_for_pages(rules_for(own->rules, walk->path).flags) &
+                                (wanted | LASTING)};
+
+    if (node->directory) {
+        if ((change.old | change.now) & RULE_KEEP)
+            node_keep(node, change.now & RULE_KEEP);
+        return (rules_within(own->rules, walk->path) & wanted) ||
+                       (rules_within(errand->old_rules, old_path) & LASTING)
+                   ? 0
+                   : WALK_SKIP;
+    }
+    if (((change.now & wanted) | (change.old & ~change.now)) & ~(unsigned)RULE_KEEP &&
+        with_file(node, apply_to_file, &change))
+        complain(walk->mount, walk->path);
+    return 0;
+}
+
+static bool any_file(const struct mount *mount, const struct open_file *file)
+{
+    return true;
+}
+
+static void steer_again(struct mount *mount, struct open_file *file)
+{
+    steer_open(mount, file);
+    open_file_put(mount, file);
+}
+
+/* Called with the lock, which it drops. */
+static void run_errand(struct mount *mount, struct errand *errand)
+{
+    struct rules *rules = rules_get(steering.rules);
+    struct rule_walk walk = {{mount, visit, true}, errand, rules};
+
+    cache_unlock(mount->cache);
+    snprintf(walk.walk.path, sizeof walk.walk.path, "%s", errand->path);
+    if (errand->old_rules || errand->warms)
+        for_each_open_file(mount, any_file, steer_again);
+    int error = walk_tree(&walk.walk);
+    if (error && error != -ENOENT)
+        complain(mount, errand->path);
+    rules_put(errand->old_rules);
+    rules_put(rules);
+    free(errand);
+    cache_lock(mount->cache);
+    steering.errand_count--;
+}
+
+static void *run(void *argument)
+{
+    struct mount *mount = argument;
+
+    cache_lock(mount->cache);
+    for (;;) {
+        struct errand *errand = (struct errand *)job_list_pop(&steering.errands);
+        if (errand) {
+            run_errand(mount, errand);
+        } else if (steering.has_missed) {
+            steering.has_missed = false;
+            add_errand(mount, "", "", NULL, false);
+        } else if (steering.state_path) {
+            cache_unlock(mount->cache);
+            state_restore(mount, steering.state_path);
+            cache_lock(mount->cache);
+            steering.state_path = NULL;
+        } else {
+            store_relaxed(&mount->cache->counters[RULES_BUSY], 0);
+            mount->cache->system->wait(&steering.work, &mount->cache->lock, NEVER);
+        }
+    }
+    return NULL;
+}
+
+static int check_support(struct mount *mount, const struct rules *rules)
+{
+    return rules_within(rules, "") & RULE_FASTMAP ? fastmap_check(mount) : 0;
+}
+
+int steer_start(struct mount *mount, const char *state_path)
+{
+    pthread_t thread;
+    int error = check_support(mount, steering.rules);
+    if (error)
+        return error;
+
+    steering.state_path = *state_path ? state_path : NULL;
+    store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
+    error = mount->cache->system->thread_start(&thread, "vmio-steer", run, mount);
+    return error ? fail_errno(error, "cannot start a thread") : 0;
+}
+
+int steer_load(struct mount *mount, const char *path)
+{
+    struct rules *rules = NULL;
+    int error =
+        *path ? rules_load(path, (const char *const[]){mount->source, mount->mountpoint, NULL},
+                           &rules)
+              : 0;
+
+    if (!error && mount->session && (error = check_support(mount, rules))) {
+        fail(error, "%s: %s", path, last_error());
+        rules_put(rules);
+    }
+    if (error)
+        return error;
+
+    cache_lock(mount->cache);
+    struct rules *old_rules = steering.rules;
+    steering.rules = rules;
+    if (rules || old_rules)
+        add_errand(mount, "", "", old_rules, true);
+    cache_unlock(mount->cache);
+    rules_put(old_rules);
+    return 0;
+}

@@ -1,0 +1,116 @@
+"""The budget, the warm restart, and the views."""
+import os
+import pty
+import re
+import select
+import stat
+import subprocess
+
+import pytest
+
+from harness import MIB, VMIO, eventually, make_files, sh, vmio
+
+
+def test_a_smaller_budget_keeps_the_hot_set(mount):
+    mounted = mount("front=off")
+    (mounted.source / "hot").write_bytes(os.urandom(8 * MIB))
+    (mounted.source / "cold").write_bytes(bytes(48 * MIB))
+    sh(mounted.path, "cat hot cold hot >/dev/null")
+    vmio("ctl", mounted.path, "memory=16M")
+    before = mounted.counter("io.read_bytes")
+    assert (mounted.path / "hot").read_bytes() == (mounted.source / "hot").read_bytes()
+    assert mounted.counter("io.read_bytes") == before
+    assert mounted.counter("memory.used") <= 16 * MIB
+
+
+def test_auto_stays_within_its_bounds(mount):
+    mounted = mount("memory=auto,memory.max=48M")
+    assert vmio("ctl", mounted.path, "memory").stdout == "memory = auto\n"
+    assert mounted.counter("memory.budget") == 48 * MIB
+    vmio("ctl", mounted.path, "memory.max=24M")
+    eventually(lambda: mounted.counter("memory.budget") == 24 * MIB)
+    assert "memory.min" in vmio("ctl", mounted.path, "memory.min=1G", check=False).stderr
+
+
+@pytest.fixture
+def restartable(mount, new_directory):
+    state = new_directory() / "state"
+    mounted = mount(f"front=off,state={state}")
+    make_files(mounted.source, 100)
+    (mounted.source / "a b\n").write_bytes(os.urandom(8 * MIB))
+    (mounted.source / "unread").write_bytes(bytes(MIB))
+    return mounted, state
+
+
+def restored(mounted):
+    mounted.start()
+    eventually(lambda: mounted.counter("rules.busy") == 0)
+    return mounted.counter("memory.data")
+
+
+def test_a_restart_is_warm(restartable):
+    mounted, state = restartable
+    sh(mounted.path, "ls -l d0; cat a*")
+    mounted.finish()
+    assert stat.S_IMODE(state.stat().st_mode) == 0o600
+    assert restored(mounted) == 8 * MIB
+    before = mounted.counter("io.meta_calls")
+    assert sum(entry.stat().st_size for entry in (mounted.path / "d0").iterdir()) == 190
+    assert mounted.counter("io.meta_calls") == before
+
+
+def test_a_state_of_version_1_is_read(restartable):
+    mounted, state = restartable
+    mounted.finish()
+    state.write_text("vmio-state 1\nd 1 /d0\nf 5 /a\\040b\\012\nr 3 2\nr 9 3\nend\n")
+    assert restored(mounted) == 5 * 4096
+
+
+@pytest.mark.parametrize("text", [
+    "", "vmio-state 2\nend\n", "vmio-state 1\nf 1 /unread\nr 0 -1\n", "vmio-state 1\nf 1 /../..\n",
+    "vmio-state 1\nf 1 /gone\nr 0 1\nend\n"])
+def test_a_bad_state_costs_a_warning(restartable, text):
+    mounted, state = restartable
+    mounted.finish()
+    state.write_text(text)
+    assert restored(mounted) == 0
+    assert "state file" in mounted.log.read_text()
+
+
+def test_the_curve_shows_where_a_loop_begins_to_fit(mount):
+    mounted = mount("front=off,memory=8M")
+    (mounted.source / "loop").write_bytes(bytes(12 * MIB))
+    sh(mounted.path, "for i in $(seq 10); do cat loop; done >/dev/null")
+    shown = vmio("stat", mounted.path, "--curve").stdout
+    ratios = [float(ratio) for ratio in re.findall(r"([\d.]+)% \|", shown)]
+    hit, miss = mounted.counter("read.hit_bytes"), mounted.counter("read.miss_bytes")
+    assert len(ratios) == 9 and ratios == sorted(ratios) and "front copy" in shown
+    assert abs(ratios[4] - 100 * hit / (hit + miss)) < 5 and ratios[6] == pytest.approx(90, abs=1)
+
+
+def test_top_says_who_reached_the_source(mount):
+    mounted = mount()
+    (mounted.source / "clear\033[2J").write_bytes(bytes(MIB))
+    sh(mounted.path, "md5sum clear*")
+    ours, theirs = pty.openpty()
+    top = subprocess.Popen([VMIO, "top", mounted.path], stdin=theirs, stdout=theirs,
+                           env={**os.environ, "TERM": "vt100", "COLUMNS": "120", "LINES": "40"})
+    screen = b""
+    try:
+        while not re.search(rb"md5sum.*read.*clear\\033", screen):
+            assert select.select([ours], [], [], 15)[0], screen
+            screen += os.read(ours, 65536)
+        os.write(ours, b"q")
+        assert top.wait(15) == 0
+    finally:
+        top.kill()
+        os.close(ours)
+        os.close(theirs)
+    assert b"metadata" in screen and b"busiest" in screen
+
+
+def test_prometheus_labels_stay_text(mount, new_directory):
+    path = new_directory() / 'say"hi'
+    path.mkdir()
+    shown = vmio("stat", mount(path=path).path, "--prometheus").stdout
+    assert f'vmio_memory_budget{{mount="{path.parent}/say\\"hi"}} {64 * MIB}\n' in shown

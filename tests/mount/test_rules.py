@@ -1,0 +1,169 @@
+"""Rules by path, and the commands that do the same by hand."""
+import mmap
+import os
+import re
+
+import pytest
+
+from harness import MIB, eventually, make_files, run, sh, vmio
+
+
+@pytest.fixture
+def ruled(mount, new_directory):
+    """ruled(text, files) mounts a source with those rules, and files of so many MiB."""
+    def start(text, files=None, options="front=off"):
+        source, config = new_directory(), new_directory() / "rules.ini"
+        for name, size in (files or {}).items():
+            (source / name).parent.mkdir(parents=True, exist_ok=True)
+            (source / name).write_bytes(os.urandom(size * MIB))
+        config.write_bytes(text.encode())
+        mounted = mount(f"config={config},{options}", source=source)
+        mounted.config = config
+        settle(mounted)
+        return mounted
+    return start
+
+
+def settle(mounted):
+    eventually(lambda: mounted.counter("rules.busy") == 0)
+
+
+def reload(mounted, text, **options):
+    mounted.config.write_text(text)
+    result = vmio("ctl", mounted.path, f"config={mounted.config}", **options)
+    settle(mounted)
+    return result
+
+
+def pinned(mounted):
+    settle(mounted)
+    return mounted.counter("memory.pinned") / MIB
+
+
+@pytest.mark.parametrize("text", [
+    "[my db/*.idx]\npin = yes\n",
+    "\ufeff; mine\r\n  [ my db/*.idx ]  # hot\r\n\tPIN=True ; sure\r\n\r\n  random : off # no\r\n",
+    "[hot]\npath = \"/my db/*.idx\"\npin = on",
+    "[everything]\npath = .\npin = 1\n[but]\npath = other\npath = *.log\npin = no\n",
+    "[*.idx]\npin = yes\n",
+])
+def test_rules_as_people_type_them(ruled, text):
+    assert pinned(ruled(text, {"my db/a.idx": 1, "my db/a.log": 2, "other/b": 4})) == 1
+
+
+@pytest.mark.parametrize("text, line, cause", [
+    ("[a]\n\npinn = yes\n", 3, "pinn"),
+    ("[a]\npin = maybe\n", 2, "yes or no"),
+    ("pin = yes\n", 1, "before any"),
+    ("[a]\npin\n", 2, "name = value"),
+    ("[a\n", 1, "section"),
+    ("[a]\nnosync = yes\nwrite-through = yes\n", 3, "contradicts"),
+    ("[a]\npath = " + "x" * 9000, 2, "longer"),
+], ids=lambda value: str(value)[:12])
+def test_a_failed_reload_names_the_line_and_keeps_the_rules(ruled, text, line, cause):
+    mounted = ruled("[a]\npin = yes\n", {"a": 1})
+    result = reload(mounted, text, check=False)
+    assert result.returncode == 1
+    assert f"rules.ini:{line}: " in result.stderr and cause in result.stderr
+    assert pinned(mounted) == 1
+
+
+def test_a_pin_follows_growth_replacement_renames_and_reloads(ruled):
+    mounted = ruled("[hot]\npin = yes\n", {"hot/f": 1, "cold/g": 4, "stream": 128})
+    sh(mounted.path, "head -c 1M /dev/zero >>hot/f; cat stream >/dev/null")
+    assert pinned(mounted) == 2
+    sh(mounted.path, "head -c 3M /dev/zero >new; mv new hot/f; cat stream >/dev/null")
+    eventually(lambda: pinned(mounted) == 3)
+    sh(mounted.path, "mv cold hot/; mv hot/f out")
+    assert pinned(mounted) == 4
+    reload(mounted, "[out]\npin = yes\n")
+    assert pinned(mounted) == 3
+
+
+def test_nosync_waits_and_write_through_does_not(ruled):
+    mounted = ruled("[lazy]\nnosync = yes\n[eager]\nwrite-through = yes\n",
+                    options="dirty.age=20ms")
+    with open(mounted.path / "eager", "wb", buffering=0) as eager:
+        eager.write(b"now")
+        assert (mounted.source / "eager").read_bytes() == b"now"
+    sh(mounted.path, "echo later >>lazy; echo soon >>plain")
+    eventually(lambda: (mounted.source / "plain").read_text() == "soon\n")
+    assert (mounted.source / "lazy").read_text() == ""
+    mounted.sync()
+    assert (mounted.source / "lazy").read_text() == "later\n"
+
+
+def test_warm_loads_at_mount_and_random_reads_nothing_ahead(ruled):
+    mounted = ruled("[w]\nwarm = yes\n[r]\nrandom = yes\n", {"w": 2, "r": 2})
+    assert mounted.counter("io.read_bytes") == 2 * MIB
+    sh(mounted.path, "cat w >/dev/null; dd if=r of=/dev/null bs=4k count=8")
+    assert mounted.counter("io.read_bytes") == 2 * MIB + 8 * 4096
+
+
+def test_a_kept_tree_outlasts_any_stream(ruled):
+    mounted = ruled("", {"stream": 8}, "front=off,memory=2M,meta.min=0")
+    make_files(mounted.source, 200)
+    reload(mounted, "[d0]\nkeep = yes\n")
+    sh(mounted.path, "ls -l d0 d1; for i in 1 2 3 4 5 6 7; do cat stream; done >/dev/null")
+    calls = []
+    for name in ("d0", "d1"):
+        before = mounted.counter("io.meta_calls")
+        os.listdir(mounted.path / name)
+        calls.append(mounted.counter("io.meta_calls") - before)
+    assert calls[0] == 0 and calls[1] > 0
+
+
+def test_by_hand(ruled):
+    mounted = ruled("", {"t/a": 1, "t/odd\nname": 2})
+    tree = mounted.path / "t"
+    vmio("warm", tree)
+    assert "3.0M of 3.0M resident" in vmio("resident", tree).stdout
+    vmio("pin", tree / "a")
+    vmio("evict", tree)
+    shown = vmio("resident", tree).stdout
+    assert re.search(r"t/a\n.*\[P{64}\]", shown) and re.search(r"odd\\nname\n.*\[\.{64}\]", shown)
+    vmio("unpin", tree)
+    assert pinned(mounted) == 0
+    (mounted.source / "big").write_bytes(bytes(80 * MIB))
+    assert "room for" in vmio("pin", mounted.path / "big", check=False).stderr
+
+
+@pytest.fixture
+def fast(ruled):
+    mounted = ruled("", {"db": 4}, "front=on")
+    result = reload(mounted, "[db*]\nfastmap = yes\n[dbtimed]\ncommit = 100ms\n", check=False)
+    if "passthrough" in result.stderr:
+        pytest.skip(result.stderr)
+    assert result.returncode == 0
+    return mounted
+
+
+def test_fastmap_commits_only_what_changed(fast):
+    with open(fast.path / "db", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        assert pinned(fast) >= 4
+        mapped[5:8] = mapped[MIB:MIB + 3] = b"new"
+        mapped.flush()
+        assert sh(fast.path, "head -c 8 db | tail -c 3") == "new"
+        assert fast.counter("io.write_bytes") == 0
+        os.fsync(file.fileno())
+        assert fast.counter("io.write_bytes") == 2 * 4096
+        assert (fast.source / "db").read_bytes() == mapped[:]
+
+
+def test_fastmap_outlives_its_user_and_follows_its_size(fast):
+    crash = "import mmap,os; m = mmap.mmap(os.open('db', 2), 0); m[:2] = b'ok'; os.abort()"
+    assert run("python3", "-c", crash, cwd=fast.path, check=False).returncode
+    sh(fast.path, "truncate -s 5000 db; echo tail >>db; cp db copy; echo x >>dbtimed")
+    eventually(lambda: (fast.source / "dbtimed").read_text() == "x\n")
+    assert (fast.path / "db").stat().st_size == 5005
+    fast.umount()
+    saved = (fast.source / "db").read_bytes()
+    assert saved.startswith(b"ok") and saved.endswith(b"tail\n") and len(saved) == 5005
+    assert saved == (fast.source / "copy").read_bytes()
+
+
+def test_fastmap_gives_its_memory_back(fast):
+    sh(fast.path, "echo x >>db; cp db db2; rm db2")
+    reload(fast, "")
+    eventually(lambda: pinned(fast) == 0)
+    assert (fast.source / "db").read_bytes().endswith(b"x\n")
