@@ -39,7 +39,8 @@ static struct limits limits_for(const struct options *options, uint64_t budget_b
             (uint32_t)clamp_u64(page_of(options_value(options, OPTION_DIRTY_MAX, budget_bytes)), 1,
                                 frames - frames / 4),
         .readahead_pages = readahead_pages,
-        .window_max_pages = (uint32_t)min_u64(window_pages, readahead_pages - readahead_pages / 4),
+        /* Half, since a step beyond the window and the read in progress need room too. */
+        .window_max_pages = (uint32_t)min_u64(window_pages, readahead_pages / 2),
         .dirty_backlog_ns = options_value(options, OPTION_DIRTY_BACKLOG, 0) * NS_PER_MS,
         .dirty_age_ns = options_value(options, OPTION_DIRTY_AGE, 0) * NS_PER_MS,
         .cache_behind = options_value(options, OPTION_READAHEAD_BEHIND, 0) != 0,

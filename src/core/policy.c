@@ -184,7 +184,8 @@ static bool admits(struct policy *policy, uint64_t key)
         policy->credit--;
         return finds_staler_victim(policy, long_loop, 0);
     }
-    uint32_t absence = age(policy, ghost.last_use);
+    /* A page that is read ahead seems to be back early, and in a loop would displace its equals. */
+    uint32_t absence = age(policy, ghost.last_use) + policy->readahead_pages;
     bool admitted = absence < age(policy, policy->last_tail_hit) && /* test (b) */
                     finds_staler_victim(policy, absence, ADMISSION_TRIES);
 
@@ -329,6 +330,7 @@ void policy_resize(struct policy *policy, uint32_t pages, uint32_t readahead_pag
 
     store_relaxed(&policy->burst, (uint32_t)max_u64(1, span));
     policy->capacity = pages;
+    policy->readahead_pages = readahead_pages;
     policy->window_min = (uint32_t)max_u64(2, span);
     set_window_target(policy, policy->window_target);
     for (policy->eviction_shift = 0; (pages >> policy->eviction_shift) >= 2048;)

@@ -57,6 +57,7 @@ struct policy {
     } queues[2];
     uint32_t capacity; /* queued pages and free room, as of the last miss */
     uint32_t window_target, window_min;
+    uint32_t readahead_pages;
     uint32_t eviction_shift; /* fits a count of evictions into a ghost */
     uint32_t watched;        /* the page under main's hand, if it has no hits */
     uint32_t last_tail_hit;

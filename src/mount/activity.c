@@ -11,6 +11,7 @@
 #define BUSY_FILES 64
 #define LATEST_CALLS 32
 #define HALF_LIFE_NS (5 * NS_PER_S)
+#define EXEC_NS (NS_PER_MS / 4) /* too short for a process to become another program */
 
 /* Guarded by mutex, under which the cache's lock may be taken. */
 static struct {
@@ -133,6 +134,7 @@ static void note_call(struct mount *mount, const struct node *node,
                       const struct fuse_in_header *header, const char *what)
 {
     struct call *last = &activity.calls[activity.last_call];
+    uint64_t now_ns = mount->cache->system->monotonic_ns();
     bool has_name = header->opcode == FUSE_LOOKUP || header->opcode == FUSE_UNLINK ||
                     header->opcode == FUSE_RMDIR;
 
@@ -140,14 +142,14 @@ static void note_call(struct mount *mount, const struct node *node,
         activity.last_call = (activity.last_call + 1) % LATEST_CALLS;
         struct call *call = &activity.calls[activity.last_call];
         *call = (struct call){.id = node->link.key, .pid = header->pid, .what = what};
-        if (last->what && last->pid == call->pid)
+        if (last->what && last->pid == call->pid && now_ns - last->time_ns < EXEC_NS)
             memcpy(call->program, last->program, sizeof call->program);
         else
             name_program(call);
         shorten_path(mount, node, has_name ? (const char *)(header + 1) : NULL, call->path);
         last = call;
     }
-    last->time_ns = mount->cache->system->monotonic_ns();
+    last->time_ns = now_ns;
     last->count++;
 }
 

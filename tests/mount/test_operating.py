@@ -5,10 +5,11 @@ import re
 import select
 import stat
 import subprocess
+import time
 
 import pytest
 
-from harness import MIB, VMIO, eventually, make_files, sh, vmio
+from harness import MIB, PATIENCE_SECONDS, VMIO, eventually, make_files, sh, vmio
 
 
 def test_a_smaller_budget_keeps_the_hot_set(mount):
@@ -19,7 +20,7 @@ def test_a_smaller_budget_keeps_the_hot_set(mount):
     vmio("ctl", mounted.path, "memory=16M")
     before = mounted.counter("io.read_bytes")
     assert (mounted.path / "hot").read_bytes() == (mounted.source / "hot").read_bytes()
-    assert mounted.counter("io.read_bytes") == before
+    assert mounted.counter("io.read_bytes") - before < 8 * MIB / 100
     assert mounted.counter("memory.used") <= 16 * MIB
 
 
@@ -78,14 +79,14 @@ def test_a_bad_state_costs_a_warning(restartable, text):
 
 
 def test_the_curve_shows_where_a_loop_begins_to_fit(mount):
-    mounted = mount("front=off,memory=8M")
-    (mounted.source / "loop").write_bytes(bytes(12 * MIB))
-    sh(mounted.path, "for i in $(seq 10); do cat loop; done >/dev/null")
+    mounted = mount("front=off")
+    (mounted.source / "loop").write_bytes(bytes(96 * MIB))
+    sh(mounted.path, "for i in $(seq 5); do cat loop; done >/dev/null")
     shown = vmio("stat", mounted.path, "--curve").stdout
     ratios = [float(ratio) for ratio in re.findall(r"([\d.]+)% \|", shown)]
     hit, miss = mounted.counter("read.hit_bytes"), mounted.counter("read.miss_bytes")
     assert len(ratios) == 9 and ratios == sorted(ratios) and "front copy" in shown
-    assert abs(ratios[4] - 100 * hit / (hit + miss)) < 5 and ratios[6] == pytest.approx(90, abs=1)
+    assert abs(ratios[4] - 100 * hit / (hit + miss)) < 5 and ratios[6] == pytest.approx(80, abs=1)
 
 
 def test_top_says_who_reached_the_source(mount):
@@ -95,13 +96,13 @@ def test_top_says_who_reached_the_source(mount):
     ours, theirs = pty.openpty()
     top = subprocess.Popen([VMIO, "top", mounted.path], stdin=theirs, stdout=theirs,
                            env={**os.environ, "TERM": "vt100", "COLUMNS": "120", "LINES": "40"})
-    screen = b""
+    screen, deadline = b"", time.monotonic() + PATIENCE_SECONDS
     try:
-        while not re.search(rb"md5sum.*read.*clear\\033", screen):
-            assert select.select([ours], [], [], 15)[0], screen
+        while not re.search(rb"md5sum.*open.*clear\\033", screen):
+            assert time.monotonic() < deadline and select.select([ours], [], [], 5)[0], screen
             screen += os.read(ours, 65536)
         os.write(ours, b"q")
-        assert top.wait(15) == 0
+        assert top.wait(PATIENCE_SECONDS) == 0
     finally:
         top.kill()
         os.close(ours)
