@@ -18,7 +18,7 @@ struct stream {
     uint64_t start;    /* where its evidence begins */
     uint64_t position; /* the page after its last event; 0 in an unused stream */
     uint64_t ahead;    /* the first page that has not been planned */
-    uint32_t reads; /* calls that left no gap, counted as far as that matters */
+    uint32_t reads;    /* calls that left no gap, counted as far as that matters */
     uint32_t window;
     uint32_t last_event;
 };
