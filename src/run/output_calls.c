@@ -21,7 +21,7 @@
         static _Atomic(__typeof__(&name)) next_;                                                   \
         if (!next_)                                                                                \
             next_ = (__typeof__(&name))dlsym(RTLD_NEXT, #name);                                    \
-        next_;                                                                                     \
+        atomic_load(&next_);                                                                       \
     })
 
 struct output {
