@@ -20,7 +20,7 @@ class Mapping:
         driver.do("map", "data", bytes=size)
 
     def touch(self, step: int = PAGE, **fields: int | str) -> Answer:
-        return self.driver.do("touch", bytes=self.size, block=step, **fields)
+        return self.driver.do("touch", "", bytes=self.size, block=step, **fields)
 
 
 @contextmanager

@@ -70,7 +70,7 @@ def guest_row(bench: Bench, kernel: str) -> Row:
     script.drive(KERNEL, ("", job("write", "data", bytes=GUEST_SIZE, sync=1)))
     touch = job("touch", bytes=GUEST_SIZE, block=LINE)
     jobs = [job("map", "data", bytes=GUEST_SIZE), *[touch] * (2 + bench.rounds)]
-    for label, prefix in (("Linux", []), ("vmio", launcher(bench, GUEST_BUDGET))):
+    for label, prefix in (("Linux", ["env"]), ("vmio", launcher(bench, GUEST_BUDGET))):
         script.shell("sync; echo 3 >/proc/sys/vm/drop_caches")
         program = shlex.join([*prefix, bench.program("map-driver"), KERNEL])
         script.lines.append(f"printf '%s\\n' {shlex.join(jobs)} | {program}")
