@@ -172,6 +172,14 @@ static const char *end_of_header(const char *line)
     return NULL;
 }
 
+/* A file with such line ends would be one line, and after a comment it would say nothing. */
+static bool has_text_after_return(const char *line)
+{
+    const char *rest = line + strcspn(line, "\r");
+
+    return rest[strspn(rest, " \t\r\n")] != '\0';
+}
+
 /* Hands inih a line without its indentation, which it would take for a continued value. */
 static char *read_line(char *line, int size, void *stream)
 {
@@ -183,6 +191,8 @@ static char *read_line(char *line, int size, void *stream)
     reader->line++;
     if (ftell(reader->file) - start != (long)strlen(line))
         refuse(reader, fail(-EINVAL, "there is a NUL byte; the file must be UTF-8, not UTF-16"));
+    else if (has_text_after_return(line))
+        refuse(reader, fail(-EINVAL, "lines must end in LF or CR LF, not in CR alone"));
     else if (!strchr(line, '\n') && !feof(reader->file))
         refuse(reader, fail(-E2BIG, "the line is longer than %d bytes", size - 2));
 

@@ -176,6 +176,8 @@ static int visit(struct walk *walk, struct node *node)
                             flags_for_pages(rules_for(own->rules, walk->path).flags) &
                                 (wanted | LASTING)};
 
+    if (change.now & RULE_KEEP)
+        node_listxattr(node, NULL, 0); /* loads them: even "ls -l" asks */
     if (node->directory) {
         if ((change.old | change.now) & RULE_KEEP)
             node_keep(node, change.now & RULE_KEEP);

@@ -57,6 +57,7 @@ def test_rules_as_people_type_them(ruled, text):
     ("pin = yes\n", 1, "before any"),
     ("[a]\npin\n", 2, "name = value"),
     ("[a\n", 1, "section"),
+    ("; mine\r[a]\rpin = yes\r", 1, "CR alone"),
     ("[a]\nnosync = yes\nwrite-through = yes\n", 3, "contradicts"),
     ("[a]\npath = " + "x" * 9000, 2, "longer"),
 ], ids=lambda value: str(value)[:12])
@@ -111,6 +112,13 @@ def test_a_kept_tree_outlasts_any_stream(ruled):
         os.listdir(mounted.path / name)
         calls.append(mounted.counter("io.meta_calls") - before)
     assert calls[0] == 0 and calls[1] > 0
+
+
+def test_the_first_long_listing_of_a_kept_tree_leaves_the_source_alone(ruled):
+    mounted = ruled("[films]\nkeep = yes\n", {"films/a/f": 0, "films/g": 0})
+    before = mounted.counter("io.meta_calls")
+    assert "f\n" in sh(mounted.path, "ls -lR films")
+    assert mounted.counter("io.meta_calls") == before
 
 
 def test_by_hand(ruled):
