@@ -12,6 +12,8 @@ executable('io-driver',
 executable('replay', 'replay.c', dependencies: engine_dep)
 executable('memory-server', 'memory_server.c', dependencies: [bench_common, dependency('fuse3')])
 executable('walker', 'walker.c', dependencies: bench_common)
+executable('inn-history', 'inn_history.c',
+  dependencies: [bench_common, meson.get_compiler('c').find_library('dl')])
 
 executable('map-driver', 'mapping/touch.c', 'driver/job.c', 'driver/pattern.c',
   dependencies: bench_common)

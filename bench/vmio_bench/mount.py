@@ -1,5 +1,6 @@
 """FUSE mounts that last for a `with` block."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -53,3 +54,8 @@ def served(command: list[str]) -> Iterator[Mount]:
 def vmio_mount(bench: Bench, options: str) -> AbstractContextManager[Mount]:
     """Mounts the scratch directory."""
     return served([bench.vmio, "mount", "-f", "-o", options, str(bench.scratch)])
+
+
+def counters(bench: Bench, mount: Mount) -> dict[str, int]:
+    return dict(json.loads(subprocess.check_output([bench.vmio, "stat", mount.path, "--json"],
+                                                   timeout=TIMEOUT_S)))
