@@ -82,13 +82,17 @@ struct rules *rules_get(struct rules *rules)
     return rules;
 }
 
-void rules_put(struct rules *rules)
+static void destroy(struct rules *rules)
 {
-    if (!rules || --rules->refs)
-        return;
-    for (size_t i = 0; i < rules->count; i++)
+    for (size_t i = 0; rules && i < rules->count; i++)
         free(rules->list[i].pattern);
     free(rules);
+}
+
+void rules_put(struct rules *rules)
+{
+    if (rules && --rules->refs == 0)
+        destroy(rules);
 }
 
 /* ---- Reading ---- */
@@ -314,7 +318,7 @@ int rules_load(const char *path, const char *const *roots, struct rules **rules)
     int error = rules_get(reader.rules) ? parse(&reader, path) : fail(-ENOMEM, "out of memory");
     fclose(reader.file);
     if (error)
-        rules_put(reader.rules);
+        destroy(reader.rules);
     else
         *rules = reader.rules;
     return error;
