@@ -13,13 +13,13 @@ from collections.abc import Iterator
 from ..bench import GIB, MIB, Bench, skip
 from ..driver import KERNEL, job, make_file
 from ..guest import Script
-from ..mapping import LINE, cold_pass, mapping, percent_read, speeds
+from ..mapping import LINE, PAGE, cold_pass, mapping, percent_read, speeds
 from ..table import Row, at_most, times_peer
 
 SIZE = GIB
 STARTS = 50
-GUEST_RAM = "512M"
-GUEST_BUDGET = 384 * MIB
+GUEST_RAM = "256M"
+GUEST_BUDGET = 160 * MIB
 GUEST_SIZE = GUEST_BUDGET * 5 // 4
 
 
@@ -68,7 +68,7 @@ def start_rows(bench: Bench) -> Iterator[Row]:
 def guest_row(bench: Bench, kernel: str) -> Row:
     script = Script(bench)
     script.drive(KERNEL, ("", job("write", "data", bytes=GUEST_SIZE, sync=1)))
-    touch = job("touch", bytes=GUEST_SIZE, block=LINE)
+    touch = job("touch", bytes=GUEST_SIZE, block=PAGE)
     jobs = [job("map", "data", bytes=GUEST_SIZE), *[touch] * (2 + bench.rounds)]
     for label, prefix in (("Linux", ["env"]), ("vmio", launcher(bench, GUEST_BUDGET))):
         script.shell("sync; echo 3 >/proc/sys/vm/drop_caches")
