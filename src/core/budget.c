@@ -303,7 +303,7 @@ static int adopt(struct cache *cache, const struct options *options, uint64_t bu
 
 int budget_configure(struct cache *cache, const struct options *options)
 {
-    uint64_t budget_bytes;
+    uint64_t budget_bytes = 0;
     int error = budget_check_options(options, &budget_bytes);
     uint32_t end = cache->arena.end;
 
@@ -337,7 +337,7 @@ static int reserve(struct cache *cache, uint32_t max_frames)
 
 int budget_init(struct cache *cache, const struct options *options)
 {
-    uint64_t budget_bytes;
+    uint64_t budget_bytes = 0;
     int error = budget_check_options(options, &budget_bytes);
     if (error)
         return error;

@@ -52,6 +52,8 @@ struct device {
     uint32_t counted_pages, waiting_pages; /* of its files that have not failed */
     uint32_t flight_requests, flight_pages;
     uint64_t busy_since_ns;
+    unsigned tidy_jobs; /* on the pool */
+    struct job_list waiting_tidy_jobs;
     struct list sweeps;      /* served in turn */
     struct list dirty_files; /* writes with pages that no sweep is sure to reach, oldest first */
     struct list closed;      /* writes that nobody uses, which still hold a descriptor */

@@ -10,6 +10,9 @@
 #define CLOSED_FILES_LOW 48
 #define CLOSED_FILES_HIGH 96
 
+/* With its writes, one slow device then cannot take all the pool's threads. */
+#define MAX_TIDY_JOBS (POOL_MAX_THREADS / 4)
+
 static struct writes *begin(struct file *file)
 {
     struct files *files = file->device->files;
@@ -144,6 +147,16 @@ static bool needs_tidying(const struct writes *writes)
            (is_idle(writes) && (!writes_are_settled(writes) || is_finished(writes)));
 }
 
+static void pass_tidy_slot(struct device *device)
+{
+    struct job *next = job_list_pop(&device->waiting_tidy_jobs);
+
+    if (next)
+        pool_submit(&device->files->cache->queue.pool, next);
+    else
+        device->tidy_jobs--;
+}
+
 static void tidy_on_pool(struct job *job)
 {
     struct writes *writes = CONTAINER_OF(job, struct writes, tidy_job);
@@ -160,6 +173,7 @@ static void tidy_on_pool(struct job *job)
         writes_sync_backing(writes, true);
         cache_end_turn(cache, &writes->syncing);
     }
+    pass_tidy_slot(writes->file->device);
     writes->tidying = false;
     cache_wake(cache, &writes->file->device->closed);
     if (can_end(writes))
@@ -171,11 +185,17 @@ static void tidy_on_pool(struct job *job)
 
 void writes_tidy(struct writes *writes)
 {
-    if (writes->tidying || writes->file->device->files->stopping || !needs_tidying(writes))
+    struct device *device = writes->file->device;
+
+    if (writes->tidying || device->files->stopping || !needs_tidying(writes))
         return;
     writes->tidying = true;
     writes->tidy_job.run = tidy_on_pool;
-    pool_submit(&cache_of(writes->file)->queue.pool, &writes->tidy_job);
+    job_list_push(&device->waiting_tidy_jobs, &writes->tidy_job);
+    if (device->tidy_jobs < MAX_TIDY_JOBS) {
+        device->tidy_jobs++;
+        pass_tidy_slot(device);
+    }
 }
 
 void writes_get(struct writes *writes)

@@ -57,7 +57,7 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
                                             : node_reach(node, open_by_name, &attempt);
     if (error == -ESTALE && node->held && node->is_deleted) /* while we looked for it */
         error = open_held(&attempt);
-    if (!error && attempt.handle->writable)
+    if (!error && (attempt.request.flags & O_ACCMODE) != O_RDONLY)
         node_doubt_locked(node);
     cache_unlock(node->tree->cache);
 

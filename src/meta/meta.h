@@ -60,7 +60,7 @@ bool meta_evict(struct meta *meta, uint32_t idle_loads);
 
 /* observer may be NULL. The coherence in options is replaced by the one that is used. */
 int tree_open(struct meta *meta, const char *path, struct options *options,
-              const struct tree_observer *observer, struct vmio_tree **tree);
+              const struct tree_observer *observer, struct vmio_tree **result);
 void tree_close(struct vmio_tree *tree);
 
 struct cache *tree_cache(const struct vmio_tree *tree);

@@ -22,7 +22,7 @@ static bool enlist(struct mount *mount, struct open_file *file, struct fuse_file
 
     cache_lock(mount->cache);
     node_get(&inode->node);
-    if (!inode->node.held) {
+    if (!inode->node.held) { /* NOLINT(clang-analyzer-core.NullDereference): no number is 0 */
         inode->node.held = file->handle->backing;
         backing_get(inode->node.held);
     }

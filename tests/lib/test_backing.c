@@ -162,6 +162,34 @@ static void descriptors_are_bounded_when_nobody_waits_for_close(void **state)
     assert_in_range(most_unsynced, 1, WRITTEN_FILES / 2);
 }
 
+static atomic_bool syncs_hang;
+
+static int hanging_sync(int fd, bool data_only)
+{
+    while (syncs_hang)
+        usleep(1000);
+    return linux_system.sync(fd, data_only);
+}
+
+static void slow_syncs_of_closed_files_leave_threads_for_others(void **state)
+{
+    char name[16];
+
+    backing.sync = hanging_sync;
+    create_cache_on(&backing, "memory=16M");
+    syncs_hang = true;
+    alarm(60); /* a close waits for its write, which needs a thread */
+    for (int i = 0; i < POOL_MAX_THREADS + 8; i++) {
+        snprintf(name, sizeof name, "%d", i);
+        vmio_file *file = open_file(name, O_RDWR | O_CREAT);
+        put(file, 0, 100, 1);
+        assert_ok(vmio_close(file));
+        expect_on_disk(name, 0, 100, 1);
+    }
+    alarm(0);
+    syncs_hang = false;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -169,6 +197,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(only_the_reader_of_a_bad_page_hears_of_it, begin,
                                         leave_directory),
         cmocka_unit_test_setup_teardown(buffered_io_leaves_no_copy_in_the_kernel, begin,
+                                        leave_directory),
+        cmocka_unit_test_setup_teardown(slow_syncs_of_closed_files_leave_threads_for_others, begin,
                                         leave_directory),
         cmocka_unit_test_setup_teardown(descriptors_are_bounded_when_nobody_waits_for_close, begin,
                                         leave_directory),
