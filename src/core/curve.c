@@ -24,9 +24,14 @@ static bool claim(void *context, uint32_t id)
     return true;
 }
 
+static uint32_t *bucket_of(const struct miniature *miniature, uint64_t key)
+{
+    return &miniature->buckets[(key >> 32) * miniature->capacity >> 32];
+}
+
 static uint32_t *link_to(const struct miniature *miniature, uint64_t key)
 {
-    uint32_t *link = &miniature->buckets[key % miniature->capacity];
+    uint32_t *link = bucket_of(miniature, key);
 
     while (*link && miniature->pages[*link].key != key)
         link = &miniature->pages[*link].hash_next;
@@ -49,13 +54,14 @@ static uint32_t load(struct miniature *miniature, uint64_t key)
     return id;
 }
 
-void curve_use(struct curve *curve, uint64_t key)
+/* Out of line, so that a page outside the sample costs no more than a comparison. */
+__attribute__((noinline)) static void curve_use_sampled(struct curve *curve, uint64_t key)
 {
-    if (key > curve->highest_key || !curve->budget_bytes)
-        return;
-    key = mix64(key); /* the sample's keys have their high bits in common */
     bool fades = ++curve->uses > FADE_AFTER_USES;
 
+    /* Copying the data has emptied the processor's caches, so let the misses overlap. */
+    for (int i = 0; i < CURVE_POINTS; i++)
+        __builtin_prefetch(&curve->points[i].pages[*bucket_of(&curve->points[i], key)]);
     curve->uses >>= fades;
     for (struct miniature *miniature = curve->points; miniature < curve->points + CURVE_POINTS;
          miniature++) {
@@ -63,6 +69,12 @@ void curve_use(struct curve *curve, uint64_t key)
         miniature->hits = (miniature->hits + (id != POLICY_NONE)) >> fades;
         policy_touch(&miniature->policy, &miniature->pages[id ?: load(miniature, key)].node);
     }
+}
+
+void curve_use(struct curve *curve, uint64_t key)
+{
+    if (key <= curve->highest_key && curve->budget_bytes)
+        curve_use_sampled(curve, mix64(key)); /* the sample's keys have their high bits in common */
 }
 
 static int start_miniature(struct miniature *miniature, uint32_t capacity, uint32_t readahead_pages)

@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--names", nargs="+", default=["oltp", "p3"], help="of the traces to use")
     parser.add_argument("--requests", type=int, default=150_000,
                         help="of each trace, and of Zipf (default %(default)s)")
+    parser.add_argument("--cost-only", action="store_true", help="leave out the accuracy")
 
 
 def replay(bench: Bench, budget_mib: int, block: int,
@@ -83,18 +84,23 @@ def cost_percent(bench: Bench, budget: int, block: int) -> float:
     return sum(shares)
 
 
+def workloads(bench: Bench) -> Iterator[tuple[str, int, Sequence[int]]]:
+    requests, pages = bench.arguments.requests, range(DATA // PAGE)
+    yield "loop of 48 MiB", LOOP_BLOCK, list(range(48 * MIB // LOOP_BLOCK)) * 10
+    yield "Zipf 0.9", PAGE, random.Random(1).choices(
+        pages, [(rank + 1) ** -0.9 for rank in pages], k=requests)
+    for name in bench.arguments.names:
+        with lzma.open(bench.arguments.traces / f"{name}.txt.xz") as trace:
+            yield name, PAGE, list(map(int, islice(trace, requests)))
+
+
 def run(bench: Bench) -> Iterator[Row]:
     if not can_mount():
         return
     make_file(bench, "data", DATA)
-    requests, pages = bench.arguments.requests, range(DATA // PAGE)
-    yield from accuracy_rows(bench, "loop of 48 MiB", LOOP_BLOCK,
-                             list(range(48 * MIB // LOOP_BLOCK)) * 10)
-    yield from accuracy_rows(bench, "Zipf 0.9", PAGE, random.Random(1).choices(
-        pages, [(rank + 1) ** -0.9 for rank in pages], k=requests))
-    for name in bench.arguments.names:
-        with lzma.open(bench.arguments.traces / f"{name}.txt.xz") as trace:
-            yield from accuracy_rows(bench, name, PAGE, list(map(int, islice(trace, requests))))
+    if not bench.arguments.cost_only:
+        for workload in workloads(bench):
+            yield from accuracy_rows(bench, *workload)
     if not shutil.which("perf"):
         skip("the cost", "it needs perf")
         return
