@@ -20,6 +20,31 @@ void home_enter(struct page *page, char *address, unsigned tags)
 void homes_vacate(struct cache *cache, uint32_t frame, size_t count)
 {
     region_release(&cache->arena.byte_region, frame * PAGE_BYTES, count * PAGE_BYTES);
+    for (size_t i = 0; i < count; i++)
+        page_set(&cache->arena.pages[frame + i], PAGE_HOLLOW);
+}
+
+void homes_spare(struct files *files, uint32_t frame, size_t count)
+{
+    for (; count && files->spare_count < MAX_SPARE_FRAMES; count--)
+        files->spare_frames[(files->first_spare + files->spare_count++) % MAX_SPARE_FRAMES] =
+            frame++;
+    homes_vacate(files->cache, frame, count);
+}
+
+struct page *homes_take_spare(struct files *files)
+{
+    while (files->spare_count) {
+        struct page *page = &files->cache->arena.pages[files->spare_frames[files->first_spare]];
+        bool is_spare = page_is(page, PAGE_MAPPED) && !page_is(page, PAGE_HOLLOW);
+        if (is_spare && page_is(page, PAGE_HOLDS))
+            return NULL;
+        files->first_spare = (files->first_spare + 1) % MAX_SPARE_FRAMES;
+        files->spare_count--;
+        if (is_spare)
+            return page;
+    }
+    return NULL;
 }
 
 void homes_flush(struct files *files)
@@ -113,13 +138,19 @@ static void copy_out(const struct page *page, char *to)
     memset(to + len, 0, PAGE_BYTES - len);
 }
 
+static void copy_to_frame(struct page *page)
+{
+    copy_out(page, page_bytes(&files_of(page)->cache->arena, page));
+    page_clear(page, PAGE_HOLLOW);
+}
+
 void homes_snapshot(struct file *file, struct page_range range)
 {
     close_homes(file, range);
     for (uint64_t number = range.first; number < range.end; number++) {
-        const struct page *page = pages_find(file, number);
+        struct page *page = pages_find(file, number);
         if (page_is(page, PAGE_MAPPED))
-            copy_out(page, page_bytes(&cache_of(file)->arena, page));
+            copy_to_frame(page);
     }
 }
 
@@ -184,7 +215,7 @@ bool home_recall(struct page *page)
     close_homes(file, (struct page_range){page_number(page), page_number(page) + 1});
     if (can_be_closed(page))
         return false;
-    copy_out(page, page_bytes(&cache->arena, page));
+    copy_to_frame(page);
     home_leave(file->device->files, page);
     pages_hold(page);
     pages_publish(cache, page);

@@ -257,7 +257,7 @@ static void publish_chunk(const struct huge_fill *fill, uint64_t count, bool is_
         if (is_in_place) {
             settle_in(fill->mapping, page, HOME_READ_ONLY | (fill->is_huge ? HOME_HUGE : 0));
             if (frame_of(&cache->arena, page) != run_frame + run) {
-                homes_vacate(cache, run_frame, run);
+                homes_spare(fill->mapping->maps->files, run_frame, run);
                 run_frame = frame_of(&cache->arena, page);
                 run = 0;
             }
@@ -265,7 +265,7 @@ static void publish_chunk(const struct huge_fill *fill, uint64_t count, bool is_
         }
         pages_publish(cache, page);
     }
-    homes_vacate(cache, run_frame, run);
+    homes_spare(fill->mapping->maps->files, run_frame, run);
 }
 
 static bool swap_in(const struct huge_fill *fill)

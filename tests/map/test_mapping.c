@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 
 #include "mapped.h"
@@ -218,6 +219,31 @@ static void a_loop_keeps_a_budgets_worth(void **state)
     assert_in_range(counter("io.read_bytes") - before, 8 * MIB, 11 * MIB);
 }
 
+static size_t resident_bytes(void)
+{
+    FILE *statm = fopen("/proc/self/statm", "re");
+    char line[200];
+
+    assert_non_null(fgets(line, sizeof line, statm));
+    fclose(statm);
+    return strtoul(strchr(line, ' '), NULL, 10) * PAGE;
+}
+
+/* The budget is large enough for huge pages, whose frames are used again and again. */
+static void mapped_pages_are_held_once(void **state)
+{
+    char *bytes = map(start("memory=208M", 240 * MIB), 0, 240 * MIB, PROT_READ);
+    size_t before = resident_bytes();
+
+    for (size_t at = 0; at < 3 * (240 * MIB); at += PAGE)
+        expect_bytes(bytes + at % (240 * MIB), 8, at % (240 * MIB), 1);
+    if (IS_SANITIZED) {
+        print_message("a sanitizer's own memory hides the cache's\n");
+        skip();
+    }
+    assert_in_range(resident_bytes() - before, 190 * MIB, 218 * MIB);
+}
+
 static void lock_all_memory(void)
 {
     if (mlockall(MCL_FUTURE))
@@ -281,6 +307,7 @@ int main(int argc, char **argv)
         TEST(a_commit_writes_only_what_was_stored),
         TEST(a_stream_is_read_once_and_faults_seldom),
         TEST(a_loop_keeps_a_budgets_worth),
+        TEST(mapped_pages_are_held_once),
         TEST(mlockall_does_not_disturb_the_fault_handlers),
         TEST(a_read_error_is_a_signal_until_msync),
     };
