@@ -35,6 +35,10 @@ need_test_packages() {
     need_packages "${build_packages[@]}" "${test_packages[@]}"
 }
 
+need_lint_packages() {
+    need_packages clang-format clang-tidy shellcheck flake8 mypy
+}
+
 # configure DIRECTORY [MESON OPTION]...
 configure() {
     [ -f "$1/build.ninja" ] || quietly meson setup "$@"

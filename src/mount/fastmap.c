@@ -178,7 +178,8 @@ static int commit(struct mount *mount, struct fastmap *fastmap)
     free(buffer);
     if (!error)
         error = handle_sync(fastmap->handle, ALL_PAGES, false);
-    handle_advise(fastmap->handle, ALL_PAGES, VMIO_DONTNEED);
+    if (!error) /* after a failure, the engine needs its copy to write it again */
+        handle_advise(fastmap->handle, ALL_PAGES, VMIO_DONTNEED);
     fastmap->committed_ns = mount->cache->system->monotonic_ns();
     return error;
 }
