@@ -1,7 +1,7 @@
 """A budget that changes: halving 4 GiB under load, and with --guest, memory=auto.
 
-The cold data that fills the 4 GiB is a sparse file. In the guest, a program takes 300 MiB of 512
-from a full cache, and the loop of "cliff" runs in 208 MiB.
+A hot set is read before and after the cold data that fills the 4 GiB, which is a sparse file. In
+the guest, a program takes 300 MiB of 512 from a full cache, and the loop of "cliff" runs in 208.
 """
 
 import argparse
@@ -52,10 +52,10 @@ def halve(bench: Bench) -> Halving:
     with (vmio_mount(bench, f"ro,front=off,memory={BUDGET}") as mount,
           driver(bench, KERNEL) as reader):
         hot = str(mount.path / "hot")
-        for _ in range(2):
-            reader.do("read", hot, bytes=HOT, block=MIB)
+        reader.do("read", hot, bytes=HOT, block=MIB)
         subprocess.run(["dd", f"if={mount.path / 'cold'}", "of=/dev/null", "bs=1M", "status=none"],
                        check=True)
+        reader.do("read", hot, bytes=HOT, block=MIB)
         resident, loaded = resident_bytes(mount.pid), counters(bench, mount)["io.read_bytes"]
         reader.do("read", hot, bytes=HOT, block=4 * KIB, count=100_000, order="random",
                   background=1)
