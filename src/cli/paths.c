@@ -79,8 +79,9 @@ int command_resident(int argc, char **argv)
     int status = for_each_path(argc, argv, print_resident, &totals);
 
     if (totals.files || status == EXIT_SUCCESS)
-        printf("%" PRIu64 " files: %s of %s resident (#; + in part), %s dirty (D), %s pinned (P)\n",
-               totals.files, ROUGH_SIZE(totals.resident_bytes), ROUGH_SIZE(totals.bytes),
+        printf("%" PRIu64 " %s: %s of %s resident (#; + in part), %s dirty (D), %s pinned (P)\n",
+               totals.files, totals.files == 1 ? "file" : "files",
+               ROUGH_SIZE(totals.resident_bytes), ROUGH_SIZE(totals.bytes),
                ROUGH_SIZE(totals.dirty_bytes), ROUGH_SIZE(totals.pinned_bytes));
     return status;
 }

@@ -61,6 +61,8 @@ static void unlink_node(struct policy *policy, uint32_t id)
         policy->queues[n->queue].front = POLICY_NONE;
     else if (policy->queues[n->queue].front == id)
         policy->queues[n->queue].front = n->next;
+    if (policy->last_returned == id)
+        policy->last_returned = POLICY_NONE;
     if (policy->watched == id)
         policy->watched = POLICY_NONE;
 }
@@ -87,6 +89,22 @@ static uint32_t hand(struct policy *policy)
 static uint32_t main_target(const struct policy *policy)
 {
     return (uint32_t)excess(policy->capacity, policy->window_target);
+}
+
+/*
+ * A few pages that are held for a moment still count. Otherwise main would give up a page for each,
+ * take others when they return, and so slowly turn into a FIFO.
+ */
+static void measure_capacity(struct policy *policy, uint32_t room)
+{
+    policy->capacity =
+        policy_queued(policy) + room + (uint32_t)min_u64(policy->refused_pages, policy->window_min);
+}
+
+static void set_refused(struct policy *policy, uint32_t id, bool refused)
+{
+    policy->refused_pages += (uint32_t)refused - node(policy, id)->refused;
+    node(policy, id)->refused = refused;
 }
 
 static bool main_has_room(const struct policy *policy)
@@ -197,7 +215,7 @@ static bool admits(struct policy *policy, uint64_t key)
 
 enum policy_queue policy_miss(struct policy *policy, uint64_t key, uint32_t room)
 {
-    policy->capacity = policy_queued(policy) + room;
+    measure_capacity(policy, room);
     store_relaxed(&policy->now, load_relaxed(&policy->now) + 1);
     watch_tail(policy, key);
 
@@ -209,11 +227,12 @@ void policy_insert(struct policy *policy, uint32_t id, enum policy_queue queue)
 {
     store_relaxed(&node(policy, id)->last_use, load_relaxed(&policy->now));
     store_relaxed(&node(policy, id)->hits, POLICY_UNUSED);
+    node(policy, id)->refused = false;
     push_back(policy, id, queue);
 
     policy->watched = POLICY_NONE;
-    if (policy_queued(policy) >= policy->capacity && policy->queues[POLICY_MAIN].length &&
-        hits(policy, hand(policy)) <= 0)
+    if (policy_queued(policy) + policy->refused_pages >= policy->capacity &&
+        policy->queues[POLICY_MAIN].length && hits(policy, hand(policy)) <= 0)
         policy->watched = policy->queues[POLICY_MAIN].front;
 }
 
@@ -255,7 +274,7 @@ static void leave_ghost(struct policy *policy, uint32_t id)
 uint32_t policy_evict(struct policy *policy, enum policy_queue incoming)
 {
     for (;;) {
-        policy->capacity = policy_queued(policy);
+        measure_capacity(policy, 0);
         uint32_t id = choose_victim(policy, incoming);
         if (id == POLICY_NONE)
             return id;
@@ -267,6 +286,7 @@ uint32_t policy_evict(struct policy *policy, enum policy_queue incoming)
                 leave_ghost(policy, id);
             return id;
         }
+        set_refused(policy, id, true);
     }
 }
 
@@ -277,6 +297,7 @@ void policy_remove(struct policy *policy, uint32_t id)
     if (!node(policy, id)->parked)
         unlink_node(policy, id);
     node(policy, id)->parked = true;
+    set_refused(policy, id, false);
 }
 
 void policy_replace(struct policy *policy, uint32_t old_id, uint32_t new_id)
@@ -288,6 +309,8 @@ void policy_replace(struct policy *policy, uint32_t old_id, uint32_t new_id)
     store_relaxed(&new->hits, load_relaxed(&old->hits));
     new->queue = old->queue;
     new->parked = old->parked;
+    new->refused = old->refused;
+    node(policy, old_id)->refused = false;
     if (old->parked)
         return;
     link_before(policy, new_id, old->next);
@@ -295,10 +318,31 @@ void policy_replace(struct policy *policy, uint32_t old_id, uint32_t new_id)
     policy_remove(policy, old_id);
 }
 
+static void return_to_front(struct policy *policy, uint32_t id)
+{
+    if (policy->last_returned) {
+        link_before(policy, id, node(policy, policy->last_returned)->next);
+        node(policy, id)->parked = false;
+        policy->queues[POLICY_WINDOW].length++;
+    } else {
+        push_back(policy, id, POLICY_WINDOW);
+        policy->queues[POLICY_WINDOW].front = id;
+    }
+    policy->last_returned = id;
+}
+
 void policy_unpark(struct policy *policy, uint32_t id)
 {
-    if (node(policy, id)->parked)
-        push_back(policy, id, node(policy, id)->queue);
+    const struct policy_node *n = node(policy, id);
+    /* It was the victim already, and at the back it would outlast pages that wait for their reader.
+     */
+    bool is_next_victim = n->refused && n->queue == POLICY_WINDOW && hits(policy, id) == 0;
+
+    set_refused(policy, id, false);
+    if (is_next_victim)
+        return_to_front(policy, id);
+    else if (n->parked)
+        push_back(policy, id, n->queue);
 }
 
 void policy_demote(struct policy *policy, uint32_t id)

@@ -33,7 +33,8 @@ struct policy_node {
     uint32_t prev, next;
     _Atomic int8_t hits; /* POLICY_UNUSED until its first use */
     uint8_t queue;
-    bool parked; /* off its queue, because it could not be evicted */
+    bool parked;  /* off its queue */
+    bool refused; /* because it could not be evicted */
 };
 
 struct policy_user {
@@ -55,7 +56,10 @@ struct policy {
     struct {
         uint32_t front, length, evictions;
     } queues[2];
-    uint32_t capacity; /* queued pages and free room, as of the last miss */
+    uint32_t capacity; /* as of the last miss */
+    uint32_t refused_pages;
+    uint32_t
+        last_returned; /* to the front of the window; the next follows it, to keep their order */
     uint32_t window_target, window_min;
     uint32_t readahead_pages;
     uint32_t eviction_shift; /* fits a count of evictions into a ghost */

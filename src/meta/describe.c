@@ -26,7 +26,7 @@ static void describe_directory(const struct directory *directory,
          entry = entries_next(&cursor)) {
         struct stat st;
         directory_recall(directory, entry, &st);
-        if (!S_ISREG(st.st_mode) || (entry->flags & ENTRY_ABSENT))
+        if (!S_ISREG(st.st_mode) || (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
             continue;
         *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
         describer->file(describer->context, path, &st);

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "core/error.h"
+#include "mount/fastmap.h"
 #include "mount/verbs.h"
 #include "mount/walk.h"
 
@@ -58,6 +59,22 @@ static int describe(struct vmio_file *handle, void *context)
     }
     return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(size),
                 DECIMAL(resident), DECIMAL(dirty), DECIMAL(pinned), map);
+}
+
+/* A fastmap is all in memory of its own, and nobody knows what is dirty until the next commit. */
+static int describe_any(struct vmio_file *handle, void *context)
+{
+    const struct by_hand *own = context;
+    struct answer answer = {.st.st_size = -1};
+
+    cache_lock(handle->cache);
+    fastmap_overlay((struct inode *)own->node, &answer);
+    cache_unlock(handle->cache);
+    if (answer.st.st_size < 0)
+        return describe(handle, context);
+    const char *size = DECIMAL((uint64_t)answer.st.st_size);
+    return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, size, size, "0", size,
+                "fastmap");
 }
 
 /* Sends: the path, and the bytes that have been done since the last message. */
@@ -123,8 +140,11 @@ int act_by_hand(struct conversation *conversation)
     static const struct {
         const char *verb;
         int (*act)(struct vmio_file *, void *);
-    } acts[] = {
-        {"resident", describe}, {"pin", pin}, {"unpin", unpin}, {"warm", warm}, {"evict", evict}};
+    } acts[] = {{"resident", describe_any},
+                {"pin", pin},
+                {"unpin", unpin},
+                {"warm", warm},
+                {"evict", evict}};
     struct by_hand own = {{conversation->mount, visit, true}, conversation};
     const char *path = conversation->request.words[1];
 

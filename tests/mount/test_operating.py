@@ -51,10 +51,10 @@ def restored(mounted):
 
 def test_a_restart_is_warm(restartable):
     mounted, state = restartable
-    sh(mounted.path, "ls -l d0; cat a*")
+    sh(mounted.path, "ls -l d0; cat a*; echo >>old; mv old new; rm new")
     mounted.finish()
     assert stat.S_IMODE(state.stat().st_mode) == 0o600
-    assert restored(mounted) == 8 * MIB
+    assert restored(mounted) == 8 * MIB and "gone" not in mounted.log.read_text()
     before = mounted.counter("io.meta_calls")
     assert sum(entry.stat().st_size for entry in (mounted.path / "d0").iterdir()) == 190
     assert mounted.counter("io.meta_calls") == before

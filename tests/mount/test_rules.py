@@ -149,6 +149,7 @@ def fast(ruled):
 def test_fastmap_commits_only_what_changed(fast):
     with open(fast.path / "db", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
         assert pinned(fast) >= 4
+        assert "1 file: 4.0M of 4.0M resident" in vmio("resident", fast.path / "db").stdout
         mapped[5:8] = mapped[MIB:MIB + 3] = b"new"
         mapped.flush()
         assert sh(fast.path, "head -c 8 db | tail -c 3") == "new"

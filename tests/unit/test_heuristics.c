@@ -133,8 +133,12 @@ static uint64_t key_of(void *context, uint32_t id)
     return mix64(toy.keys[id] + 1);
 }
 
+static struct page_range held_keys;
+
 static bool claim(void *context, uint32_t id)
 {
+    if (toy.keys[id] >= held_keys.first && toy.keys[id] < held_keys.end)
+        return false;
     toy.ids[toy.keys[id]] = POLICY_NONE;
     return true;
 }
@@ -186,6 +190,35 @@ static void a_loop_keeps_a_cache_of_itself_until_it_is_abandoned(void **state)
     assert_in_range(pass(4 * CAPACITY, new_set), new_set * 95 / 100, new_set);
 }
 
+/* As in a mount, where one reply still holds its pages when the next request loads its own. */
+static uint64_t pass_with_replies_held(uint64_t count)
+{
+    const uint64_t reply = CAPACITY / 100;
+    uint64_t hits = 0;
+
+    for (uint64_t first = 0; first < count; first += reply) {
+        held_keys = (struct page_range){excess(first, reply), first};
+        for (uint64_t key = held_keys.first; key < held_keys.end; key++)
+            if (toy.ids[key])
+                policy_demote(&toy.policy, toy.ids[key]);
+        hits += pass(first, reply);
+        for (uint64_t key = held_keys.first; key < held_keys.end; key++)
+            if (toy.ids[key])
+                policy_unpark(&toy.policy, toy.ids[key]);
+    }
+    held_keys.end = 0;
+    return hits;
+}
+
+static void brief_holds_do_not_wear_a_loop_away(void **state)
+{
+    policy_resize(&toy.policy, CAPACITY, CAPACITY / 24);
+    pass_with_replies_held(3 * CAPACITY);
+    for (int i = 0; i < 5; i++)
+        assert_in_range(pass_with_replies_held(3 * CAPACITY), CAPACITY * 9 / 10, CAPACITY);
+    assert_int_equal(toy.policy.refused_pages, 0);
+}
+
 static void a_hot_set_survives_a_scan(void **state)
 {
     const uint64_t hot = CAPACITY / 2;
@@ -207,6 +240,7 @@ int main(void)
         cmocka_unit_test(a_newcomer_finds_room),
         cmocka_unit_test_setup_teardown(a_loop_keeps_a_cache_of_itself_until_it_is_abandoned,
                                         begin_toy, end_toy),
+        cmocka_unit_test_setup_teardown(brief_holds_do_not_wear_a_loop_away, begin_toy, end_toy),
         cmocka_unit_test_setup_teardown(a_hot_set_survives_a_scan, begin_toy, end_toy),
     };
 
