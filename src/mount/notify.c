@@ -43,12 +43,23 @@ void notify_drop_pages(struct mount *mount, const struct front_range *range)
     notice_end(mount);
 }
 
+static void expire_entry(struct fuse_session *session, fuse_ino_t parent, const char *name)
+{
+#if FUSE_VERSION >= FUSE_MAKE_VERSION(3, 16)
+    fuse_lowlevel_notify_expire_entry(session, parent, name, strlen(name));
+#else
+    fuse_lowlevel_notify_expire_entry(session, parent, name, strlen(name), FUSE_LL_EXPIRE_ONLY);
+#endif
+}
+
 static void doubt_name(struct mount *mount, fuse_ino_t parent, const char *name, bool only_expires)
 {
     if (!notice_begin(mount))
         return;
-    fuse_lowlevel_notify_expire_entry(mount->session, parent, name, strlen(name),
-                                      only_expires ? FUSE_LL_EXPIRE_ONLY : 0);
+    if (only_expires)
+        expire_entry(mount->session, parent, name);
+    else
+        fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
     notice_end(mount);
 }
 
