@@ -12,6 +12,8 @@
 #define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4) /* Linux 6.6 */
 #define INIT2_PASSTHROUGH (1U << 5)          /* Linux 6.9 */
 #define OPEN_PASSTHROUGH (1U << 7)
+#define OPCODE_COPY_FILE_RANGE_64 53 /* Linux 6.18 */
+#define OPCODE_UNKNOWN 0
 
 static __thread int next_backing_id;
 
@@ -24,7 +26,7 @@ static struct {
 static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
 {
     ssize_t len = read(((const struct mount *)userdata)->channel, buf, size);
-    const struct fuse_in_header *header = buf;
+    struct fuse_in_header *header = buf;
     const struct fuse_init_in *init = (const void *)(header + 1);
 
     if (len >= (ssize_t)(sizeof *header + sizeof *init) && header->opcode == FUSE_INIT) {
@@ -32,6 +34,12 @@ static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
         offer.flags2 = init->flags & FUSE_INIT_EXT ? init->flags2 : 0;
         offer.unique = header->unique;
     }
+    /*
+     * libfuse 3.18 would serve this behind the watchdog's back. After one ENOSYS the kernel sends
+     * the older request, which can say all that one call of ours copies.
+     */
+    if (len >= (ssize_t)sizeof *header && header->opcode == OPCODE_COPY_FILE_RANGE_64)
+        header->opcode = OPCODE_UNKNOWN;
     return len;
 }
 
