@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <ini.h>
 #include <limits.h>
 #include <locale.h>
 #include <stdio.h>
@@ -17,8 +16,8 @@
 
 #define MAX_FILE_BYTES MIB
 #define MAX_RULES 1024
-#define MAX_LINE_BYTES (PATH_MAX + 64)
-#define BLANKS " \t\r\n\f\v" /* all that inih skips */
+#define MAX_LINE_BYTES (PATH_MAX + 62) /* before its LF */
+#define BLANKS " \t\r\n\f\v"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 #define PATTERNS (RULE_RANDOM | RULE_SEQUENTIAL | RULE_NOREUSE)
@@ -109,27 +108,17 @@ void rules_put(struct rules *rules)
         destroy(rules);
 }
 
-/* ---- Reading ---- */
+/* ---- What the settings mean ---- */
 
 struct reader {
-    FILE *file;
     const char *const *roots;
     struct rules *rules;
-    int line, error, error_line;
-    char section[MAX_LINE_BYTES]; /* inih keeps only its first 49 bytes */
-    int section_line;             /* 0 before the first */
-    size_t section_first;         /* its first rule */
+    int line; /* which an error is blamed on */
+    char section[MAX_LINE_BYTES];
+    int section_line;     /* 0 before the first */
+    size_t section_first; /* its first rule */
     struct rule settings;
 };
-
-static int refuse(struct reader *reader, int error)
-{
-    if (error && !reader->error) {
-        reader->error = error;
-        reader->error_line = reader->line;
-    }
-    return !error;
-}
 
 static int add_pattern(struct reader *reader, char *text)
 {
@@ -164,13 +153,17 @@ static int add_pattern(struct reader *reader, char *text)
 }
 
 /* A section without a path is named by its path. */
-static void end_section(struct reader *reader)
+static int end_section(struct reader *reader)
 {
     struct rules *rules = reader->rules;
 
-    if (reader->section_line && rules->count == reader->section_first &&
-        !refuse(reader, add_pattern(reader, reader->section)))
-        reader->error_line = reader->section_line;
+    if (reader->section_line && rules->count == reader->section_first) {
+        int error = add_pattern(reader, reader->section);
+        if (error) {
+            reader->line = reader->section_line;
+            return error;
+        }
+    }
     for (size_t i = reader->section_first; i < rules->count; i++) {
         reader->settings.pattern = rules->list[i].pattern;
         reader->settings.is_anchored = rules->list[i].is_anchored;
@@ -178,72 +171,7 @@ static void end_section(struct reader *reader)
     }
     reader->section_first = rules->count;
     reader->settings = (struct rule){0};
-}
-
-/* The bracket that is followed by nothing but a comment, since a pattern may have brackets too. */
-static const char *end_of_header(const char *line)
-{
-    for (const char *end = strchr(line, ']'); end; end = strchr(end + 1, ']'))
-        if (strchr("#;", end[1 + strspn(end + 1, BLANKS)]))
-            return end;
-    return NULL;
-}
-
-static void begin_section(struct reader *reader, const char *line)
-{
-    const char *end = end_of_header(line);
-
-    if (!end) {
-        refuse(reader, fail(-EINVAL, "a section's name must stand alone between [ and ]"));
-        return;
-    }
-    end_section(reader);
-    snprintf(reader->section, sizeof reader->section, "%.*s", (int)(end - line - 1), line + 1);
-    reader->section_line = reader->line;
-}
-
-/* A file with such line ends would be one line, and after a comment it would say nothing. */
-static bool has_text_after_return(const char *line)
-{
-    const char *rest = line + strcspn(line, "\r");
-
-    return rest[strspn(rest, BLANKS)] != '\0';
-}
-
-/* As fgets, but it tells the length, which a NUL byte would hide. */
-static size_t get_line(FILE *file, char *line, size_t size)
-{
-    size_t len = 0;
-
-    for (int byte = 0; byte != '\n' && len < size - 1 && (byte = getc_unlocked(file)) != EOF;)
-        line[len++] = (char)byte;
-    line[len] = '\0';
-    return len;
-}
-
-/* Hands inih a line without its indentation, which it would take for a continued value. */
-static char *read_line(char *line, int size, void *stream)
-{
-    struct reader *reader = stream;
-    size_t len = reader->error ? 0 : get_line(reader->file, line, (size_t)size);
-
-    if (len == 0)
-        return NULL;
-    reader->line++;
-    if (len != strlen(line))
-        refuse(reader, fail(-EINVAL, "there is a NUL byte; the file must be UTF-8, not UTF-16"));
-    else if (has_text_after_return(line))
-        refuse(reader, fail(-EINVAL, "lines must end in LF or CR LF, not in CR alone"));
-    else if (!strchr(line, '\n') && !feof(reader->file))
-        refuse(reader, fail(-E2BIG, "the line is longer than %d bytes", size - 2));
-
-    const char *text = line + strspn(line, BLANKS);
-    while (strncmp(text, BYTE_ORDER_MARK, 3) == 0) /* at any line, as files may have been joined */
-        text += 3 + strspn(text + 3, BLANKS);
-    memmove(line, text, strlen(text) + 1);
-    if (*line == '[' && !reader->error)
-        begin_section(reader, line);
-    return reader->error ? NULL : line;
+    return 0;
 }
 
 static int set_switch(struct rule *settings, const char *name, const char *value)
@@ -291,19 +219,6 @@ static int set_switch(struct rule *settings, const char *name, const char *value
         name);
 }
 
-/* A comment follows a blank, outside quotes. A name such as "#recycle" is none. */
-static void cut_comment(char *value)
-{
-    char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
-
-    for (char *at = closing ?: value; *at; at++) {
-        if (strchr("#;", *at) && strchr(BLANKS, at == value ? at[1] : at[-1])) {
-            *at = '\0';
-            return;
-        }
-    }
-}
-
 static int take_setting(struct reader *reader, const char *name, char *value)
 {
     if (!reader->section_line)
@@ -311,7 +226,6 @@ static int take_setting(struct reader *reader, const char *name, char *value)
     /* Pasted text has them, and before a path one would silently match nothing. */
     if (strstr(name, NO_BREAK_SPACE) || strncmp(value, NO_BREAK_SPACE, 2) == 0)
         return fail(-EINVAL, "there is a no-break space; type an ordinary one in its place");
-    cut_comment(value);
     if (strcasecmp(name, "path") == 0)
         return add_pattern(reader, value);
     if (strcasecmp(name, "commit") != 0)
@@ -327,53 +241,123 @@ static int take_setting(struct reader *reader, const char *name, char *value)
     return 0;
 }
 
-static int on_setting(void *user, const char *section, const char *name, const char *value)
-{
-    char copy[MAX_LINE_BYTES];
+/*
+ * ---- The syntax ----
+ *
+ * It looks like INI, but a section's name is a pattern of any length, with brackets of its own, and
+ * a path may begin with "#". The INI libraries cut or refuse these.
+ */
 
-    snprintf(copy, sizeof copy, "%s", value);
-    return refuse(user, take_setting(user, name, copy));
+static char *skip_blanks(char *text)
+{
+    return text + strspn(text, BLANKS);
 }
 
-/* inih would cut a comment out of a quoted path. */
-__attribute__((constructor)) static void configure_inih(void)
+static char *cut_blanks(char *text)
 {
-    ini_max_line = ini_initial_alloc = MAX_LINE_BYTES;
-    ini_stop_on_first_error = true;
-    ini_allow_inline_comments = false;
+    size_t len = strlen(text);
+
+    while (len && strchr(BLANKS, text[len - 1]))
+        len--;
+    text[len] = '\0';
+    return text;
 }
 
-static int parse(struct reader *reader, const char *path)
+static bool is_comment_or_empty(const char *text)
+{
+    return *text == '\0' || *text == '#' || *text == ';';
+}
+
+/* A comment follows a blank, outside quotes. A name such as "#recycle" is none. */
+static void cut_comment(char *value)
+{
+    char *closing = *value == '"' || *value == '\'' ? strchr(value + 1, *value) : NULL;
+
+    for (char *at = closing ?: value; *at; at++) {
+        if (strchr("#;", *at) && strchr(BLANKS, at == value ? at[1] : at[-1])) {
+            *at = '\0';
+            return;
+        }
+    }
+}
+
+static int parse_setting(struct reader *reader, char *text)
+{
+    char *sign = strpbrk(text, "=:");
+
+    if (!sign)
+        return fail(-EINVAL, "expected \"[section]\" or \"name = value\"");
+    *sign = '\0';
+    char *value = cut_blanks(skip_blanks(sign + 1));
+    cut_comment(value);
+    return take_setting(reader, cut_blanks(text), value);
+}
+
+/* The name ends at the bracket that is followed by nothing but a comment. */
+static int parse_header(struct reader *reader, char *name)
+{
+    char *end = strchr(name, ']');
+
+    while (end && !is_comment_or_empty(skip_blanks(end + 1)))
+        end = strchr(end + 1, ']');
+    if (!end)
+        return fail(-EINVAL, "a section's name must stand alone between [ and ]");
+    int error = end_section(reader);
+    snprintf(reader->section, sizeof reader->section, "%.*s", (int)(end - name), name);
+    reader->section_line = reader->line;
+    return error;
+}
+
+static int parse_line(struct reader *reader, char *line, size_t len)
+{
+    if (len != strlen(line))
+        return fail(-EINVAL, "there is a NUL byte; the file must be UTF-8, not UTF-16");
+    /* A file with such line ends would be one line, and after a comment it would say nothing. */
+    if (*skip_blanks(strchrnul(line, '\r')))
+        return fail(-EINVAL, "lines must end in LF or CR LF, not in CR alone");
+    if (strcspn(line, "\n") > MAX_LINE_BYTES)
+        return fail(-E2BIG, "the line is longer than %d bytes", MAX_LINE_BYTES);
+
+    char *text = skip_blanks(line);
+    while (strncmp(text, BYTE_ORDER_MARK, 3) == 0) /* at any line, as files may have been joined */
+        text = skip_blanks(text + 3);
+    if (is_comment_or_empty(text))
+        return 0;
+    return *text == '[' ? parse_header(reader, text + 1) : parse_setting(reader, text);
+}
+
+static int parse(struct reader *reader, FILE *file, const char *path)
 {
     struct stat st;
+    char *line = NULL;
+    size_t room = 0;
+    int error = 0;
 
-    if (fstat(fileno(reader->file), &st) || !S_ISREG(st.st_mode) ||
-        (uint64_t)st.st_size > MAX_FILE_BYTES)
+    if (fstat(fileno(file), &st) || !S_ISREG(st.st_mode) || (uint64_t)st.st_size > MAX_FILE_BYTES)
         return fail(-EINVAL, "%s: the rules must be a regular file of at most 1M", path);
 
-    int bad_line = ini_parse_stream(read_line, reader, on_setting, reader);
-    if (bad_line && !reader->error)
-        refuse(reader, fail(-EINVAL, "expected \"[section]\" or \"name = value\""));
-    if (!reader->error && ferror(reader->file))
-        refuse(reader, fail(-EIO, "cannot read it"));
-    if (!reader->error)
-        end_section(reader);
-    return reader->error ? fail(reader->error, "%s:%d: %s", path, reader->error_line, last_error())
-                         : 0;
+    for (ssize_t len; !error && (len = getline(&line, &room, file)) > 0;) {
+        reader->line++;
+        error = parse_line(reader, line, (size_t)len);
+    }
+    free(line);
+    if (!error)
+        error = feof(file) ? end_section(reader) : fail(-EIO, "cannot read it");
+    return error ? fail(error, "%s:%d: %s", path, reader->line, last_error()) : 0;
 }
 
 int rules_load(const char *path, const char *const *roots, struct rules **rules)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    struct reader reader = {.file = fd < 0 ? NULL : fdopen(fd, "r"), .roots = roots};
-    if (!reader.file)
+    FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
+    if (!file)
         return fail_errno(-errno, "cannot read the rules in %s", path);
 
-    reader.rules = rules_get(calloc(1, sizeof *reader.rules));
+    struct reader reader = {roots, rules_get(calloc(1, sizeof *reader.rules))};
     int error = reader.rules && (reader.rules->bytes = newlocale(LC_ALL_MASK, "C", NULL))
-                    ? parse(&reader, path)
+                    ? parse(&reader, file, path)
                     : fail(-ENOMEM, "out of memory");
-    fclose(reader.file);
+    fclose(file);
     if (error)
         destroy(reader.rules);
     else
