@@ -17,7 +17,7 @@ engine_sources = files(
   'meta/node.c', 'meta/path.c', 'meta/prefetch.c', 'meta/scout.c', 'meta/tree.c', 'meta/watch.c',
   'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/map.c', 'lib/tree.c',
 )
-engine_needs = [dependency('liburing'), dependency('threads')]
+engine_needs = [dependency('liburing', version: '>= 2.3'), dependency('threads')]
 private_headers = [public_headers, include_directories('.')]
 
 engine = static_library('vmio-engine', engine_sources,
@@ -57,6 +57,16 @@ import('pkgconfig').generate(libvmio,
 )
 vmio_dep = declare_dependency(link_with: libvmio, include_directories: public_headers)
 
+if not get_option('command')
+  subdir_done()
+endif
+
+command_needs = [
+  dependency('fuse3', version: '>= 3.14'), dependency('jansson'), dependency('libbsd'),
+  dependency('libcap'), dependency('libelf'), dependency('mount'), dependency('libxxhash'),
+  dependency('ncursesw'),
+]
+
 preload_directory = get_option('prefix') / get_option('libdir') / 'vmio'
 engine_calls = ['mmap64', 'mremap', 'munmap', 'mprotect', 'madvise', 'mlock2', 'munlock', 'mincore']
 preload_link_args = ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL']
@@ -85,10 +95,6 @@ vmio_command = executable('vmio',
   'cli/preloadable.c', 'cli/program.c', 'cli/run.c', 'cli/sample.c', 'cli/stat.c', 'cli/top.c',
   'cli/umount.c', 'cli/umount_helper.c',
   c_args: '-DVMIO_PRELOAD_DIRECTORY="@0@"'.format(preload_directory),
-  dependencies: [
-    engine_dep, dependency('fuse3', version: '>= 3.14'), dependency('jansson'),
-    dependency('libbsd'), dependency('libcap'), dependency('libelf'), dependency('mount'),
-    dependency('inih'), dependency('libxxhash'), dependency('ncursesw'),
-  ],
+  dependencies: [engine_dep, command_needs],
   install: true,
 )

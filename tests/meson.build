@@ -1,3 +1,10 @@
+foreach name : ['cmocka', 'fuse3', 'libseccomp', 'sqlite3']
+  if not dependency(name, required: false).found()
+    message('The tests are not built, since they need ' + name)
+    subdir_done()
+  endif
+endforeach
+
 test_deps = [engine_dep, dependency('cmocka')]
 
 subdir('endurance')

@@ -2,3 +2,11 @@ foreach name : ['governor', 'heuristics', 'sets']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: test_deps),
     suite: 'unit')
 endforeach
+
+if get_option('command')
+  test('rules-syntax',
+    executable('test_rules_syntax', 'test_rules_syntax.c',
+      objects: vmio_command.extract_objects('mount/rules.c', 'mount/table.c'),
+      dependencies: [test_deps, command_needs]),
+    suite: 'unit')
+endif
