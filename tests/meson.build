@@ -18,6 +18,8 @@ subdir('unit')
 test('tree', executable('test_tree', 'test_tree.c', dependencies: fixture_dep), suite: 'lib')
 test('auto', executable('test_auto', 'test_auto.c', dependencies: fixture_dep,
   link_args: '-Wl,--wrap=fopen64'), suite: 'lib')
+test('cgroup', executable('test_cgroup', 'test_cgroup.c', dependencies: fixture_dep,
+  link_args: '-Wl,--wrap=fopen64'), suite: 'lib')
 
 # They build themselves, with sanitizers of their own, so one build's tests are enough.
 if get_option('b_sanitize').contains('address')

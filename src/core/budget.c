@@ -68,9 +68,9 @@ int budget_check_options(const struct options *options, uint64_t *budget_bytes)
     format_rough_size(*budget_bytes, asked);
     if (*budget_bytes < MIN_BUDGET_BYTES)
         return fail(-EINVAL, "memory=%s is too small: the least is 1M", asked);
-    if (*budget_bytes > usable)
+    if (*budget_bytes > machine_limit_bytes())
         return fail(-EINVAL, "memory=%s is too large: this machine or container has %s", asked,
-                    format_rough_size(usable, bound));
+                    format_rough_size(machine_limit_bytes(), bound));
     if (options_value(options, OPTION_DIRTY_MAX, *budget_bytes) < PAGE_BYTES)
         return fail(-EINVAL, "dirty.max is too small: the least is 4K");
     return 0;

@@ -10,16 +10,17 @@
 
 struct cgroup_names {
     const char *marker; /* in /proc/self/cgroup, before the group's path */
-    const char *directory, *limit, *usage, *inactive_files, *active_files;
+    const char *directory, *limit, *throttle, *usage, *inactive_files, *active_files;
 };
 
 static const struct cgroup_names cgroup_versions[] = {
-    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
+    {":memory:", "/sys/fs/cgroup/memory", "memory.limit_in_bytes", NULL, "memory.usage_in_bytes",
      "total_inactive_file ", "total_active_file "},
-    {"0::", "/sys/fs/cgroup", "memory.max", "memory.current", "inactive_file ", "active_file "},
+    {"0::", "/sys/fs/cgroup", "memory.max", "memory.high", "memory.current", "inactive_file ",
+     "active_file "},
 };
 
-static _Atomic uint64_t last_total_bytes;
+static _Atomic uint64_t last_total_bytes, last_limit_bytes;
 
 uint64_t machine_ram_bytes(void)
 {
@@ -59,6 +60,9 @@ static void apply_group(struct machine_memory *memory, const struct cgroup_names
 {
     uint64_t limit = read_number(directory, names->limit, "", UNKNOWN);
 
+    memory->limit_bytes = min_u64(memory->limit_bytes, limit);
+    if (names->throttle)
+        limit = min_u64(limit, read_number(directory, names->throttle, "", UNKNOWN));
     if (limit >= machine_ram_bytes())
         return;
     uint64_t droppable = read_number(directory, "memory.stat", names->inactive_files, 0) +
@@ -89,6 +93,7 @@ struct machine_memory machine_memory(void)
 {
     struct machine_memory memory = {
         .total_bytes = machine_ram_bytes(),
+        .limit_bytes = machine_ram_bytes(),
         .available_bytes = read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB,
         .stalled_percent = stalled_percent("/proc/pressure", "memory"),
     };
@@ -106,11 +111,18 @@ struct machine_memory machine_memory(void)
     }
     if (groups)
         fclose(groups);
-    store_relaxed(&last_total_bytes, memory.total_bytes);
+    /* Zero stands for "never read", and memory.high may be 0. */
+    store_relaxed(&last_total_bytes, max_u64(memory.total_bytes, 1));
+    store_relaxed(&last_limit_bytes, memory.limit_bytes);
     return memory;
 }
 
 uint64_t machine_usable_bytes(void)
 {
     return load_relaxed(&last_total_bytes) ?: machine_memory().total_bytes;
+}
+
+uint64_t machine_limit_bytes(void)
+{
+    return load_relaxed(&last_limit_bytes) ?: machine_memory().limit_bytes;
 }
