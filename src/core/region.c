@@ -1,6 +1,8 @@
 #include "core/region.h"
 
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 int region_reserve_closed(struct region *region, size_t bytes)
@@ -51,6 +53,23 @@ void region_use(struct region *region, size_t bytes)
     madvise(region->base + huge_bytes, region->reserved_bytes - huge_bytes, MADV_NOHUGEPAGE);
 }
 
+int region_check_discard(void)
+{
+    /* The kernel judges the advice before it sees that the range is empty. */
+    return madvise(NULL, 0, MADV_DONTNEED_LOCKED) ? -errno : 0;
+}
+
+/* Before Linux 5.18, locked pages can be discarded only by unlocking them for a moment. */
+static void discard(char *start, size_t len)
+{
+    if (madvise(start, len, MADV_DONTNEED_LOCKED) == 0 || madvise(start, len, MADV_DONTNEED) == 0)
+        return;
+    syscall(SYS_munlock, start, len); /* the sanitizers ignore munlock */
+    if (madvise(start, len, MADV_DONTNEED))
+        memset(start, 0, len);
+    mlock2(start, len, MLOCK_ONFAULT);
+}
+
 void region_release(struct region *region, size_t offset, size_t len)
 {
     size_t page_bytes = (size_t)getpagesize();
@@ -58,5 +77,5 @@ void region_release(struct region *region, size_t offset, size_t len)
     size_t end = round_down(offset + len, page_bytes);
 
     if (start < end)
-        madvise(region->base + start, end - start, MADV_DONTNEED_LOCKED);
+        discard(region->base + start, end - start);
 }

@@ -28,3 +28,6 @@ void region_use(struct region *region, size_t bytes);
 
 /* Returns the whole pages within a range to the system. They then read as zeros. */
 void region_release(struct region *region, size_t offset, size_t len);
+
+/* Fails unless the kernel has MADV_DONTNEED_LOCKED. Regions can do without it. */
+int region_check_discard(void);

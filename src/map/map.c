@@ -25,6 +25,9 @@ static int start(struct maps *maps)
 
     if (getpagesize() != PAGE_BYTES)
         return fail(-EOPNOTSUPP, "mappings need a kernel with pages of %d bytes", VMIO_PAGE_SIZE);
+    /* A page that could not be taken out of a mapping would go on showing its old bytes. */
+    if (region_check_discard())
+        return fail(-EOPNOTSUPP, "mappings need MADV_DONTNEED_LOCKED, which came with Linux 5.18");
     maps->barrier = memfd_create("vmio-past-the-end", MFD_CLOEXEC);
     if (maps->barrier < 0)
         return fail_errno(-errno, "cannot prepare for mappings");

@@ -11,5 +11,9 @@ foreach name : ['mapping', 'mapping_model']
   endforeach
 endforeach
 
+test('old-kernel',
+  executable('test_old_kernel', 'test_old_kernel.c', dependencies: [fixture_dep, seccomp]),
+  suite: 'map')
+
 # Runs a command with system calls forbidden, as a container's profile does.
 forbid = executable('forbid', 'forbid.c', 'rights.c', dependencies: seccomp)
