@@ -17,16 +17,49 @@
 #include "mount/table.h"
 #include "mount/walk.h"
 
-#define HEADER "vmio-state 1\n"
+#define MAGIC "vmio-state "
+#define HEADER MAGIC "1\n"
+#define TEMPORARY_SUFFIX ".XXXXXX"
 #define TRAILER "end\n"
 #define LINE_BYTES (ESCAPED_BYTES + 64)
 #define LISTED_AT_ONCE 32
+
+static bool is_header_of_any_version(const char *text)
+{
+    if (strncmp(text, MAGIC, strlen(MAGIC)) != 0)
+        return false;
+    const char *version = text + strlen(MAGIC);
+    size_t digits = strspn(version, "0123456789");
+    return digits > 0 && version[digits] == '\n';
+}
+
+/* Only a state file may be replaced, or an empty one, as mktemp makes it. */
+static int check_replaceable(const char *path)
+{
+    char start[32] = "";
+    struct stat st;
+
+    if (lstat(path, &st))
+        return errno == ENOENT ? 0 : fail_errno(-errno, "cannot keep the state file %s", path);
+    if (!S_ISREG(st.st_mode))
+        return fail(-EINVAL, "the state file %s is not a regular file", path);
+
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    long len = errno_result(fd < 0 ? -1 : read(fd, start, sizeof start - 1));
+    if (fd >= 0)
+        close(fd);
+    if (len < 0)
+        return fail_errno((int)len, "cannot tell whether %s is a state file", path);
+    if (len > 0 && !is_header_of_any_version(start))
+        return fail(-EEXIST, "%s is not a state file, and is left alone; name another or remove it",
+                    path);
+    return 0;
+}
 
 int state_check(const char *path, const char *mountpoint)
 {
     char copy[PATH_MAX];
     char directory[PATH_MAX];
-    struct stat st;
 
     if (!*path)
         return 0;
@@ -36,9 +69,9 @@ int state_check(const char *path, const char *mountpoint)
         return fail(-EINVAL, "the state file %s must lie outside the mount", path);
     if (!is_found || access(directory, W_OK | X_OK))
         return fail_errno(-errno, "cannot keep the state file %s", path);
-    if (lstat(path, &st) == 0 && !S_ISREG(st.st_mode))
-        return fail(-EINVAL, "the state file %s is not a regular file", path);
-    return 0;
+    if (strlen(strrchr(path, '/') ?: path) + strlen(TEMPORARY_SUFFIX) > NAME_MAX)
+        return fail(-ENAMETOOLONG, "the name of the state file %s is too long", path);
+    return check_replaceable(path);
 }
 
 /* ---- Lines ---- */
@@ -149,24 +182,43 @@ static void save_directory(void *context, const char *path, bool has_attributes)
                      &(struct state_line){'d', has_attributes, .path = path});
 }
 
+/* Closes fd. */
+static int write_state(struct mount *mount, int fd)
+{
+    struct saver saver = {mount, fdopen(fd, "w")};
+
+    if (!saver.out) {
+        close(fd);
+        return -ENOMEM;
+    }
+    fputs(HEADER, saver.out);
+    tree_describe(mount->tree, &(struct tree_describer){&saver, save_directory, save_file});
+    bool failed =
+        fputs(TRAILER, saver.out) < 0 || fflush(saver.out) || ferror(saver.out) || fsync(fd);
+    return fclose(saver.out) || failed ? -(errno ?: EIO) : 0;
+}
+
+/* The name may have been given to another file since the mount began. */
+static int replace(const char *temporary, const char *path)
+{
+    int error = check_replaceable(path);
+
+    if (!error && rename(temporary, path))
+        return fail_errno(-errno, "cannot replace %s", path);
+    return error;
+}
+
 void state_save(struct mount *mount, const char *path)
 {
-    char temporary[PATH_MAX + 8];
+    char temporary[PATH_MAX + sizeof TEMPORARY_SUFFIX];
 
-    snprintf(temporary, sizeof temporary, "%s.XXXXXX", path);
+    snprintf(temporary, sizeof temporary, "%s" TEMPORARY_SUFFIX, path);
     int fd = mkostemp(temporary, O_CLOEXEC);
-    struct saver saver = {mount, fd < 0 ? NULL : fdopen(fd, "w")};
-    bool failed = !saver.out;
+    int error = fd < 0 ? -errno : write_state(mount, fd);
 
-    if (saver.out) {
-        fputs(HEADER, saver.out);
-        tree_describe(mount->tree, &(struct tree_describer){&saver, save_directory, save_file});
-        failed =
-            fputs(TRAILER, saver.out) < 0 || fflush(saver.out) || ferror(saver.out) || fsync(fd);
-        failed = fclose(saver.out) || failed || rename(temporary, path);
-    }
-    if (failed) {
-        log_line(LOG_WARNING, "cannot save the state file %s: %s", path, strerror(errno));
+    error = error ? fail_errno(error, "cannot write %s", temporary) : replace(temporary, path);
+    if (error) {
+        log_line(LOG_WARNING, "cannot save the state file: %s", last_error());
         if (fd >= 0)
             unlink(temporary);
     }

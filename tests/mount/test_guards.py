@@ -180,7 +180,7 @@ def test_the_state_file_is_neither_read_nor_supplied_by_another_user(mount, new_
 
     sh(shared, f"ln -sf {mounted.source}/f state", user=OTHER_USER)
     mounted.finish()
-    assert (mounted.source / "f").read_bytes() == bytes(MIB) and not can_read(shared / "state")
+    assert (mounted.source / "f").read_bytes() == bytes(MIB) and (shared / "state").is_symlink()
 
 
 @pytest.fixture
