@@ -24,16 +24,30 @@ static bool find_program(const char *name, char path[PATH_MAX])
     }
 }
 
-static bool is_static(int fd)
+static int check_loader_name(int fd, const GElf_Phdr *header, const char *program)
+{
+    char loader[PATH_MAX] = "";
+
+    if (pread(fd, loader, min_u64(header->p_filesz, sizeof loader - 1), (off_t)header->p_offset) >
+            0 &&
+        strstr(loader, "/ld-musl-"))
+        return fail(-ENOEXEC, "%s is linked with musl", program);
+    return 0;
+}
+
+static int check_loader(int fd, const char *program)
 {
     Elf *elf = elf_version(EV_CURRENT) == EV_NONE ? NULL : elf_begin(fd, ELF_C_READ, NULL);
-    bool lacks_loader = elf && elf_kind(elf) == ELF_K_ELF;
+    bool is_elf = elf && elf_kind(elf) == ELF_K_ELF;
+    bool has_loader = false;
     GElf_Phdr header;
 
-    for (int i = 0; lacks_loader && gelf_getphdr(elf, i, &header); i++)
-        lacks_loader = header.p_type != PT_INTERP;
+    for (int i = 0; is_elf && !has_loader && gelf_getphdr(elf, i, &header); i++)
+        has_loader = header.p_type == PT_INTERP;
     elf_end(elf);
-    return lacks_loader;
+    if (has_loader)
+        return check_loader_name(fd, &header, program);
+    return is_elf ? fail(-ENOEXEC, "%s is statically linked", program) : 0;
 }
 
 int check_preloadable(const char *program)
@@ -52,7 +66,7 @@ int check_preloadable(const char *program)
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return 0;
-    int error = is_static(fd) ? fail(-ENOEXEC, "%s is statically linked", program) : 0;
+    int error = check_loader(fd, program);
     close(fd);
     return error;
 }

@@ -4,6 +4,7 @@
  */
 #include "run/run.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
@@ -135,6 +136,20 @@ static int add_glob(const char *glob)
     return error ?: append_to(RUN_GLOBS, "\n", path);
 }
 
+/*
+ * A descendant that is linked with musl would die of our library. So the path takes a detour by
+ * $LIB, which glibc's loader expands. musl's does not, finds no such file, and goes on in silence.
+ */
+static int preload_for_glibc(const char *library)
+{
+    char detour[2 * PATH_MAX];
+
+    snprintf(detour, sizeof detour, "/$LIB/../../../..%s", library);
+    /* This loads nothing, and leaves an error only where the detour leads nowhere. */
+    bool is_found = dlopen(detour, RTLD_LAZY | RTLD_NOLOAD) || !dlerror();
+    return append_to("LD_PRELOAD", ":", is_found ? detour : library);
+}
+
 /* Beside the command in a build directory, and otherwise where it is installed. */
 static int preload(void)
 {
@@ -149,7 +164,7 @@ static int preload(void)
         return fail_errno(-errno, "cannot read %s", library);
     if (strpbrk(library, " :"))
         return fail(-EINVAL, "LD_PRELOAD cannot take the path %s", library);
-    return append_to("LD_PRELOAD", ":", library);
+    return append_to("ASAN_OPTIONS", ":", RUN_ASAN_OPTIONS) ?: preload_for_glibc(library);
 }
 
 static int check_userfaultfd(void)

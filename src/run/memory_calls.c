@@ -269,7 +269,8 @@ EXPORTED int munlock(const void *addr, size_t len)
 EXPORTED int mlockall(int flags)
 {
     locks_all = true;
-    return set_errno(hand_back(NULL, SIZE_MAX)) ?: (int)syscall(SYS_mlockall, (long)flags);
+    /* A sanitizer must get to ignore it, or terabytes of its shadow memory would be locked. */
+    return set_errno(hand_back(NULL, SIZE_MAX)) ?: NEXT(mlockall)(flags);
 }
 
 static int report_residency(const struct mapped_part *part, char *shadow, void *vector)

@@ -5,7 +5,6 @@
 #undef _FILE_OFFSET_BITS /* both names of each call are defined here */
 #undef _FORTIFY_SOURCE
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
@@ -15,14 +14,6 @@
 #include "run/preload.h"
 
 #define PART_BYTES (4 * MIB) /* more than any datagram */
-
-#define NEXT(name)                                                                                 \
-    ({                                                                                             \
-        static _Atomic(__typeof__(&name)) next_;                                                   \
-        if (!next_)                                                                                \
-            next_ = (__typeof__(&name))dlsym(RTLD_NEXT, #name);                                    \
-        atomic_load(&next_);                                                                       \
-    })
 
 struct output {
     ssize_t (*send)(struct output *, const void *bytes, size_t len);

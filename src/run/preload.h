@@ -8,12 +8,22 @@
  */
 #pragma once
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include "engine.h"
 #include "run/run.h"
 
 #define EXPORTED __attribute__((visibility("default")))
+
+/* The definition that ours hides. */
+#define NEXT(name)                                                                                 \
+    ({                                                                                             \
+        static _Atomic(__typeof__(&name)) next_;                                                   \
+        if (!next_)                                                                                \
+            next_ = (__typeof__(&name))dlsym(RTLD_NEXT, #name);                                    \
+        atomic_load(&next_);                                                                       \
+    })
 
 /* ---- kernel.c: the system calls. The linker sends the engine's own calls here too. ---- */
 

@@ -10,6 +10,12 @@
 #define RUN_GLOBS "VMIO_RUN_GLOBS"   /* one a line */
 #define RUN_REPORT "VMIO_RUN_REPORT" /* the path of a struct run_report */
 
+/*
+ * AddressSanitizer ends a program in which another library comes before its own. This goes into its
+ * variable and into its defaults, since a job may replace either.
+ */
+#define RUN_ASAN_OPTIONS "verify_asan_link_order=0"
+
 #define RUN_DEFAULT_MIN_BYTES (64 * MIB)
 #define RUN_REPORT_NOW SIGUSR1
 

@@ -34,6 +34,12 @@ static struct service {
     _Atomic pid_t watcher; /* (c) */
 } service;
 
+EXPORTED const char *__asan_default_options(void);
+const char *__asan_default_options(void)
+{
+    return RUN_ASAN_OPTIONS;
+}
+
 /* ---- Noticing changes ---- */
 
 /*

@@ -56,6 +56,6 @@ def test_installing_the_debian_packages(open_sandbox, clone):
         assert "pass 3: 1000 lines" in system.sh(
             USE, "/usr/share/doc/libvmio-dev/examples/count_lines.c")
         assert system.sh("realpath /sbin/umount.fuse.vmio") == "/usr/bin/vmio\n"
-        assert system.sh("vmio run -- printenv LD_PRELOAD").startswith("/usr/lib/")
+        assert " /usr/lib/" in system.sh("vmio run -- grep libvmio-run /proc/self/maps")
         system.sh("dpkg --no-triggers --purge vmio libvmio-dev libvmio0")
         assert not system.succeeds("command -v vmio || pkg-config --exists vmio")

@@ -59,7 +59,7 @@ def test_a_program_that_was_linked_without_symbol_versions_runs(installed):
 
 
 def test_vmio_run_finds_its_installed_library(installed):
-    assert installed.sh("vmio run -- printenv LD_PRELOAD").startswith("/usr/local/lib")
+    assert " /usr/local/lib" in installed.sh("vmio run -- grep libvmio-run /proc/self/maps")
 
 
 def test_each_command_has_an_example_in_its_help_and_the_manual(installed):
