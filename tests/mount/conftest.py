@@ -14,6 +14,7 @@ MODES = ["coherence=watch", "coherence=watch,front=off", "coherence=ttl,ttl=200m
 
 
 def pytest_configure(config):
+    os.environ["LIBMOUNT_FORCE_MOUNT2"] = "always"  # FUSE refuses a remount by the newer calls
     config.addinivalue_line("markers", "slow: real programs, large trees and narrow races")
     config.option.reportchars += "s"
 

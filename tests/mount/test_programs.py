@@ -144,7 +144,8 @@ def test_squid_serves_the_same_hits_after_a_restart(mount, origin, new_directory
         for number, body in enumerate(bodies):
             proxy.request("GET", f"{address}/{number}")
             response = proxy.getresponse()
-            assert response.read() == body and verdict in response.getheader("X-Cache")
+            status = response.getheader("X-Cache") or response.getheader("Cache-Status")  # Squid 6
+            assert response.read() == body and ("HIT" in status.upper()) == (verdict == "HIT")
         proxy.close()
 
     mounted = mount("allow_other")
