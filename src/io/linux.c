@@ -271,16 +271,20 @@ static int linux_thread_start(pthread_t *thread, const char *name, void *(*run)(
 {
     pthread_attr_t attributes;
     sigset_t all;
+    sigset_t own;
 
-    /* The program's signals must reach the program's threads. */
+    /*
+     * The program's signals must reach the program's threads. The mask is inherited, since newer
+     * AddressSanitizers drop one that is given as an attribute.
+     */
     sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &own);
     pthread_attr_init(&attributes);
-    int error = pthread_attr_setsigmask_np(&attributes, &all);
     /* Below a huge page, so that a stack costs only what it touches. */
     pthread_attr_setstacksize(&attributes, (size_t)1536 * 1024);
-    if (!error)
-        error = pthread_create(thread, &attributes, run, argument);
+    int error = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
+    pthread_sigmask(SIG_SETMASK, &own, NULL);
     if (!error)
         pthread_setname_np(*thread, name);
     return -error;

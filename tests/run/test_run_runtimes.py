@@ -47,6 +47,11 @@ def test_an_asan_program_is_served(ordinary, built, data, answer, compiler, pare
     assert outcome.output == answer and outcome.says_only("served 1 ") and outcome.status == 0
 
 
+def test_the_signal_of_a_lease_does_not_end_an_asan_program(ordinary, built, data, answer):
+    outcome = ordinary(built(*ASAN), data, "reopen")
+    assert outcome.handed_back == 1 and outcome.output == answer
+
+
 def test_asan_keeps_its_options_and_finds_errors(ordinary, built, data):
     outcome = ordinary(built(*ASAN, "-DHAS_OWN_DEFAULTS"), data, "overflow")
     assert outcome.status == 42 and "heap-buffer-overflow" in outcome.errors
