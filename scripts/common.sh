@@ -10,6 +10,7 @@ test_packages=(libcmocka-dev libseccomp-dev libsqlite3-dev clang libclang-rt-dev
     abigail-tools bash-completion build-essential debhelper lintian man-db systemd
     btrfs-progs quota rclone spin xfsprogs musl-tools procps
     bindfs exfat-fuse exfatprogs mergerfs openssh-sftp-server squashfs-tools sshfs)
+lint_packages=(clang-format clang-tidy shellcheck flake8 mypy)
 
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
@@ -38,7 +39,7 @@ need_test_packages() {
 }
 
 need_lint_packages() {
-    need_packages clang-format clang-tidy shellcheck flake8 mypy
+    need_packages "${lint_packages[@]}"
 }
 
 # configure DIRECTORY [MESON OPTION]...
