@@ -18,11 +18,12 @@ def summary(st):
 
 
 class Player:
-    def __init__(self, root, seed):
-        self.root, self.random, self.fds = root, random.Random(seed), []
+    def __init__(self, root, seed, names="abcd"):
+        self.root, self.random, self.names, self.fds = root, random.Random(seed), names, []
 
     def path(self):
-        return os.path.join(self.root, *self.random.choices("abcd", k=self.pick(1, 1, 1, 2, 2, 3)))
+        depth = self.pick(1, 1, 1, 2, 2, 3)
+        return os.path.join(self.root, *self.random.choices(self.names, k=depth))
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -41,7 +42,7 @@ class Player:
             self.open, self.open, self.open, self.open,
             lambda: os.mkdir(a), lambda: os.rmdir(a), lambda: os.unlink(a), lambda: os.unlink(a),
             lambda: os.link(a, b, follow_symlinks=False),
-            lambda: os.symlink(self.pick(*"abcd"), a), lambda: os.readlink(a),
+            lambda: os.symlink(self.pick(*self.names), a), lambda: os.readlink(a),
             lambda: checked(libc.renameat2(-100, a.encode(), -100, b.encode(),
                                            self.pick(0, 0, 1, 2))),
             lambda: summary(os.lstat(a)), lambda: sorted(os.listdir(a)),
