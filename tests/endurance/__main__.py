@@ -10,9 +10,10 @@ from pathlib import Path
 
 import cuts
 import kills
+import matrix
 import soak
 
-TRIALS = {"cuts": cuts, "kills": kills, "soak": soak}
+TRIALS = {"cuts": cuts, "kills": kills, "soak": soak, "sources": matrix}
 
 
 def parse_arguments():

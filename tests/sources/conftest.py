@@ -1,7 +1,7 @@
 """Runs each case on the sources that it applies to, and in each mode.
 
-VMIO_SOURCES is a list of their names, with commas. Without it, a case runs only on the few that
-its mark calls quick.
+VMIO_SOURCES has their names, with commas, or "host" or "guest" for all of those. VMIO_MODES narrows
+the modes. Without VMIO_SOURCES, a case runs only on the few that its mark calls quick.
 """
 import os
 import runpy
@@ -13,15 +13,18 @@ import pytest
 MOUNT_TESTS = Path(__file__).parents[1] / "mount"
 sys.path.append(str(MOUNT_TESTS))
 
-from sources import KINDS, LOCAL, Source  # noqa: E402
+from sources import GUEST, HOST, KINDS, LOCAL, Source  # noqa: E402
 
 shared = runpy.run_path(str(MOUNT_TESTS / "conftest.py"))
 scratch, cleanup, new_directory, mount = map(
     shared.get, ["scratch", "cleanup", "new_directory", "mount"])
 
-CHOSEN = [name for name in os.environ.get("VMIO_SOURCES", "").split(",") if name]
+GROUPS = {"": [], "host": [kind.name for kind in HOST], "guest": [kind.name for kind in GUEST]}
+CHOSEN = [name for word in os.environ.get("VMIO_SOURCES", "").split(",")
+          for name in GROUPS.get(word, [word])]
 MODES = {"auto": "coherence=auto", "front-off": "front=off", "watch": "coherence=watch",
          "ttl": "coherence=ttl", "exclusive": "coherence=exclusive"}
+CHOSEN_MODES = (os.environ.get("VMIO_MODES") or ",".join(MODES)).split(",")
 
 
 def pytest_configure(config):
@@ -29,13 +32,23 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "changes_source: it does not run with coherence=exclusive")
     config.option.reportchars += "s"
     if set(CHOSEN) - set(KINDS):
-        raise pytest.UsageError(f"VMIO_SOURCES may name {', '.join(KINDS)}")
+        raise pytest.UsageError(f"the sources are {', '.join(KINDS)}")
+    if set(CHOSEN_MODES) - set(MODES):
+        raise pytest.UsageError(f"the modes are {', '.join(MODES)}")
 
 
 def modes_for(kind, case):
     """Of watch and ttl, auto is one already."""
     modes = ["auto", "front-off", "ttl" if LOCAL in kind.traits else "watch"]
-    return modes if case.get_closest_marker("changes_source") else [*modes, "exclusive"]
+    if not case.get_closest_marker("changes_source"):
+        modes.append("exclusive")
+    return [mode for mode in modes if mode in CHOSEN_MODES]
+
+
+def applies(mark, kind):
+    return (kind.traits >= set(mark.args) and kind.only_for in ("", *mark.args)
+            and kind.name in mark.kwargs.get("only", kind.name).split()
+            and kind.name not in mark.kwargs.get("but", "").split())
 
 
 def places(case, has_mode):
@@ -46,8 +59,7 @@ def places(case, has_mode):
             name, _, mode = word.partition(":")
             yield name, mode or "auto"
     for name in CHOSEN:
-        if (KINDS[name].traits >= set(mark.args) and name in mark.kwargs.get("only", name).split()
-                and name not in mark.kwargs.get("but", "").split()):
+        if applies(mark, KINDS[name]):
             for mode in modes_for(KINDS[name], case) if has_mode else ["auto"]:
                 yield name, mode
 

@@ -3,6 +3,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 import os
 import shutil
 from pathlib import Path
@@ -10,12 +12,15 @@ from typing import Callable
 
 import pytest
 
-from harness import MIB, run, sh
+from harness import MIB, eventually, run, sh
 from stores import Process
 
 SFTP_SERVER = "/usr/lib/openssh/sftp-server"
 DISK_BYTES = {"btrfs": 128 * MIB, "xfs": 300 * MIB}  # the least that mkfs takes
 USUAL_DISK_BYTES = 64 * MIB
+EXPORTS, SHARE = Path("/run/exports"), Path("/run/share")
+NFS_CLIENT = ["-i", "-t", "nfs4", "-o", "vers=4.2,addr=127.0.0.1,clientaddr=127.0.0.1"]
+export_numbers = itertools.count(1)
 
 # What a source can do, or does to its users.
 LOCAL = "is a local file system of the kernel"
@@ -26,6 +31,7 @@ LAYERS = "has its first files in a lower layer"
 RENUMBERS = "gives a file a new number once the kernel has forgotten it"
 FILLS = "reports a full disk"
 SERVER = "has a server that a test can kill"
+SQUASHES = "takes root for nobody"
 
 
 class Source:
@@ -173,11 +179,86 @@ def rclone(source: Source) -> Path:
                         disk("ext4")(source))
 
 
+def need_guest(file_system: str) -> None:
+    """The kernel's servers and their state belong to the whole machine."""
+    if "VMIO_IN_GUEST" not in os.environ:
+        pytest.skip("this source is made only by scripts/endure sources --guest")
+    if file_system not in Path("/proc/filesystems").read_text().split():
+        pytest.skip(f"the kernel has no {file_system}")
+
+
+@functools.cache
+def start_nfs_server() -> None:
+    """It lasts as long as the guest."""
+    need_guest("nfsd")
+    need("rpc.nfsd", "rpc.mountd", "exportfs")
+    sh(Path("/"), f"""mount -t tmpfs state /var/lib; mount -t nfsd nfsd /proc/fs/nfsd
+        mkdir -p /var/lib/nfs/v4recovery {EXPORTS}; touch /var/lib/nfs/etab
+        mount -t tmpfs -o mode=755 exports {EXPORTS}
+        exportfs -i -o ro,fsid=0,no_subtree_check 127.0.0.1:{EXPORTS}
+        rpc.mountd -N 2 -N 3 >/dev/null 2>&1
+        rpc.nfsd -N 3 -H 127.0.0.1 2
+        echo Y >/proc/fs/nfsd/v4_end_grace""")
+
+
+def export_by_nfs(source: Source, directory: Path, options: str = "no_root_squash") -> str:
+    """Gives the name for mount. A directory within an export becomes its child."""
+    start_nfs_server()
+    number = next(export_numbers)
+    if EXPORTS not in directory.parents:
+        (EXPORTS / str(number)).mkdir()
+        directory = source.mount("--rbind", directory, at=EXPORTS / str(number))
+    run("exportfs", "-io", f"rw,no_subtree_check,crossmnt,fsid={number},{options}",
+        f"127.0.0.1:{directory}")
+    source.cleanup.callback(run, "exportfs", "-u", f"127.0.0.1:{directory}")
+    return f"127.0.0.1:/{directory.relative_to(EXPORTS)}"
+
+
+def nfs(file_system: str, options: str = "no_root_squash") -> Callable[[Source], Path]:
+    def make(source: Source) -> Path:
+        need_guest("nfs4")
+        source.export = export_by_nfs(source, disk(file_system)(source), options)
+        return source.mount(*NFS_CLIENT, source.export)
+    return make
+
+
+@functools.cache
+def start_smb_server() -> None:
+    """It lasts as long as the guest."""
+    need("ksmbd.mountd")
+    sh(Path("/"), f"""mkdir {SHARE} /run/ksmbd /run/etc /run/etc-work; cd /run/ksmbd
+        mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work etc /etc
+        mkdir -p /etc/ksmbd
+        printf '%s\\n' [global] 'interfaces = lo' 'bind interfaces only = yes' \\
+            [share] 'path = {SHARE}' 'read only = no' >config
+        ksmbd.adduser -c config -i users -a root -p test
+        ksmbd.mountd -c $PWD/config -u $PWD/users >/dev/null 2>&1""")
+    eventually(lambda: ":01BD " in sh(Path("/proc/net"), "cat tcp tcp6"))  # port 445
+
+
+def smb(*options: str) -> Callable[[Source], Path]:
+    def make(source: Source) -> Path:
+        need_guest("cifs")
+        start_smb_server()
+        source.mount("--bind", disk("ext4")(source), at=SHARE)
+        return source.mount("-i", "-t", "cifs", "//127.0.0.1/share", "-o", ",".join(
+            ["ip=127.0.0.1", "user=root", "password=test", *options]))
+    return make
+
+
+def kernel_disk(file_system: str) -> Callable[[Source], Path]:
+    def make(source: Source) -> Path:
+        need_guest(file_system)
+        return disk(file_system)(source)
+    return make
+
+
 @dataclasses.dataclass
 class Kind:
     name: str
     make: Callable[[Source], Path]
     traits: set[str]
+    only_for: str = ""  # a variant in the slow guest runs only the cases that ask for this trait
 
 
 HOST = [
@@ -194,5 +275,13 @@ HOST = [
     Kind("sshfs", sshfs, {FILLS, SERVER, RENUMBERS}),
     Kind("rclone", rclone, {SERVER}),
 ]
-GUEST: list[Kind] = []
+GUEST = [
+    Kind("vfat", kernel_disk("vfat"), {LOCAL, FILLS, FOLDS, RENUMBERS}),
+    Kind("exfat", kernel_disk("exfat"), {LOCAL, FILLS, FOLDS, RENUMBERS}),
+    Kind("nfs", nfs("ext4"), {LINKS, FILLS}),
+    Kind("nfs-btrfs", nfs("btrfs"), {LINKS, VOLUMES}, only_for=VOLUMES),
+    Kind("nfs-root_squash", nfs("ext4", "root_squash"), {SQUASHES}, only_for=SQUASHES),
+    Kind("smb", smb(), {LINKS, FILLS, FOLDS}),
+    Kind("smb-noserverino", smb("noserverino"), {RENUMBERS}, only_for=RENUMBERS),
+]
 KINDS = {kind.name: kind for kind in HOST + GUEST}
