@@ -1,6 +1,6 @@
 engine_sources = files(
   'auto.c', 'engine.c',
-  'io/linux.c', 'io/pool.c', 'io/queue.c', 'io/transfer.c', 'io/uring.c', 'io/userfault.c',
+  'io/linux.c', 'io/pool.c', 'io/queue.c', 'io/same_inode.c', 'io/transfer.c', 'io/uring.c', 'io/userfault.c',
   'core/arena.c', 'core/budget.c', 'core/cache.c', 'core/curve.c', 'core/error.c', 'core/ghosts.c',
   'core/governor.c', 'core/heap.c', 'core/index.c', 'core/machine.c', 'core/names.c',
   'core/options.c', 'core/policy.c', 'core/region.c', 'core/tally.c', 'core/treap.c',
@@ -9,12 +9,14 @@ engine_sources = files(
   'file/files.c', 'file/flusher.c', 'file/handle.c', 'file/home.c', 'file/load.c', 'file/pace.c',
   'file/pages.c', 'file/ranges.c', 'file/read.c', 'file/readahead.c', 'file/resize.c',
   'file/store.c', 'file/streams.c', 'file/sync.c', 'file/write.c', 'file/writeback.c',
-  'file/writes.c',
+  'file/writes.c', 'file/discard.c', 'file/partial.c', 'file/reconnect.c', 'file/record.c',
+  'file/reserve.c',
   'map/fault.c', 'map/fill.c', 'map/huge.c', 'map/map.c', 'map/recall.c', 'map/repair.c',
   'map/space.c', 'map/stream.c',
   'meta/change.c', 'meta/describe.c', 'meta/descriptor.c', 'meta/directory.c', 'meta/entries.c',
   'meta/extras.c', 'meta/identity.c', 'meta/inode.c', 'meta/listing.c', 'meta/lookup.c',
   'meta/node.c', 'meta/path.c', 'meta/prefetch.c', 'meta/scout.c', 'meta/tree.c', 'meta/watch.c',
+  'meta/aliases.c', 'meta/letter_case.c', 'meta/reconnect.c', 'meta/volume.c',
   'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/map.c', 'lib/tree.c',
 )
 engine_needs = [dependency('liburing', version: '>= 2.3'), dependency('threads')]

@@ -160,17 +160,32 @@ bool budget_evict_for_heap(struct heap *heap)
     return heap->kind == HEAP_META && evict_meta(heap->cache, 0);
 }
 
+static void await_frame(struct cache *cache)
+{
+    cache_sleep_until(cache, &cache->arena, WAIT_MEMORY,
+                      cache->system->monotonic_ns() + HOLDER_POLL_NS);
+}
+
+static bool await_nodes(struct cache *cache)
+{
+    bool are_coming = cache->tenants.reclaim_nodes && cache->tenants.reclaim_nodes(cache);
+
+    if (are_coming)
+        await_frame(cache);
+    return are_coming;
+}
+
 int budget_wait(struct cache *cache)
 {
     char budget[UNIT_TEXT_BYTES];
     char pinned[UNIT_TEXT_BYTES];
 
     if (cache->tenants.launder(cache) || atomic_load(&cache->brief_holders)) {
-        cache_sleep_until(cache, &cache->arena, WAIT_MEMORY,
-                          cache->system->monotonic_ns() + HOLDER_POLL_NS);
+        await_frame(cache);
         return 0;
     }
-    if (cache->meta.frames > cache->limits.meta_min_frames && evict_meta(cache, 0))
+    if (cache->meta.frames > cache->limits.meta_min_frames &&
+        (evict_meta(cache, 0) || await_nodes(cache)))
         return 0;
     return fail(-ENOMEM,
                 "the budget of %s is full of pinned (%s), borrowed, held or unwritable pages",
@@ -180,8 +195,9 @@ int budget_wait(struct cache *cache)
 
 bool budget_wait_for_meta(struct cache *cache)
 {
-    return cache->meta.frames + META_RETRY_FRAMES < budget_meta_max_frames(cache) &&
-           budget_wait(cache) == 0;
+    if (cache->meta.frames + META_RETRY_FRAMES >= budget_meta_max_frames(cache))
+        return await_nodes(cache);
+    return budget_wait(cache) == 0;
 }
 
 uint32_t budget_data_frames(const struct cache *cache)
@@ -204,8 +220,9 @@ uint64_t budget_resident_bytes(const struct cache *cache)
 
 uint64_t budget_least_bytes(const struct cache *cache)
 {
-    return (cache->pinned_pages + cache->pinned_pages / 8) * BYTES_PER_FRAME + cache->aside_bytes +
-           MIN_BUDGET_BYTES;
+    uint64_t pages = (uint64_t)cache->pinned_pages + cache->promised_pages;
+
+    return (pages + pages / 8) * BYTES_PER_FRAME + cache->aside_bytes + MIN_BUDGET_BYTES;
 }
 
 /* ---- Growing and shrinking ---- */
@@ -300,7 +317,7 @@ static int adopt(struct cache *cache, const struct options *options, uint64_t bu
                     "the budget cannot grow so far: the process's address space is limited");
     if (new.frames < old.frames &&
         (new.frames < frames_in(MIN_BUDGET_BYTES) ||
-         (uint64_t)cache->pinned_pages + new.data_min_frames > new.frames))
+         (uint64_t)cache->pinned_pages + cache->promised_pages + new.data_min_frames > new.frames))
         return fail(-ENOMEM, "the budget is too small for what is pinned");
 
     int error = resize(cache, &new);

@@ -20,6 +20,8 @@ struct tenants {
     bool (*launder)(struct cache *cache);
     /* Evicts a directory that has been idle for at least this many page loads, if there is one. */
     bool (*evict_meta)(struct cache *cache, uint32_t idle_loads);
+    /* May be NULL. Has a face give up nodes. Returns whether any are on their way. */
+    bool (*reclaim_nodes)(struct cache *cache);
 };
 
 /* What the options come to, for the present budget. */
@@ -41,7 +43,7 @@ struct cache {
     struct page_index index;     /* (s) */
     const struct system *system; /* (c) */
     unsigned fork_generation;    /* (c) */
-    struct tenants tenants;      /* (c) */
+    struct tenants tenants;      /* (c) once its face serves */
     struct arena arena;          /* (s) */
     struct policy policy;        /* (s) */
     struct tally tally;          /* (s) */
@@ -53,6 +55,7 @@ struct cache {
     uint32_t last_version;              /* (l) */
     uint64_t aside_bytes;               /* (l) of the budget, in memory that is not the arena's */
     uint32_t pinned_pages;              /* (l) */
+    uint32_t promised_pages;            /* (l) to pins that are loading */
     bool is_locked, has_swappable_pins; /* (l) see budget_lock_pins */
     bool resizing;                      /* (l) a turn */
     _Atomic uint32_t brief_holders;     /* (a) see budget_wait */

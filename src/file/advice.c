@@ -45,7 +45,7 @@ static uint64_t pinnable_pages(const struct cache *cache)
     const struct limits *limits = &cache->limits;
 
     return excess(limits->frames, (uint64_t)limits->data_min_frames + cache->pinned_pages +
-                                      cache->records.frames +
+ cache->promised_pages +                                      cache->records.frames +
                                       min_u64(cache->meta.frames, limits->meta_min_frames));
 }
 
@@ -100,7 +100,8 @@ static void count_pinned(struct page *page, void *count)
     *(uint64_t *)count += page_is(page, PAGE_PINNED);
 }
 
-static int check_pin_fits(struct file *file, struct page_range range)
+/* *pages receives how many more it would pin. */
+static int check_pin_fits(struct file *file, struct page_range range, uint32_t *pages)
 {
     char needed[UNIT_TEXT_BYTES];
     char left[UNIT_TEXT_BYTES];
@@ -108,43 +109,59 @@ static int check_pin_fits(struct file *file, struct page_range range)
     uint64_t pinned = 0;
 
     pages_visit(file, range, count_pinned, &pinned);
-    uint64_t pages = excess(min_u64(range.end, pages_for(file_size(file))), range.first + pinned);
-    if (pages <= room)
+    uint64_t wanted = excess(min_u64(range.end, pages_for(file_size(file))), range.first + pinned);
+    *pages = (uint32_t)wanted;
+    if (wanted <= room)
         return 0;
     return fail(-ENOMEM, "cannot pin %s: the budget has room for %s more",
-                format_rough_size(pages * PAGE_BYTES, needed),
+                format_rough_size(wanted * PAGE_BYTES, needed),
                 format_rough_size(room * PAGE_BYTES, left));
 }
 
 /* The range joins the file's pins only once all of it is in, so a failure leaves them as they were.
  */
+static void lock_pins_if(struct cache *cache, bool is_needed)
+{
+    if (!is_needed)
+        return;
+    cache_take_turn(cache, &cache->resizing);
+    budget_lock_pins(cache);
+    cache_end_turn(cache, &cache->resizing);
+}
+
+/* The range joins the pins only once all of it is in, so a failure leaves them as they were. */
 static int load_and_keep(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
+    struct cache *cache = handle->cache;
     struct file *file = handle->file;
-    int error = check_pin_fits(file, range);
+    struct pinning pinning = {range};
+    int error = check_pin_fits(file, range, &pinning.promised_pages);
     if (error)
         return error;
 
-    file->pinning = &range;
+    cache->promised_pages += pinning.promised_pages;
+    file->pinning = &pinning;
     pages_apply_rules(file, range);
-    error = load_range(handle, range, true);
-    if (!error)
-        error = assign(handle->cache, pins, range, true);
+    error = load_range(handle, range, true) ?: assign(cache, pins, range, true);
+    cache->promised_pages -= pinning.promised_pages;
     file->pinning = NULL;
+    cache_wake(cache, &file->pinning);
     pages_apply_rules(file, range);
     return error;
 }
 
+static void await_pinning(struct file *file)
+{
+    while (file->pinning)
+        cache_sleep(cache_of(file), &file->pinning, WAIT_LOCK);
+}
+
 static int pin(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
-    struct cache *cache = handle->cache;
-
-    /* One at a time, and not while the budget changes, so that the room it counts on is there. */
-    cache_take_turn(cache, &cache->resizing);
+    await_pinning(handle->file);
     int error = load_and_keep(handle, pins, range);
-    if (!cache->is_locked)
-        budget_lock_pins(cache);
-    cache_end_turn(cache, &cache->resizing);
+
+    lock_pins_if(handle->cache, !handle->cache->is_locked);
     return error;
 }
 
@@ -172,11 +189,9 @@ bool handle_is_pinned(struct vmio_file *handle)
 int handle_unpin(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
-    cache_take_turn(handle->cache, &handle->cache->resizing);
+    await_pinning(handle->file);
     int error = assign_rule(handle->file, &handle->file->pins, range, false);
-    if (handle->cache->pinned_pages == 0)
-        budget_lock_pins(handle->cache);
-    cache_end_turn(handle->cache, &handle->cache->resizing);
+    lock_pins_if(handle->cache, handle->cache->pinned_pages == 0);
     cache_unlock(handle->cache);
     return error;
 }

@@ -26,6 +26,12 @@ bool files_gauge(const struct files *files, enum name_id id, uint64_t *value);
 typedef void failure_report(void *context, const char *path, int error, uint64_t unwritten_bytes);
 int files_report_failures(struct files *files, failure_report *report, void *context);
 
+/* The same, and with -ETIMEDOUT the files that still wait for the source. */
+int files_report_unwritten(struct files *files, failure_report *report, void *context);
+
+/* Called with the lock. Starts write-back, so that closed files give their descriptors up. */
+void files_write_closed(struct files *files, const struct device *except);
+
 /* To be taken, with or without the lock, before a backing stat that will go to files_overlay. */
 uint64_t files_overlay_ticket(struct files *files);
 
@@ -40,17 +46,28 @@ enum overlay {
 /* Called with the lock. */
 enum overlay files_overlay(struct files *files, struct stat *st, uint64_t ticket);
 
+/* These four are called with the lock. The first gives a descriptor of a file in use, or NULL. */
+struct backing *files_backing(const struct files *files, const struct stat *st);
+
+/* The file may have changed, whatever its times say. Returns false if that is our own doing. */
+bool files_suspect(struct files *files, const struct stat *st, bool unless_ours);
+
+/* The owner will not lead to the file again, and gets its reference back. */
+void files_disown(struct files *files, const struct stat *st, const void *owner);
+
 /*
- * Called with the lock, as call will be once all that was written to the file is synced. Returns
- * false if that is so already, or another call is waiting.
+ * Turns all the file's descriptors, and extra, into ones of the file behind fd. Gives -ESTALE if
+ * that is not as we left it. Sleeps.
  */
-bool files_call_at_end(struct files *files, const struct stat *st, void (*call)(void *context),
-                       void *context);
+int files_reconnect(struct files *files, const struct stat *st, int fd, struct backing *extra);
 
 /* These act on the file with the device and inode in st, and do nothing if we know none. */
 void files_note_unlink(struct files *files, const struct stat *st);
 int files_write_inode(struct files *files, const struct stat *st);
 int files_sync_inode(struct files *files, const struct stat *st);
+
+/* Finishes with a file that nobody has open, and closes its descriptor if that can be done. */
+void files_let_go(struct files *files, const struct stat *st);
 
 /* Runs set(context), which gives the backing file these times, so that write-back keeps them. */
 int files_set_times(struct files *files, const struct stat *st, const struct timespec times[2],
@@ -64,13 +81,24 @@ struct open_request {
     int flags;
     mode_t mode;
     uid_t user; /* whose limits apply to delayed writes, or NO_USER for the process's own */
-    /* If given, is called with the lock and may sleep. It may refuse the file, or change its inode.
+    bool is_exclusive; /* nobody else writes the file */
+    /*
+     * If given, is called with the lock and may sleep. It may refuse the file. Or it may give it
+     * another inode number and an owner, with a reference: see struct file.
      */
-    int (*identify)(void *context, int fd, struct stat *st);
+    int (*identify)(void *context, int fd, struct file_status *status, void **owner);
     void *context;
 };
 
 int handle_open(struct files *files, const struct open_request *request, struct vmio_file **handle);
+
+/*
+ * Opens a file for reading without a word to the source. It shares the descriptor of the file's
+ * writes, or else the given one, which may be NULL. Called with the lock.
+ */
+int handle_open_cached(struct files *files, const struct stat *st, struct backing *backing,
+                       struct vmio_file **handle);
+
 int handle_close(struct vmio_file *handle, bool write_first);
 struct stat handle_identity(struct vmio_file *handle); /* for the calls that go by inode */
 int handle_stat(struct vmio_file *handle, struct stat *st);
@@ -78,6 +106,9 @@ int handle_set_times(struct vmio_file *handle, const struct timespec times[2]);
 
 /* Notices a change by someone else, as an open would. */
 int handle_revalidate(struct vmio_file *handle);
+
+/* Loads what a revalidation has dropped of the file's pins. */
+void handle_reload_pins(struct vmio_file *handle);
 
 /* ---- read.c ---- */
 
@@ -109,6 +140,8 @@ ssize_t handle_write(struct vmio_file *handle, const struct iovec *iov, size_t l
  */
 int handle_write_owed(struct vmio_file *handle, const struct iovec *bytes, uint64_t offset);
 
+bool handle_delays_writes(const struct vmio_file *handle);
+
 int handle_truncate(struct vmio_file *handle, uint64_t size);
 int handle_allocate(struct vmio_file *handle, int mode, uint64_t offset, uint64_t len);
 off_t handle_seek(struct vmio_file *handle, uint64_t offset, int whence);
@@ -121,6 +154,9 @@ int handle_flush(struct vmio_file *handle);
 
 /* The same, and then has a network store show it to its other clients, as a close does. */
 int handle_publish(struct vmio_file *handle);
+
+/* Has the source promise room for the unwritten data. Where it cannot, this is handle_publish. */
+int handle_reserve(struct vmio_file *handle);
 
 /* ---- advice.c ---- */
 

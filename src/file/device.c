@@ -38,18 +38,27 @@ static int add_device(struct files *files, dev_t id, struct filesystem_traits tr
     return 0;
 }
 
-int device_get(struct files *files, int fd, dev_t id, struct device **result)
+/* A file system that is unmounted leaves its device number to the next, which may be of any kind. */
+int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct device **result)
 {
     struct filesystem_traits traits;
 
-    if ((*result = device_find(files, id)))
+    if ((*result = device_find(files, id)) && (*result)->mount_id == mount_id)
         return 0;
     cache_unlock(files->cache);
     int error = files->cache->system->traits(fd, &traits);
     cache_lock(files->cache);
     if (error)
         return fail_errno(error, "cannot examine the file system");
-    return (*result = device_find(files, id)) ? 0 : add_device(files, id, traits, result);
+
+    if ((*result = device_find(files, id)) && (*result)->traits.type != traits.type) {
+        (*result)->id = NO_DEVICE;
+        *result = NULL;
+    }
+    if (!*result && (error = add_device(files, id, traits, result)))
+        return error;
+    (*result)->mount_id = mount_id;
+    return 0;
 }
 
 void devices_stop(struct files *files)

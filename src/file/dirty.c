@@ -2,6 +2,7 @@
 
 #include "file/flusher.h"
 #include "file/home.h"
+#include "file/partial.h"
 
 #define DIRT (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_DEFERRED | PAGE_FAILED)
 
@@ -89,8 +90,10 @@ static void update(struct page *page, uint64_t set, uint64_t clear)
     count_page(writes, after, 1);
     count_file(writes, 1);
 
-    if (after & ~before & PAGE_UNWRITTEN)
+    if (after & ~before & PAGE_UNWRITTEN) {
         bitset_add(&writes->unwritten, page_number(page));
+        writes->needs_room = true;
+    }
     if (before & ~after & PAGE_UNWRITTEN)
         bitset_remove(&writes->unwritten, &cache->records, page_number(page));
 
@@ -121,16 +124,25 @@ static uint64_t dirt_for(const struct page *page)
 
 void dirty_mark(struct page *page)
 {
+    partial_forget(writes_of(page), page_number(page));
+    update(page, dirt_for(page), 0);
+}
+
+void dirty_mark_bytes(struct page *page, size_t within, size_t len)
+{
+    partial_note(page, within, len);
     update(page, dirt_for(page), 0);
 }
 
 void dirty_mark_failed(struct page *page)
 {
+    partial_rewrite(writes_of(page), page_number(page));
     update(page, dirt_for(page) | PAGE_FAILED, 0);
 }
 
 void dirty_begin_write(struct page *page)
 {
+    partial_begin_write(writes_of(page), page_number(page));
     page_set(page, PAGE_WRITING);
     update(page, 0, PAGE_DIRTY);
 }

@@ -6,6 +6,9 @@
 /* The page has new bytes. If it was clean, the caller has called bitset_reserve. */
 void dirty_mark(struct page *page);
 
+/* The same for some of its bytes. The caller has called partial_reserve too. */
+void dirty_mark_bytes(struct page *page, size_t within, size_t len);
+
 void dirty_begin_write(struct page *page);
 void dirty_end_write(struct page *page, bool succeeded);
 

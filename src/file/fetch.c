@@ -143,6 +143,7 @@ static int finish(struct fetch *fetch)
     }
     if (error && error != -ENODATA)
         cache_count(cache, READ_ERRORS, 1);
+    backing_note_transfer(fetch->backing, &fetch->transfer);
     backing_put(cache, fetch->backing);
     file_put(fetch->file);
     atomic_fetch_sub(&cache->brief_holders, 1);

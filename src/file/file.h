@@ -14,6 +14,7 @@
 #include "file/readahead.h"
 
 #define RETIRE_SLOTS 256
+#define NO_DEVICE ((dev_t)-1)
 
 /* All the files of one cache. */
 struct files {
@@ -32,6 +33,8 @@ struct files {
     _Atomic uint64_t retirements;
     uint64_t retired_at[RETIRE_SLOTS];
 
+    void (*release_owner)(void *owner); /* (c) see struct file */
+
     int userfault;   /* (c) from the first mapping on */
     char *left_home; /* addresses whose pages have left: see homes_flush */
     size_t left_bytes;
@@ -46,15 +49,14 @@ struct files {
 struct device {
     struct list link;
     struct files *files;             /* (c) */
-    dev_t id;                        /* (c) */
+    dev_t id;                        /* changes when the file system is mounted anew */
+    unsigned generation;             /* rises then */
+    uint64_t mount_id;               /* by which it was last seen */
     struct filesystem_traits traits; /* (c) */
     struct treap *records, *written; /* by inode: its files, and their writes */
     /* (c) A remote one has threads of its own, so that its stall holds up no other device. */
     struct queue *queue, own_queue;
     uint64_t latency_ns; /* of a remote one's reads, smoothed; 0 until one is made */
-    /* What a FUSE source has shown of its inode numbers. */
-    bool renumbers; /* a rename has changed one */
-    bool has_links; /* two names have shared one, so they do not come from names */
 
     struct pace pace;
     struct pace_limits limits;
@@ -74,9 +76,18 @@ struct backing {
     const struct system *system; /* (c) */
     struct pool *closer;         /* (c) its device's, or NULL if closing it cannot block */
     int fd;                      /* (c) */
-    uint32_t alignment;          /* (c) of direct I/O, or 0 if it is buffered */
-    bool can_write_back;         /* (c) may also read, write anywhere and set the time */
+    uint32_t alignment;          /* of direct I/O, or 0 if it is buffered */
+    bool can_write_back;         /* (c) may also read, and write anywhere */
+    bool can_set_time;           /* (c) */
+    unsigned generation;         /* its device's, when it was opened */
+    bool only_appends;           /* (c) */
     unsigned refs;
+};
+
+/* A pin that is being loaded. */
+struct pinning {
+    struct page_range range;
+    uint32_t promised_pages; /* of the cache's, which no other pin and no shrinking may take */
 };
 
 struct file {
@@ -85,21 +96,30 @@ struct file {
     _Atomic uint64_t size; /* (r) with unwritten data */
     uint64_t disk_size;    /* an absent page from here on is zeros */
     uint64_t stamp;        /* of the backing file that the pages agree with, or 0 if unknown */
+    uint64_t seen_stamp;   /* the last that the backing file showed, trusted or not */
+    uint64_t seen_ns;      /* since when it has shown that */
+    uint64_t birth;        /* see record.c */
+    void *owner;           /* the node that gave it its number, which it keeps alive; or NULL */
     struct writes *writes; /* while it is open for writing, or not yet synced */
     struct ranges pins, nosync, held;
     struct ranges wired;              /* pinned by mappings that cannot fault */
-    const struct page_range *pinning; /* a pin that is being loaded */
+    struct pinning *pinning;
     uint32_t first_page, page_count;
     uint32_t refs, handles;
     _Atomic uint32_t mappings; /* (r) */
     uint32_t resizes;          /* rises when disk_size changes other than by write-back */
     uint32_t edition;          /* new, and odd, each time that the pages are given up as outdated */
-    uint32_t birth;
+    uint32_t path_hash;
     uint16_t marks;        /* a face's note of why there are pins or nosync; it ends with them */
     bool changing;         /* a turn: to write, resize or revalidate */
     bool writeback_paused; /* by the owner of that turn */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
+    bool is_unlinked;    /* we took its last name, though the source may keep it under another */
+    bool is_unreachable; /* nothing leads to the record any more, so it ends with its last user */
+    bool has_own_stamp;  /* notifications of writes may be of ours */
+    bool lacks_pins;     /* its pinned pages were given up */
+    bool is_suspect;     /* someone else has changed it, and the stamp will not tell */
     bool is_anonymous; /* had no name when opened, so losing the last one says nothing */
 };
 
@@ -110,6 +130,8 @@ struct vmio_file {
     int flags;               /* (c) as given to open */
     uid_t user;              /* (c) whose quota pays, or NO_USER */
     bool readable, writable; /* (c) */
+    bool is_exclusive;       /* (c) nobody else writes the file */
+    bool is_borrowed;        /* (c) see handle_open_cached */
     bool is_fresh;           /* (c) it created or emptied the file */
     struct list link;
     unsigned mappings;
@@ -135,43 +157,44 @@ static inline uint64_t file_size(const struct file *file)
 struct device *device_find(const struct files *files, dev_t id);
 
 /* Finds or adds the device of a descriptor. Sleeps. */
-int device_get(struct files *files, int fd, dev_t id, struct device **result);
-
-/* Whether two files that exist at once may have one inode number. */
-static inline bool device_may_share_numbers(const struct device *device)
-{
-    return device->traits.is_fuse && !device->has_links;
-}
+int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct device **result);
 
 /* Called without the lock, when no file is left. */
 void devices_stop(struct files *files);
 
-/* ---- file.c ---- */
+/* ---- record.c ---- */
 
-/* Returns the record with a reference, making it if need be. Sleeps. */
-int file_get(struct files *files, int fd, const struct file_status *status, struct file **result);
+/* Returns the record with a reference, making it if need be. owner may be NULL. Sleeps. */
+int file_get(struct files *files, int fd, const struct file_status *status, void *owner,
+             struct file **result);
 void file_put(struct file *file);
+
+/* By the device and inode number in st; or NULL. */
+struct file *file_find(const struct files *files, const struct stat *st);
+
+/* What file_find takes. */
+struct stat file_identity(const struct file *file);
 
 /* Frees the record if nothing refers to it, no page is cached and no rule is set. */
 void file_forget_if_unused(struct file *file);
 
 void file_clear_rules(struct file *file);
 
+/* ---- file.c ---- */
+
 /* What identifies this version of a backing file. */
 uint64_t stamp_of(const struct stat *st);
 #define UNKNOWN_STAMP 2 /* no file's, since those are odd */
 
 /* The same, or 0 if a change after sampled_at might leave it as it is. */
-uint64_t trusted_stamp(const struct file *file, const struct stat *st, struct timespec sampled_at);
-
-/* What the calls that go by inode need to know of a file. */
-struct stat file_identity(const struct file *file);
+uint64_t trusted_stamp(struct file *file, const struct stat *st, struct timespec sampled_at);
 
 /* Drops the lock for a backing stat. */
 int file_status(struct file *file, int fd, struct file_status *status);
 
 enum refresh_reason {
     REFRESH_OPEN,
+    REFRESH_POLL,
     REFRESH_EARLY_END, /* a read met the end of the file too soon */
 };
 
@@ -180,6 +203,8 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
 
 /* Drops the clean pages if someone else has changed the backing file. Sleeps. */
 int file_refresh(struct file *file, int fd, enum refresh_reason reason);
+
+void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size);
 
 /* If no name and no handle is left, gives up all that the cache has of the file. Sleeps. */
 void file_drop_if_deleted(struct file *file, struct backing *backing);
@@ -195,6 +220,9 @@ void backing_get(struct backing *backing);
 
 /* A read at offset, with no memory yet. */
 struct transfer backing_transfer(const struct backing *backing, struct iovec *iov, uint64_t offset);
+
+/* Learns from a transfer that has ended. */
+void backing_note_transfer(struct backing *backing, const struct transfer *transfer);
 
 /* The last reference closes the descriptor: on the pool, or here, without the lock. */
 void backing_put(struct cache *cache, struct backing *backing);

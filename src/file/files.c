@@ -116,32 +116,32 @@ struct failure {
 };
 
 /* A copy, so that the caller's report runs without the lock. */
-static int list_failures(struct files *files, struct failure **list)
+static int list_failures(struct files *files, bool wants_all, struct failure **list)
 {
     char path[PATH_MAX];
 
     list_for_each (struct writes, writes, &files->all_writes, all_link) {
-        if (!writes_error(writes))
+        if (!writes_error(writes) && !(wants_all && writes->unwritten_pages))
             continue;
         files->cache->system->name(writes->backing->fd, path, sizeof path);
         struct failure *failure = malloc(sizeof *failure + strlen(path) + 1);
         if (!failure)
             return fail(-ENOMEM, "out of memory");
         *failure =
-            (struct failure){*list, writes_error(writes), writes->unwritten_pages * PAGE_BYTES};
+            (struct failure){*list, writes_error(writes) ?: -ETIMEDOUT, writes->unwritten_pages * PAGE_BYTES};
         memcpy(failure->path, path, strlen(path) + 1);
         *list = failure;
     }
     return 0;
 }
 
-int files_report_failures(struct files *files, failure_report *report, void *context)
+static int report_files(struct files *files, bool wants_all, failure_report *report, void *context)
 {
     struct failure *list = NULL;
     int count = 0;
 
     cache_lock(files->cache);
-    int error = list_failures(files, &list);
+    int error = list_failures(files, wants_all, &list);
     cache_unlock(files->cache);
     for (; list; count++) {
         struct failure *failure = list;
@@ -151,6 +151,16 @@ int files_report_failures(struct files *files, failure_report *report, void *con
         free(failure);
     }
     return error ? error : count;
+}
+
+int files_report_failures(struct files *files, failure_report *report, void *context)
+{
+    return report_files(files, false, report, context);
+}
+
+int files_report_unwritten(struct files *files, failure_report *report, void *context)
+{
+    return report_files(files, true, report, context);
 }
 
 bool files_gauge(const struct files *files, enum name_id id, uint64_t *value)
@@ -186,15 +196,27 @@ static struct writes *find_writes(const struct files *files, const struct stat *
     return device ? (struct writes *)treap_find(device->written, st->st_ino) : NULL;
 }
 
-bool files_call_at_end(struct files *files, const struct stat *st, void (*call)(void *context),
-                       void *context)
+struct backing *files_backing(const struct files *files, const struct stat *st)
 {
-    struct writes *writes = find_writes(files, st);
+    const struct file *file = file_find(files, st);
 
-    if (!writes || writes->at_end)
+    if (file && file->writes)
+        return file->writes->backing;
+    if (file && file->handles)
+        list_for_each (struct vmio_file, handle, &files->handles, link)
+            if (handle->file == file)
+                return handle->backing;
+    return NULL;
+}
+
+bool files_suspect(struct files *files, const struct stat *st, bool unless_ours)
+{
+    struct file *file = file_find(files, st);
+
+    if (file && unless_ours && file->has_own_stamp)
         return false;
-    writes->at_end = call;
-    writes->end_context = context;
+    if (file)
+        file->stamp = 0;
     return true;
 }
 
@@ -252,6 +274,8 @@ static bool is_deleted(struct file *file, struct backing *backing)
 {
     struct file_status status;
 
+    if (file->is_unlinked)
+        return true;
     backing_get(backing);
     bool has_no_name = !file->is_anonymous && file_status(file, backing->fd, &status) == 0 &&
                        status.st.st_nlink == 0;
@@ -275,12 +299,12 @@ void file_try_drop_if_deleted(struct file *file)
 void files_note_unlink(struct files *files, const struct stat *st)
 {
     cache_lock(files->cache);
-    const struct device *device = device_find(files, st->st_dev);
-    struct file *file = device ? (struct file *)treap_find(device->records, st->st_ino) : NULL;
+    struct file *file = file_find(files, st);
 
     if (file) {
         file->refs++;
         file->may_be_deleted = true;
+        file->is_unlinked = !file->device->traits.local && st->st_nlink <= 1;
         if (file->handles == 0 && file->writes) {
             struct writes *writes = file->writes;
             writes_get(writes);
@@ -325,14 +349,41 @@ int files_sync_inode(struct files *files, const struct stat *st)
     return put_writes_and_unlock(files, writes, writes ? writes_sync(writes, ALL_PAGES, true) : 0);
 }
 
+void files_let_go(struct files *files, const struct stat *st)
+{
+    struct writes *writes = lock_and_get_writes(files, st);
+
+    if (writes && writes->users == 1 && !writes_error(writes)) {
+        if (writes->counted_pages || (writes->unsynced && !writes->tidying))
+            writes_sync(writes, ALL_PAGES, true);
+        while (writes->tidying)
+            cache_sleep(files->cache, &writes->file->device->closed, WAIT_WRITE);
+    }
+    put_writes_and_unlock(files, writes, 0);
+}
+
+void files_write_closed(struct files *files, const struct device *except)
+{
+    list_for_each (struct device, device, &files->devices, link) {
+        if (device == except)
+            continue;
+        list_for_each (struct writes, writes, &device->closed, closed_link)
+            if (!list_is_empty(&writes->dirty_link))
+                writeback_sweep_file(writes, SWEEP_ORDINARY);
+        writeback_pump(device);
+    }
+}
+
 int files_set_times(struct files *files, const struct stat *st, const struct timespec times[2],
                     int (*set)(void *context, const struct timespec times[2]), void *context)
 {
     struct cache *cache = files->cache;
     struct writes *writes = lock_and_get_writes(files, st);
 
-    if (writes)
+    if (writes) {
+        writes_check_source(writes);
         cache_take_turn(cache, &writes->settling);
+    }
     cache_unlock(cache);
     int error = set(context, times);
     cache_lock(cache);

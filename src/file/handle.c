@@ -72,9 +72,18 @@ static void reload_pins(struct vmio_file *handle)
 {
     struct page_range pin = {0, 0};
 
-    while (handle->readable &&
-           (pin = ranges_next(&handle->file->pins, pin.end)).first < END_OF_PAGES)
+    if (!handle->readable || !handle->file->lacks_pins)
+        return;
+    handle->file->lacks_pins = false;
+    while ((pin = ranges_next(&handle->file->pins, pin.end)).first < END_OF_PAGES)
         load_range(handle, pin, true);
+}
+
+void handle_reload_pins(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    reload_pins(handle);
+    cache_unlock(handle->cache);
 }
 
 /* A stat of a new descriptor, and when it was asked for. */
@@ -88,33 +97,47 @@ struct sample {
 static int revalidate(struct vmio_file *handle, struct sample *sample)
 {
     struct file *file = handle->file;
-    uint32_t resizes = file->resizes;
-    int error = 0;
 
     /* If nobody has written the file through us since the sample, a second stat can add nothing. */
-    if (sample && file->refs == 1 &&
-        files_overlay(file->device->files, &sample->status.st, sample->ticket) == OVERLAY_NONE)
-        file_adopt(file, &sample->status.st, sample->time);
-    else
-        error = file_refresh(file, handle->backing->fd, REFRESH_OPEN);
-    if (!error && file->resizes != resizes)
-        reload_pins(handle);
+    if (!sample || file->refs > 1 ||
+        files_overlay(file->device->files, &sample->status.st, sample->ticket) != OVERLAY_NONE)
+        return file_refresh(file, handle->backing->fd, REFRESH_OPEN);
+    file_adopt(file, &sample->status.st, sample->time);
+    return 0;
+}
+
+/* Takes over the reference to the owner, which may be NULL. */
+static int find_record(struct files *files, struct vmio_file *handle, struct sample *sample,
+                       void *owner)
+{
+    int error = file_get(files, handle->backing->fd, &sample->status, owner, &handle->file);
+
+    if (!error && owner && !handle->file->owner) {
+        handle->file->owner = owner;
+        handle->file->is_unreachable = false;
+    } else if (owner) {
+        files->release_owner(owner);
+    }
+    if (!error)
+        sample->status.st.st_ino = handle->file->node.key;
     return error;
 }
 
-static int attach(struct files *files, struct vmio_file *handle, struct sample *sample)
+static int attach(struct files *files, struct vmio_file *handle, struct sample *sample, void *owner)
 {
     const struct stat *st = &sample->status.st;
-    int error = file_get(files, handle->backing->fd, &sample->status, &handle->file);
+    int error = find_record(files, handle, sample, owner);
     if (error)
         return error;
 
     struct file *file = handle->file;
     handle->backing->closer = &file->device->queue->pool;
-    file->is_anonymous |= st->st_nlink == 0;
+    handle->backing->generation = file->device->generation;
     /* A block device cannot tell us of changes, so its pages last while it is open. */
     bool is_current = file->is_block_device ? file->handles > 0 : file->stamp == stamp_of(st);
     error = is_current ? 0 : revalidate(handle, file->is_block_device ? NULL : sample);
+    if (!error)
+        reload_pins(handle);
     if (!error && handle->writable)
         error = writes_attach(handle);
     if (error) {
@@ -137,12 +160,20 @@ static int set_up(struct files *files, struct vmio_file *handle, const struct op
     if (error)
         return error;
 
-    handle->backing->can_write_back = handle->writable && !is_limited && may_set_time(st);
+    handle->backing->can_write_back = handle->writable && !is_limited;
+    handle->backing->can_set_time = may_set_time(st);
+    handle->backing->only_appends = is_limited && (handle->flags & O_APPEND);
     handle->is_fresh = (handle->flags & O_TRUNC) || ((handle->flags & O_CREAT) && st->st_size == 0);
     cache_lock(files->cache);
-    error = request->identify ? request->identify(request->context, handle->backing->fd, st) : 0;
+    void *owner = NULL;
+    if (request->identify)
+        error = request->identify(request->context, handle->backing->fd, &sample.status, &owner);
+    handle->is_exclusive = request->is_exclusive ||
+                           options_value(&files->cache->options, OPTION_WRITE_EXCLUSIVE, 0);
     if (!error)
-        error = attach(files, handle, &sample);
+        error = attach(files, handle, &sample, owner);
+    if (!error && !request->identify) /* a tree knows when it gives a file a name */
+        handle->file->is_anonymous |= st->st_nlink == 0;
     cache_unlock(files->cache);
     return error;
 }
@@ -203,6 +234,31 @@ int handle_open(struct files *files, const struct open_request *request, struct 
     return fd < 0 ? fd : make_handle(files, request, fd, is_limited, handle);
 }
 
+int handle_open_cached(struct files *files, const struct stat *st, struct backing *backing,
+                       struct vmio_file **result)
+{
+    struct file *file = file_find(files, st);
+
+    if (file && file->writes && file->writes->backing->can_write_back)
+        backing = file->writes->backing;
+    if (!file || !backing)
+        return -ESTALE;
+    struct vmio_file *handle = malloc(sizeof *handle);
+    if (!handle)
+        return fail(-ENOMEM, "out of memory");
+
+    *handle = (struct vmio_file){file, files->cache, backing, O_RDONLY, NO_USER, .readable = true};
+    list_init(&handle->link);
+    list_init(&handle->stream_link);
+    list_move_back(&files->handles, &handle->link);
+    backing_get(backing);
+    file->refs++;
+    file->handles++;
+    handle->is_borrowed = true;
+    *result = handle;
+    return 0;
+}
+
 int handle_close(struct vmio_file *handle, bool write_first)
 {
     struct cache *cache = handle->cache;
@@ -213,7 +269,7 @@ int handle_close(struct vmio_file *handle, bool write_first)
     cache_lock(cache);
     list_remove(&handle->link);
     streams_leave(handle);
-    if (--file->handles == 0 && (file->writes || file->may_be_deleted))
+    if (--file->handles == 0 && ((file->writes && !handle->is_borrowed) || file->may_be_deleted))
         file_drop_if_deleted(file, handle->backing);
     if (handle->writable) {
         if (write_first || file->is_anonymous)
@@ -237,7 +293,8 @@ static bool may_have_changed(const struct file *file, const struct stat *st)
 {
     const struct writes *writes = file->writes;
 
-    if (writes && (writes->syncing || writes->unsynced) && stamp_of(st) == writes->own_stamp)
+    if (writes && (writes->syncing || writes->unsynced) && !file->is_suspect &&
+ stamp_of(st) == file->seen_stamp)
         return false;
     return stamp_of(st) != file->stamp;
 }
@@ -250,7 +307,7 @@ int handle_revalidate(struct vmio_file *handle)
     /* A first look without the file's turn, so that a stalled source does not stop its writers. */
     int error = file_status(handle->file, handle->backing->fd, &status);
     if (!error && may_have_changed(handle->file, &status.st))
-        error = revalidate(handle, NULL);
+        error = file_refresh(handle->file, handle->backing->fd, REFRESH_POLL);
     cache_unlock(handle->cache);
     return error;
 }
@@ -258,15 +315,19 @@ int handle_revalidate(struct vmio_file *handle)
 int handle_stat(struct vmio_file *handle, struct stat *st)
 {
     struct files *files = handle->file->device->files;
-    struct file_status status;
+    struct file_status status = {0};
     uint64_t ticket;
+    ino_t number;
     int error;
 
     cache_lock(handle->cache);
     do {
         ticket = files_overlay_ticket(files);
         error = file_status(handle->file, handle->backing->fd, &status);
+        number = status.st.st_ino;
+        status.st.st_ino = handle->file->node.key;
     } while (!error && files_overlay(files, &status.st, ticket) == OVERLAY_STALE);
+    status.st.st_ino = number;
     status.st.st_size = (off_t)file_size(handle->file);
     cache_unlock(handle->cache);
     if (!error)

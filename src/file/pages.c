@@ -5,6 +5,7 @@
 #include "core/budget.h"
 #include "file/dirty.h"
 #include "file/home.h"
+#include "file/partial.h"
 
 /* What a page's successor in another frame takes over. */
 #define INHERITED_FLAGS                                                                            \
@@ -24,7 +25,8 @@ uint64_t pages_key(const struct page *page)
 static bool is_pinned_number(const struct file *file, uint64_t number)
 {
     return ranges_contain(&file->pins, number) || ranges_contain(&file->wired, number) ||
-           (file->pinning && number >= file->pinning->first && number < file->pinning->end);
+           (file->pinning && number >= file->pinning->range.first &&
+ number < file->pinning->range.end);
 }
 
 /* ---- Entering ---- */
@@ -46,6 +48,11 @@ static void set_pinned(struct cache *cache, struct page *page, bool pinned)
         page_set(page, PAGE_PINNED);
         policy_remove(&cache->policy, frame_of(&cache->arena, page));
         cache->pinned_pages++;
+        struct pinning *pinning = load_relaxed(&page->file)->pinning;
+        if (pinning && pinning->promised_pages) {
+            pinning->promised_pages--;
+            cache->promised_pages--;
+        }
     } else {
         page_clear(page, PAGE_PINNED);
         policy_unpark(&cache->policy, frame_of(&cache->arena, page));
@@ -166,6 +173,8 @@ void pages_evict(struct page *page)
     if (load_relaxed(&page->policy.hits) == POLICY_UNUSED)
         cache_count(cache, READAHEAD_WASTED_BYTES, PAGE_BYTES);
     dirty_note_departure(page);
+    if (file->writes)
+        partial_forget(file->writes, page_number(page));
     home_leave(file->device->files, page);
     make_orphan(cache, page);
     file_forget_if_unused(file);
@@ -187,7 +196,8 @@ static bool is_dropped(const struct page *page, enum drop drop)
 
 void pages_drop(struct page *page, enum drop drop)
 {
-    struct cache *cache = cache_of(load_relaxed(&page->file));
+    struct file *file = load_relaxed(&page->file);
+    struct cache *cache = cache_of(file);
 
     if (!is_dropped(page, drop))
         return;
@@ -195,7 +205,9 @@ void pages_drop(struct page *page, enum drop drop)
     if (drop != DROP_ERASED)
         dirty_note_departure(page);
     dirty_forget(page);
-    home_leave(load_relaxed(&page->file)->device->files, page);
+    if (file->writes)
+        partial_forget(file->writes, page_number(page));
+    home_leave(file->device->files, page);
     set_pinned(cache, page, false);
     policy_remove(&cache->policy, frame_of(&cache->arena, page));
     cache_try_close_page(cache, page, 0);

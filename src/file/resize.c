@@ -62,6 +62,8 @@ static int begin_erasure(struct erasure *erasure)
     struct cache *cache = cache_of(erasure->file);
 
     cache_lock(cache);
+    if (erasure->start)
+        writes_check_source(erasure->file->writes);
     for (file_freeze(erasure->file); !add_edges(erasure); file_freeze(erasure->file)) {
         publish_edges(erasure);
         file_thaw(erasure->file);
@@ -111,6 +113,7 @@ static void end_erasure(struct erasure *erasure, bool succeeded)
 
     if (succeeded) {
         erase(erasure);
+        file->writes->has_written_unseen = true;
         writes_touch(file->writes);
     }
     publish_edges(erasure);
@@ -120,7 +123,7 @@ static void end_erasure(struct erasure *erasure, bool succeeded)
     cache_unlock(cache);
 }
 
-static void set_disk_size(struct file *file, uint64_t disk_size, uint64_t size)
+void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size)
 {
     file->disk_size = disk_size;
     file->resizes++;
@@ -137,7 +140,7 @@ int handle_truncate(struct vmio_file *handle, uint64_t size)
     error = handle->cache->system->truncate(handle->backing->fd, (off_t)size);
     cache_lock(handle->cache);
     if (!error)
-        set_disk_size(handle->file, size, size);
+        file_set_sizes(handle->file, size, size);
     if (!error && (int64_t)size <= handle->file->writes->lost_from)
         handle->file->writes->lost_error = 0;
     end_erasure(&erasure, !error);
@@ -187,7 +190,7 @@ int handle_allocate(struct vmio_file *handle, int mode, uint64_t offset, uint64_
         disk_size = max_u64(disk_size, (uint64_t)status.st.st_size);
 
     cache_lock(handle->cache);
-    set_disk_size(file, disk_size, max_u64(disk_size, file_size(file)));
+    file_set_sizes(file, disk_size, max_u64(disk_size, file_size(file)));
     file->writes->has_holes |= erases;
     if (error && erases)
         pages_drop_range(file, pages_of_bytes(offset, len), DROP_CLEAN);
@@ -252,33 +255,4 @@ off_t handle_seek(struct vmio_file *handle, uint64_t offset, int whence)
     file_thaw(file);
     cache_unlock(handle->cache);
     return found < 0 ? fail_errno((int)found, "cannot seek") : found;
-}
-
-int handle_discard(struct vmio_file *handle)
-{
-    struct file *file = handle->file;
-    struct file_status status;
-
-    cache_lock(handle->cache);
-    struct writes *writes = file->writes;
-    if (!writes) {
-        cache_unlock(handle->cache);
-        return 0;
-    }
-    writes_get(writes); /* the handle may be for reading */
-    cache_take_turn(handle->cache, &writes->syncing);
-    file_freeze(file);
-    /* A write that failed may have made the file longer all the same. */
-    int error = file_status(file, handle->backing->fd, &status);
-    uint64_t size = error ? file->disk_size : (uint64_t)status.st.st_size;
-    uint64_t sound_pages = page_of(min_u64(size, file->disk_size));
-
-    set_disk_size(file, size, size);
-    writes_abandon(writes);
-    pages_drop_range(file, (struct page_range){sound_pages, END_OF_PAGES}, DROP_CLEAN);
-    cache_end_turn(handle->cache, &writes->syncing);
-    file_thaw(file);
-    writes_put(writes);
-    cache_unlock(handle->cache);
-    return 0;
 }

@@ -4,6 +4,41 @@
 #include "file/api.h"
 #include "file/dirty.h"
 #include "file/writeback.h"
+#include "file/partial.h"
+
+bool writes_must_check_source(const struct writes *writes)
+{
+    const struct file *file = writes->file;
+
+    return !writes->is_exclusive && writes_are_settled(writes) && file->disk_size &&
+           file->seen_stamp && !file->is_suspect && !file->is_block_device;
+}
+
+void writes_check_source(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct backing *backing = writes->backing;
+    struct file_status status;
+    uint64_t changes = writes->changes;
+
+    if (!writes_must_check_source(writes))
+        return;
+    backing_get(backing);
+    if (file_status(file, backing->fd, &status) == 0 && writes->changes == changes)
+        file->is_suspect |= stamp_of(&status.st) != file->seen_stamp;
+    backing_put(cache_of(file), backing);
+}
+
+/* As the user who wrote, whom a server that distrusts root may know better. */
+static int set_times_as(const struct system *system, uid_t user, int fd,
+                        const struct timespec times[2])
+{
+    uid_t before = system->write_as(user);
+    int error = system->set_times(fd, times);
+
+    system->write_as(before);
+    return error;
+}
 
 /* Sets the time of the last write on the backing file. Returns whether it has exactly that now. */
 static bool restore_mtime(struct writes *writes, int fd, struct timespec *mtime)
@@ -14,22 +49,28 @@ static bool restore_mtime(struct writes *writes, int fd, struct timespec *mtime)
     if (!writes->has_mtime)
         return false;
     *mtime = writes->mtime;
+    uid_t user = writes->user;
     cache_count(cache, IO_META_CALLS, 1);
     cache_unlock(cache);
     int error = cache->system->set_times(fd, times);
+    if ((error == -EPERM || error == -EACCES) && user != NO_USER)
+        error = set_times_as(cache->system, user, fd, times);
     cache_lock(cache);
     return !error;
 }
 
-static uint64_t stamp_after_writing(const struct file *file, const struct stat *st,
+static uint64_t stamp_after_writing(struct file *file, const struct stat *st,
                                     const struct timespec *own_mtime, struct timespec sampled_at)
 {
-    if ((uint64_t)st->st_size != file->disk_size)
-        return 0; /* someone else has been at it */
+    uint64_t trusted = trusted_stamp(file, st, sampled_at);
+
+    file->is_suspect |= (uint64_t)st->st_size != file->disk_size;
+    if (file->is_suspect)
+        return 0;
     /* Another writer would get a time from the kernel's tick, never the very one that we set. */
     if (own_mtime && own_mtime->tv_nsec && st->st_mtim.tv_nsec == own_mtime->tv_nsec)
         return stamp_of(st);
-    return trusted_stamp(file, st, sampled_at);
+    return trusted;
 }
 
 int writes_settle(struct writes *writes)
@@ -54,7 +95,7 @@ int writes_settle(struct writes *writes)
             file->stamp =
                 error ? 0
                       : stamp_after_writing(file, &status.st, has_own_mtime ? &mtime : NULL, now);
-            writes->own_stamp = error ? 0 : stamp_of(&status.st);
+            writes->has_written_unseen &= error != 0;
             writes->settled_changes = changes;
         }
         backing_put(cache, backing);
@@ -135,6 +176,11 @@ static int recover(struct writes *writes, int error, uint32_t epoch)
     return writes_fail(writes, error);
 }
 
+int writes_recover(struct writes *writes, int error)
+{
+    return recover(writes, error, writes->file->device->files->epoch++);
+}
+
 /* ---- Syncing ---- */
 
 static int sync_descriptor(struct cache *cache, struct backing *backing, bool data_only)
@@ -159,6 +205,7 @@ int writes_sync_backing(struct writes *writes, bool data_only)
         return recover(writes, error, epoch);
     writes->synced_epoch = epoch;
     writes->backoff_ns = 0;
+    partials_note_sync(writes);
     return 0;
 }
 
@@ -179,10 +226,11 @@ void writes_renew_backing(struct writes *writes)
     writes_sync_backing(writes, true); /* the close might lose what is not synced, unheard */
     writes->backoff_ns = backoff_ns;
     writes->errors_at_last_stat = writes->errors;
+    bool is_direct = backing->alignment != 0;
     cache_count(cache, IO_META_CALLS, 1);
     cache_unlock(cache);
     cache->system->reopen(backing->fd);
-    cache->system->set_direct(backing->fd, backing->alignment != 0);
+    cache->system->set_direct(backing->fd, is_direct);
     cache_lock(cache);
     cache_end_turn(cache, &writes->syncing);
     file_thaw(file);
@@ -286,4 +334,9 @@ int handle_flush(struct vmio_file *handle)
 int handle_publish(struct vmio_file *handle)
 {
     return with_writes(handle, writes_publish);
+}
+
+int handle_reserve(struct vmio_file *handle)
+{
+    return with_writes(handle, writes_reserve);
 }

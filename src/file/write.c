@@ -10,6 +10,7 @@
 #include "file/dirty.h"
 #include "file/home.h"
 #include "file/writeback.h"
+#include "file/partial.h"
 
 #define SLICE_PAGES 64
 
@@ -64,8 +65,10 @@ static enum obstacle open_page(const struct write_call *call, uint64_t offset, s
     struct file *file = call->handle->file;
     struct cache *cache = cache_of(file);
     uint64_t number = page_of(offset);
+    bool is_partial = len < PAGE_BYTES && !file->writes->is_exclusive;
 
-    if (!bitset_reserve(&file->writes->unwritten, &cache->records))
+    if (!bitset_reserve(&file->writes->unwritten, &cache->records) ||
+        (is_partial && !partial_reserve(file->writes)))
         return NO_MEMORY;
     struct page *page = pages_find(file, number);
     if (!(page && page_is(page, PAGE_UNWRITTEN)) && !dirty_is_deferred(file, number) &&
@@ -86,7 +89,10 @@ static enum obstacle open_page(const struct write_call *call, uint64_t offset, s
     }
     if (!page)
         return NO_MEMORY;
-    dirty_mark(page);
+    if (is_partial)
+        dirty_mark_bytes(page, offset % PAGE_BYTES, len);
+    else
+        dirty_mark(page);
     policy_touch(&cache->policy, &page->policy);
     *result = page;
     return NO_OBSTACLE;
@@ -226,8 +232,11 @@ static int write_through(struct write_call *call)
 {
     struct file *file = call->handle->file;
 
+    if (call->is_owed && call->handle->backing->only_appends) /* a page from the middle */
+        return backing_fail(call->handle->backing, -EPERM, "write a mapping of");
     /* An fsync meanwhile could take the report of this write's failure. */
     cache_take_turn(call->handle->cache, &file->writes->syncing);
+    writes_check_source(file->writes);
     file_freeze(file);
     if (call->seeks_end)
         call->offset = file_size(file);
@@ -305,6 +314,13 @@ static bool passes_failure(const struct write_call *call)
                              bitset_next(&file->writes->unwritten, number) == number);
 }
 
+/* Write-back moves the time. Only for the sake of a mapping is it left so. */
+bool handle_delays_writes(const struct vmio_file *handle)
+{
+    return handle->backing->can_write_back &&
+           (handle->backing->can_set_time || handle->file->mappings);
+}
+
 /* Called with the lock. */
 static int write_all(struct write_call *call)
 {
@@ -315,8 +331,8 @@ static int write_all(struct write_call *call)
         if (unlikely(writes_error(writes)) && !passes_failure(call))
             error = retry_failed(writes);
         else
-            error = call->handle->backing->can_write_back ? write_back_later(call)
-                                                          : write_through(call);
+            error = handle_delays_writes(call->handle) ? write_back_later(call)
+                                                       : write_through(call);
     }
     return error;
 }

@@ -5,6 +5,7 @@
 #include "core/error.h"
 #include "file/pages.h"
 #include "file/writeback.h"
+#include "file/partial.h"
 
 /* Closed files are synced in batches, which share the file system's commits. */
 #define CLOSED_FILES_LOW 48
@@ -24,6 +25,7 @@ static struct writes *begin(struct file *file)
         .node.key = file->node.key,
         .file = file,
         .user = NO_USER,
+        .is_exclusive = true,
         .background.writes = writes,
         .synced_epoch = files->epoch++,
     };
@@ -34,6 +36,7 @@ static struct writes *begin(struct file *file)
     list_move_back(&files->all_writes, &writes->all_link);
     treap_insert(&file->device->written, &writes->node);
     file->writes = writes;
+    file->has_own_stamp = true;
     file->refs++;
     return writes;
 }
@@ -54,6 +57,7 @@ int writes_attach(struct vmio_file *handle)
         writes->backing = handle->backing;
         backing_get(writes->backing);
     }
+    writes->is_exclusive &= handle->is_exclusive;
     if (handle->user != NO_USER)
         writes->user = handle->user;
     writes_get(writes);
@@ -74,9 +78,8 @@ void writes_end(struct writes *writes)
     list_remove(&writes->background.link);
     treap_remove(&device->written, &writes->node);
     bitset_destroy(&writes->unwritten, &files->cache->records);
+    partials_destroy(writes);
     file->writes = NULL;
-    if (writes->at_end)
-        writes->at_end(writes->end_context);
     free(writes);
     file_put(file);
     cache_wake(files->cache, &device->closed);
@@ -86,13 +89,14 @@ void writes_end(struct writes *writes)
 void writes_touch(struct writes *writes)
 {
     writes->mtime = writes->ctime = cache_of(writes->file)->system->wall_time();
-    writes->has_mtime = writes->backing->can_write_back && !writes->file->is_block_device;
+    writes->has_mtime = writes->backing->can_write_back && writes->backing->can_set_time &&
+ !writes->file->is_block_device;
 }
 
 void writes_note_change(struct writes *writes)
 {
     writes->changes++;
-    writes->unsynced = true;
+    writes->unsynced = writes->file->has_own_stamp = true;
 }
 
 void writes_lose(struct writes *writes, int error, int64_t offset)

@@ -32,6 +32,8 @@ struct writes {
     struct list all_link, closed_link;
 
     struct bitset unwritten;
+    struct treap *partials;
+    struct partial *spare_partial;
     uint32_t unwritten_pages;
     uint32_t counted_pages; /* not deferred */
     uint32_t waiting_pages; /* counted, and not in flight */
@@ -40,13 +42,16 @@ struct writes {
     uint64_t dirtied_ns;
     uint64_t stream_start, stream_end; /* bytes written in sequence, lately */
     bool has_holes;                    /* punched by us, so gaps are not bridged */
+    bool is_exclusive;                 /* all its handles have been */
+    bool needs_room;                   /* a page has become dirty since the last reservation */
     bool appending;                    /* a turn */
 
     struct sweep background;
     bool sweep_again;
     struct list in_flight; /* oldest first */
     uint64_t requests;     /* ever submitted */
-    bool unaligned_in_flight;
+    uint64_t discarded_requests; /* nobody wants to hear how the first so many end */
+    bool lone_in_flight;         /* a request that no other may overlap */
 
     int error;       /* of the last failure */
     uint32_t errors; /* ever */
@@ -64,12 +69,9 @@ struct writes {
     /* Write-back moves the backing file's time. Settling sets it right, and takes a new stamp. */
     bool settling; /* a turn */
     bool has_mtime;
+    bool has_written_unseen; /* since the last stamp was taken */
     struct timespec mtime, ctime;
-    uint64_t own_stamp; /* trusted or not */
     uint64_t changes, settled_changes, published_changes;
-
-    void (*at_end)(void *context); /* see files_call_at_end */
-    void *end_context;
 
     struct job tidy_job;
     bool tidying;
@@ -111,12 +113,20 @@ void writes_tidy(struct writes *writes);
 void writes_touch(struct writes *writes);
 void writes_note_change(struct writes *writes);
 
-/* These five sleep, and the caller is a user. */
+/* Our own changes would hide another's from the stamp, so it is checked before the first. */
+bool writes_must_check_source(const struct writes *writes);
+
+/* These sleep, and the caller is a user. */
+void writes_check_source(struct writes *writes);
+int writes_reserve(struct writes *writes);
 int writes_settle(struct writes *writes);
 int writes_flush(struct writes *writes);
 int writes_publish(struct writes *writes);
 int writes_sync(struct writes *writes, struct page_range range, bool data_only);
 int writes_sync_backing(struct writes *writes, bool data_only); /* has the syncing turn */
+
+/* What was written since the last sync may be lost, and is written again. Returns the error. */
+int writes_recover(struct writes *writes, int error);
 
 /* For a failed file that nobody has open, on the pool. Does nothing if it is busy. Sleeps. */
 void writes_renew_backing(struct writes *writes);

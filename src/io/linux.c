@@ -16,12 +16,15 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "io/same_inode.h"
+
 #define RESTARTING(call) errno_result(TEMP_FAILURE_RETRY(call))
 
 #define RELEASE_US 50000 /* a FUSE server hears of a close only afterwards */
 
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
 #define BCACHEFS_MAGIC 0xca451a4e
+#define MOUNT_ID_UNIQUE 0x4000 /* Linux 6.8: STATX_MNT_ID, but never used again */
 
 long errno_result(long result)
 {
@@ -50,10 +53,10 @@ static int linux_close(int fd)
     return close(fd) == 0 || errno == EINTR ? 0 : -errno;
 }
 
-static int replace_descriptor(int fd, int flags)
+static int replace_descriptor(int fd, int other, int flags)
 {
     char path[FD_PATH_BYTES];
-    int fresh = linux_open(AT_FDCWD, fd_path(fd, path), flags, 0);
+    int fresh = linux_open(AT_FDCWD, fd_path(other, path), flags, 0);
     if (fresh < 0)
         return fresh;
 
@@ -62,21 +65,29 @@ static int replace_descriptor(int fd, int flags)
     return error < 0 ? error : 0;
 }
 
+static int linux_redirect(int fd, int other)
+{
+    return replace_descriptor(
+        fd, other, fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND | O_DIRECT | O_NOATIME | O_PATH));
+}
+
 static int linux_reopen(int fd)
 {
     /* The first shows that the last can work, before we let go of the file. */
-    int error = replace_descriptor(fd, O_RDWR) ?: replace_descriptor(fd, O_PATH);
+    int error = replace_descriptor(fd, fd, O_RDWR) ?: replace_descriptor(fd, fd, O_PATH);
 
     if (!error)
         usleep(RELEASE_US);
-    return error ?: replace_descriptor(fd, O_RDWR);
+    return error ?: replace_descriptor(fd, fd, O_RDWR);
 }
 
-static int linux_status(int fd, struct file_status *status)
+int status_at(int dirfd, const char *name, int statx_flags, struct file_status *status)
 {
     struct statx x;
-    unsigned wanted = STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN;
-    int error = (int)RESTARTING(statx(fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, wanted, &x));
+    unsigned wanted =
+        STATX_BASIC_STATS | STATX_BTIME | STATX_DIOALIGN | STATX_MNT_ID | MOUNT_ID_UNIQUE;
+    int flags = statx_flags | AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
+    int error = (int)RESTARTING(statx(dirfd, name, flags, wanted, &x));
     if (error)
         return error;
 
@@ -95,17 +106,27 @@ static int linux_status(int fd, struct file_status *status)
         .st_mtim = {x.stx_mtime.tv_sec, x.stx_mtime.tv_nsec},
         .st_ctim = {x.stx_ctime.tv_sec, x.stx_ctime.tv_nsec},
     };
-    status->birth =
-        x.stx_mask & STATX_BTIME ? (uint32_t)x.stx_btime.tv_sec ^ x.stx_btime.tv_nsec : 0;
+    status->mount_id = x.stx_mnt_id;
+    status->is_mount_root = (x.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+    status->birth_ns = 0;
+    if (x.stx_mask & STATX_BTIME)
+        status->birth_ns = (int64_t)((uint64_t)x.stx_btime.tv_sec * NS_PER_S + x.stx_btime.tv_nsec);
     /* Where the file system does not say, set_direct finds out whether it works at all. */
     status->direct_alignment = 4096;
     if (x.stx_mask & STATX_DIOALIGN)
         status->direct_alignment = x.stx_dio_offset_align > x.stx_dio_mem_align
                                        ? x.stx_dio_offset_align
                                        : x.stx_dio_mem_align;
-    if (S_ISBLK(x.stx_mode))
-        return (int)errno_result(ioctl(fd, BLKGETSIZE64, &status->st.st_size));
     return 0;
+}
+
+static int linux_status(int fd, struct file_status *status)
+{
+    int error = status_at(fd, "", AT_STATX_FORCE_SYNC, status);
+
+    if (!error && S_ISBLK(status->st.st_mode))
+        return (int)errno_result(ioctl(fd, BLKGETSIZE64, &status->st.st_size));
+    return error;
 }
 
 static bool has_multigrain_timestamps(void)
@@ -119,53 +140,59 @@ static bool has_multigrain_timestamps(void)
     return major > 6 || (major == 6 && strtol(dot + 1, NULL, 10) >= 13);
 }
 
+static struct filesystem_traits traits_of_type(uint32_t type)
+{
+    struct filesystem_traits traits = {.local = true};
+
+    switch (type) {
+    case EXT4_SUPER_MAGIC:
+    case TMPFS_MAGIC:
+        traits.exact_times = has_multigrain_timestamps();
+        traits.reservation = RESERVE_HOLES;
+        break;
+    case XFS_SUPER_MAGIC:
+        traits.exact_times = has_multigrain_timestamps();
+        traits.reservation = RESERVE_SHARED;
+        traits.letter_case = CASE_UNKNOWN;
+        break;
+    case BTRFS_SUPER_MAGIC: /* it would never again compress a file that had a reservation */
+        traits.exact_times = has_multigrain_timestamps();
+        break;
+    case F2FS_SUPER_MAGIC:
+    case BCACHEFS_MAGIC:
+    case SQUASHFS_MAGIC:
+    case EROFS_SUPER_MAGIC_V1:
+    case RAMFS_MAGIC:
+        break;
+    case ZFS_SUPER_MAGIC:
+    case ISOFS_SUPER_MAGIC:
+        traits.letter_case = CASE_UNKNOWN;
+        break;
+    case OVERLAYFS_SUPER_MAGIC:
+        traits.has_weak_numbers = true;
+        break;
+    case MSDOS_SUPER_MAGIC:
+    case EXFAT_SUPER_MAGIC:
+        traits.has_weak_numbers = true;
+        traits.letter_case = CASE_IGNORED;
+        break;
+    default:
+        traits = (struct filesystem_traits){.is_fuse = type == FUSE_SUPER_MAGIC,
+                                            .has_weak_numbers = true,
+                                            .letter_case = CASE_UNKNOWN};
+    }
+    traits.type = type;
+    return traits;
+}
+
 static int linux_traits(int fd, struct filesystem_traits *traits)
 {
     struct statfs fs;
     int error = (int)RESTARTING(fstatfs(fd, &fs));
-    if (error)
-        return error;
 
-    switch ((uint32_t)fs.f_type) {
-    case EXT4_SUPER_MAGIC:
-    case XFS_SUPER_MAGIC:
-    case BTRFS_SUPER_MAGIC:
-    case TMPFS_MAGIC:
-        *traits = (struct filesystem_traits){true, has_multigrain_timestamps()};
-        break;
-    case F2FS_SUPER_MAGIC:
-    case ZFS_SUPER_MAGIC:
-    case BCACHEFS_MAGIC:
-    case OVERLAYFS_SUPER_MAGIC:
-    case MSDOS_SUPER_MAGIC:
-    case EXFAT_SUPER_MAGIC:
-    case SQUASHFS_MAGIC:
-    case EROFS_SUPER_MAGIC_V1:
-    case ISOFS_SUPER_MAGIC:
-    case RAMFS_MAGIC:
-        *traits = (struct filesystem_traits){.local = true};
-        break;
-    default:
-        *traits = (struct filesystem_traits){.is_fuse = fs.f_type == FUSE_SUPER_MAGIC};
-    }
-    return 0;
-}
-
-/* A FUSE file's handle is the kernel's own number for it, and its generation. */
-static uint32_t linux_identity(int fd)
-{
-    union {
-        struct file_handle handle;
-        char room[sizeof(struct file_handle) + MAX_HANDLE_SZ];
-    } named = {.handle.handle_bytes = MAX_HANDLE_SZ};
-    uint32_t identity = 0;
-    int mount_id;
-
-    if (name_to_handle_at(fd, "", &named.handle, &mount_id, AT_EMPTY_PATH))
-        return 0;
-    for (unsigned i = 0; i < named.handle.handle_bytes; i++)
-        identity = identity * 16777619 + named.handle.f_handle[i] + 1;
-    return identity;
+    if (!error)
+        *traits = traits_of_type((uint32_t)fs.f_type);
+    return error;
 }
 
 static int linux_set_direct(int fd, bool direct)
@@ -340,9 +367,10 @@ const struct system linux_system = {
     .open = linux_open,
     .close = linux_close,
     .reopen = linux_reopen,
+    .redirect = linux_redirect,
     .status = linux_status,
     .traits = linux_traits,
-    .identity = linux_identity,
+    .handle_hash = file_handle_hash,
     .set_direct = linux_set_direct,
     .read = linux_read,
     .write = linux_write,

@@ -20,13 +20,33 @@
 struct file_status {
     struct stat st;            /* st_size is a block device's size too */
     uint32_t direct_alignment; /* what direct I/O needs of offsets and memory; 0 if unsupported */
-    uint32_t birth;            /* tells apart files that reuse an inode number, where known */
+    int64_t birth_ns;          /* 0 if unknown */
+    uint64_t mount_id;
+    bool is_mount_root;
+};
+
+/* How a file system can be made to promise room for data that is written later. */
+enum reservation {
+    RESERVE_NEVER,
+    RESERVE_HOLES,  /* it overwrites in place, so only holes need room */
+    RESERVE_SHARED, /* so do blocks that are shared with another file */
+};
+
+enum letter_case {
+    CASE_BY_DIRECTORY, /* it matters, unless the directory has FS_CASEFOLD_FL */
+    CASE_UNKNOWN,
+    CASE_MATTERS,
+    CASE_IGNORED,
 };
 
 struct filesystem_traits {
     bool local;       /* notification reports every change */
     bool exact_times; /* a change after a stat always gets a new timestamp */
-    bool is_fuse;     /* so its inode numbers are whatever its server says */
+    bool is_fuse;
+    bool has_weak_numbers; /* two files may share an inode number, and a file's may change */
+    enum reservation reservation;
+    enum letter_case letter_case;
+    uint32_t type; /* statfs's */
 };
 
 struct system {
@@ -35,10 +55,12 @@ struct system {
     int (*close)(int fd);
     /* Closes the file, and opens it again for reading and writing, under the same descriptor. */
     int (*reopen)(int fd);
+    /* Makes fd a descriptor of the file behind other, with the flags that it has now. */
+    int (*redirect)(int fd, int other);
     int (*status)(int fd, struct file_status *status);
     int (*traits)(int fd, struct filesystem_traits *traits);
-    /* The same for all descriptors of one file, and for no other that is open. Never blocks. */
-    uint32_t (*identity)(int fd);
+    /* See file_handle_hash. Never blocks. */
+    uint64_t (*handle_hash)(int fd);
     int (*set_direct)(int fd, bool direct);
     ssize_t (*read)(int fd, const struct iovec *iov, int count, off_t offset);
     ssize_t (*write)(int fd, const struct iovec *iov, int count, off_t offset);
@@ -86,6 +108,9 @@ extern const struct system linux_system;
 
 /* Writes the path through which the kernel reaches the file behind fd. */
 const char *fd_path(int fd, char path[FD_PATH_BYTES]);
+
+/* A stat of a name, or of dirfd itself if it is "". It follows no link, and mounts nothing. */
+int status_at(int dirfd, const char *name, int statx_flags, struct file_status *status);
 
 /* Turns a system call's -1 into a negative errno. */
 long errno_result(long result);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/resource.h>
+#include <limits.h>
 
 void transfer_append(struct transfer *transfer, void *bytes, size_t len)
 {
@@ -17,7 +18,7 @@ void transfer_append(struct transfer *transfer, void *bytes, size_t len)
 
 static void skip_bytes(struct transfer *transfer, size_t len)
 {
-    transfer->offset += (off_t)len;
+    transfer->reached = transfer->offset += (off_t)len;
     transfer->needed_bytes -= len;
     for (; len >= transfer->iov->iov_len; transfer->iov++, transfer->iov_count--)
         len -= transfer->iov->iov_len;
@@ -42,6 +43,7 @@ bool transfer_advance(struct transfer *transfer, ssize_t result)
     }
     size_t moved = (size_t)result;
     if (moved >= transfer->needed_bytes) {
+        transfer->reached = transfer->offset + (off_t)transfer->needed_bytes;
         transfer->needed_bytes = 0;
         return true;
     }
@@ -66,14 +68,39 @@ static void move_all(struct transfer *t)
         ;
 }
 
+/* Pieces that touch go in one call. */
+static void move_scattered(struct transfer *t)
+{
+    struct iovec *iov = t->iov;
+    int count = t->iov_count;
+
+    for (int first = 0, end; first < count && !t->error; first = end) {
+        t->iov = iov + first;
+        t->offset = t->offsets[first];
+        t->needed_bytes = 0;
+        for (end = first; end < count && end - first < IOV_MAX &&
+                          t->offsets[end] == t->offset + (off_t)t->needed_bytes;
+             end++)
+            t->needed_bytes += iov[end].iov_len;
+        t->iov_count = end - first;
+        move_all(t);
+    }
+}
+
 /* Leaves no copy in the kernel's cache, and no write waiting there. */
 static void move_buffered(struct transfer *t)
 {
     const off_t page_bytes = 4096;
-    off_t start = t->offset;
-    off_t len = ((off_t)t->needed_bytes + page_bytes - 1) / page_bytes * page_bytes;
+    int last = t->iov_count - 1;
+    off_t start = t->offset / page_bytes * page_bytes;
+    off_t end = t->offsets ? t->offsets[last] + (off_t)t->iov[last].iov_len
+                           : t->offset + (off_t)t->needed_bytes;
+    off_t len = (end - start + page_bytes - 1) / page_bytes * page_bytes;
 
-    move_all(t);
+    if (t->offsets)
+        move_scattered(t);
+    else
+        move_all(t);
     int error = t->is_write ? t->system->push(t->fd, start, len) : 0;
     if (error) {
         t->error = error;
@@ -89,6 +116,13 @@ void transfer_perform(struct transfer *t)
     switch (t->mode) {
     case TRANSFER_DIRECT:
         move_all(t);
+        /* Some file systems accept O_DIRECT, and then refuse every transfer. */
+        t->refuses_direct = t->error == -EINVAL && t->system->set_direct(t->fd, false) == 0;
+        if (t->refuses_direct) {
+            t->error = 0;
+            t->mode = TRANSFER_BUFFERED;
+            move_buffered(t);
+        }
         break;
     case TRANSFER_BUFFERED:
         move_buffered(t);

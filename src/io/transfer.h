@@ -27,7 +27,10 @@ struct transfer {
     int iov_count;
     off_t offset;
     size_t needed_bytes;
+    const off_t *offsets; /* if given, each iovec has its own, in ascending order; not direct */
 
+    off_t reached;       /* the end of the last byte that was moved, or 0 */
+    bool refuses_direct; /* the descriptor was switched to buffered I/O for good */
     int error;    /* -ENODATA if a read met the end of the file too early */
     bool is_lost; /* the kernel accepted the bytes that were moved, and then failed to write them */
 };

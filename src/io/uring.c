@@ -61,7 +61,8 @@ static bool take_waiting(struct uring *uring)
 
 static void complete(struct uring *uring, struct transfer *transfer, int result)
 {
-    bool retry = result == -EAGAIN || result == -EINTR || result == -ECANCELED;
+    /* The pool knows what to do about a refusal of direct I/O. */
+    bool retry = result == -EAGAIN || result == -EINTR || result == -ECANCELED || result == -EINVAL;
 
     if (!retry && transfer_advance(transfer, result))
         transfer->done(transfer);

@@ -33,7 +33,13 @@ int vmio_fdopen(vmio_cache *cache, int fd, vmio_file **file)
 
 int vmio_close(vmio_file *file)
 {
-    return check_file(file) ?: maps_close_handle(maps_of(file), file, file->is_fresh);
+    int error = check_file(file);
+    if (error)
+        return error;
+
+    bool writes = file->is_fresh || engine_get(engine_of(file->cache), OPTION_WRITE_ON_CLOSE);
+    error = writes ? 0 : handle_reserve(file);
+    return maps_close_handle(maps_of(file), file, writes) ?: error;
 }
 
 int vmio_fstat(vmio_file *file, struct stat *st)
@@ -79,7 +85,7 @@ int vmio_hold(vmio_file *file, off_t offset, off_t len)
 {
     int error = check_writable(file) ?: check_range(offset, (uint64_t)len);
 
-    if (!error && !file->backing->can_write_back)
+    if (!error && !(file->backing->can_write_back && file->backing->can_set_time))
         error = fail(-EPERM, "cannot hold writes back: this file is write-only or someone else's, "
                              "so they go straight through");
     return error ?: handle_hold_back(file, pages_at(offset, len), true);

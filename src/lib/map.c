@@ -18,10 +18,6 @@ static int check_mappable(const vmio_file *file, off_t offset, size_t len, int p
         return fail(-EINVAL, "prot must be PROT_READ or PROT_WRITE or both, and flags must be 0");
     if (!file->readable || ((prot & PROT_WRITE) && (!file->writable || (file->flags & O_APPEND))))
         return fail(-EACCES, "the file is not open for that kind of mapping");
-    if ((prot & PROT_WRITE) && !file->backing->can_write_back)
-        return fail(
-            -EPERM,
-            "a writable mapping needs a file of one's own, so that write-back can keep its time");
     return 0;
 }
 
@@ -109,7 +105,7 @@ ssize_t write_with_mappings(vmio_file *file, const struct iovec *iov, int count,
                                 : handle_write(file, iov, len, offset, append);
 
     /* A write past the end also makes the pages before it. */
-    if (written > 0 && (*offset + len > old_size || !file->backing->can_write_back))
+    if (written > 0 && (*offset + len > old_size || !handle_delays_writes(file)))
         maps_repair(
             maps_of(file), file,
             (struct page_range){page_of(min_u64(*offset, old_size)), pages_for(*offset + len)});

@@ -3,8 +3,15 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
+#include <dirent.h>
+#include <fnmatch.h>
 
 #include "meta/tree.h"
+#include "core/error.h"
+
+/* For a server to hear that we have closed a file which it keeps under a hidden name. */
+#define HIDDEN_FILE_TRIES 100
+#define HIDDEN_FILE_PAUSE_US 10000
 
 /* A name in an open directory, and what is there before the change. */
 struct place {
@@ -12,8 +19,8 @@ struct place {
     struct entry_key key;
     struct backing *descriptor;
     bool exists;
-    struct stat st; /* with the inode number by which the cache knows it */
-    ino_t own_number;
+    struct answer answer;
+    struct stat record; /* with the type and the count of links */
     struct backing *victim; /* what is there, if it is to lose its name */
 };
 
@@ -43,24 +50,18 @@ static void close_place(struct place *place)
     backing_put(cache, place->descriptor);
 }
 
-static int identify(void *context, int fd, struct stat *st)
-{
-    struct place *place = context;
-    struct vmio_tree *tree = place->directory->tree;
-
-    place->own_number = st->st_ino;
-    tree_note_links(tree, st);
-    tree_renumber(tree, directory_id_of(place->directory->directory, place->key.hash, st), st);
-    return 0;
-}
-
 static void stat_place(struct place *place, int dirfd, const char *name)
 {
-    place->exists =
-        BACKING_CALL(place->directory->tree,
-                     fstatat(dirfd, name, &place->st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH)) == 0;
-    if (place->exists)
-        identify(place, -1, &place->st);
+    struct directory *directory = place->directory->directory;
+
+    place->exists = tree_ask(place->directory->tree, dirfd, name, &place->answer) == 0;
+    if (!place->exists)
+        return;
+    if (has_weak_numbers(place->answer.volume))
+        directory_resolve_identity(directory, &place->key, &place->answer);
+    place->record = directory_record_of(directory, place->key.hash, &place->answer);
+    place->record.st_mode = place->answer.st.st_mode;
+    place->record.st_nlink = place->answer.st.st_nlink;
 }
 
 static void inspect(struct place *place)
@@ -70,20 +71,33 @@ static void inspect(struct place *place)
 
 static struct node *node_at(const struct place *place)
 {
-    struct vmio_tree *tree = place->directory->tree;
+    return place->exists
+               ? directory_find_node(place->directory->directory, place->key.hash, &place->answer)
+               : NULL;
+}
 
-    return place->exists ? tree_find_node(tree, tree_id_of(tree, &place->st)) : NULL;
+static void doubt_inode_at(const struct place *place)
+{
+    if (place->exists)
+        tree_doubt_inode(place->directory->tree, place->answer.volume, place->answer.st.st_ino);
 }
 
 static bool is_last_name(const struct place *place)
 {
-    return S_ISDIR(place->st.st_mode) || place->st.st_nlink <= 1;
+    return S_ISDIR(place->record.st_mode) || place->record.st_nlink <= 1;
 }
 
 /* inspect, for what is about to lose its name: while it is held, no new file can get its number. */
 static void inspect_victim(struct place *place)
 {
     struct vmio_tree *tree = place->directory->tree;
+
+    /* A server would keep a file that we have open under a hidden name. */
+    if (!node_volume(place->directory)->device->traits.local) {
+        inspect(place);
+        if (!place->exists || (S_ISREG(place->record.st_mode) && is_last_name(place)))
+            return;
+    }
     int fd = BACKING_CALL(
         tree, openat(place->descriptor->fd, place->key.name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
 
@@ -100,10 +114,9 @@ static void note_removal(struct place *place, bool keeps_usable)
     struct vmio_tree *tree = place->directory->tree;
     struct node *node = node_at(place);
 
-    if (place->exists) {
-        tree_doubt_inode(tree, tree_id_of(tree, &place->st));
-        tree_drop_stray(tree, tree_id_of(tree, &place->st));
-    }
+    doubt_inode_at(place);
+    if (place->exists)
+        tree_drop_stray(tree, directory_id_of(place->directory->directory, place->key.hash, &place->answer));
     if (!node)
         return;
     if (keeps_usable && is_last_name(place) && place->victim && !node->held) {
@@ -115,8 +128,8 @@ static void note_removal(struct place *place, bool keeps_usable)
         tree_keep_stray(tree, node->link.key, place->victim);
     if (is_last_name(place))
         node_mark_deleted(node);
-    else if (node_has_name(node, place->directory, place->key.name))
-        node_move(node, NULL, NULL);
+    else
+        node_lose_name(node, place->directory, place->key.name);
 }
 
 static void begin_move(struct vmio_tree *tree, struct move *move)
@@ -138,8 +151,8 @@ static void release_victim(const struct place *place, bool has_lost_name)
 {
     struct vmio_tree *tree = place->directory->tree;
 
-    if (has_lost_name && place->exists && S_ISREG(place->st.st_mode))
-        files_note_unlink(tree->meta->files, &place->st);
+    if (has_lost_name && place->exists && S_ISREG(place->record.st_mode))
+        files_note_unlink(tree->meta->files, &place->record);
     if (!place->victim)
         return;
     cache_lock(tree->cache);
@@ -168,6 +181,22 @@ int tree_make(struct node *directory, const char *name, mode_t mode, dev_t devic
     return error;
 }
 
+/* A server that gives each name a number of its own will also give each its own attributes. */
+static void note_link(struct node *node, struct place *place)
+{
+    struct vmio_tree *tree = node->tree;
+    struct answer answer;
+
+    if (tree_ask(tree, place->descriptor->fd, place->key.name, &answer) || node->is_deleted)
+        return;
+    if (answer.volume->device->traits.local) /* an overlay may have copied it up */
+        node_confirm(node, &answer);
+    if (node->number != answer.st.st_ino)
+        return;
+    node->was_linked |= answer.volume->device->traits.is_fuse;
+    node_add_alias(node, place->directory, place->key.name);
+}
+
 int tree_link(struct node *node, struct node *directory, const char *name)
 {
     struct vmio_tree *tree = directory->tree;
@@ -180,8 +209,9 @@ int tree_link(struct node *node, struct node *directory, const char *name)
     if (!error) {
         error = BACKING_CALL(tree, linkat(AT_FDCWD, fd_path(source->fd, path), place.descriptor->fd,
                                           name, AT_SYMLINK_FOLLOW));
-        tree->source->has_links |= !error;
         node_doubt_locked(node);
+        if (!error && has_weak_numbers(node_volume(node)))
+            note_link(node, &place);
         backing_put_and_wait(tree->cache, source);
     }
     close_place(&place);
@@ -189,29 +219,112 @@ int tree_link(struct node *node, struct node *directory, const char *name)
     return error;
 }
 
-int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle)
+/* ---- Opening by name ---- */
+
+struct opening {
+    struct place place;
+    struct open_request request;
+    struct node *anonymous;
+};
+
+/* Returns the node of what was opened, with a reference, or NULL. */
+static struct node *node_for_file(struct opening *opening, int fd)
+{
+    struct place *place = &opening->place;
+    struct directory *directory = place->directory->directory;
+    struct node *node = node_bound_to(place->directory, place->key.name);
+
+    if (node && (opening->request.flags & O_EXCL))
+        node_lose_name(node, place->directory, place->key.name);
+    directory_resolve_identity(directory, &place->key, &place->answer);
+    while ((node = directory_get_node(directory, &place->key, &place->answer))) {
+        if (node_recognizes(node, node->name_link.key, fd, &place->answer))
+            break;
+        node_lose_name(node, place->directory, place->key.name);
+        node_put(node);
+    }
+    return node;
+}
+
+static int identify(void *context, int fd, struct file_status *status, void **owner)
+{
+    struct opening *opening = context;
+    struct place *place = &opening->place;
+    struct vmio_tree *tree = place->directory->tree;
+    int error = tree_take_status(tree, fd, "", status, &place->answer);
+
+    place->exists = !error;
+    opening->request.is_exclusive = tree->coherence == COHERENCE_EXCLUSIVE;
+    bool is_anonymous = (opening->request.flags & O_TMPFILE) == O_TMPFILE;
+    if (error || (!is_anonymous && !has_weak_numbers(place->answer.volume)))
+        return error;
+
+    struct node *node =
+        is_anonymous ? tree_add_anonymous_node(tree, &place->answer) : node_for_file(opening, fd);
+    if (!node)
+        return fail(-ENOMEM, "the budget has no room for another name");
+    opening->request.is_exclusive &= !node_may_have_twin(node, &place->answer);
+    node_claim_file(node, status, owner);
+    if (is_anonymous)
+        opening->anonymous = node;
+    else
+        node_put(node);
+    return 0;
+}
+
+/* Called with the lock. */
+static int open_in(struct node *directory, struct opening *opening, struct vmio_file **handle)
 {
     struct vmio_tree *tree = directory->tree;
-    struct place place;
+    struct open_request *request = &opening->request;
+    struct place *place = &opening->place;
+    int error = open_place(place, directory, request->path);
+    if (error)
+        return error;
 
-    cache_lock(tree->cache);
-    int error = open_place(&place, directory, request.path);
-    if (!error) {
-        request.dirfd = place.descriptor->fd;
-        request.flags |= O_NOFOLLOW;
-        request.identify = identify;
-        request.context = &place;
-        cache_unlock(tree->cache);
-        error = handle_open(tree->meta->files, &request, handle);
-        cache_lock(tree->cache);
-    }
-    if (!error && (*handle)->writable)
-        tree_doubt_inode(tree, tree_id_of_handle(tree, *handle));
-    if (error || (request.flags & (O_ACCMODE | O_CREAT)) != O_RDONLY)
-        close_place(&place);
-    else
-        backing_put(tree->cache, place.descriptor);
+    request->dirfd = place->descriptor->fd;
+    request->flags |= O_NOFOLLOW;
+    request->identify = identify;
+    request->context = opening;
     cache_unlock(tree->cache);
+    error = handle_open(tree->meta->files, request, handle);
+    cache_lock(tree->cache);
+    if (!error && (*handle)->writable)
+        doubt_inode_at(place);
+    if (place->key.hash != SELF_HASH &&
+        (error || (request->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY))
+        close_place(place);
+    else
+        backing_put(tree->cache, place->descriptor);
+    return error;
+}
+
+int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle)
+{
+    struct opening opening = {.request = request};
+
+    cache_lock(directory->tree->cache);
+    int error = open_in(directory, &opening, handle);
+    node_put(opening.anonymous);
+    cache_unlock(directory->tree->cache);
+    return error;
+}
+
+int tree_open_anonymous(struct node *directory, struct open_request request, struct node **node,
+                        struct vmio_file **handle)
+{
+    struct opening opening = {.request = request};
+
+    opening.request.path = SELF;
+    opening.request.flags |= O_TMPFILE;
+    cache_lock(directory->tree->cache);
+    int error = open_in(directory, &opening, handle);
+    *node = opening.anonymous;
+    if (error)
+        node_put(*node);
+    else
+        node_hold(*node, (*handle)->backing);
+    cache_unlock(directory->tree->cache);
     return error;
 }
 
@@ -232,6 +345,53 @@ static void record_absence(struct place *place, struct ticket before)
     directory_leave(directory);
 }
 
+/* Without the lock. FUSE and NFS keep an open, deleted file under such a name. */
+static bool has_only_hidden_files(int dirfd, const char *name)
+{
+    int fd = openat(dirfd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    const struct dirent *entry;
+
+    if (!listing) {
+        if (fd >= 0)
+            close(fd);
+        return false;
+    }
+    while ((entry = readdir(listing)) &&
+           (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
+            fnmatch("@(.fuse_hidden|.nfs)+([0-9a-f])", entry->d_name, FNM_EXTMATCH) == 0))
+        ;
+    closedir(listing);
+    return !entry;
+}
+
+/* Without the lock. */
+static int remove_directory(const struct place *place, bool is_local)
+{
+    int dirfd = place->descriptor->fd;
+
+    for (int tries = 1;; tries++) {
+        int error = (int)errno_result(unlinkat(dirfd, place->key.name, AT_REMOVEDIR));
+        if (error != -ENOTEMPTY || is_local || tries == HIDDEN_FILE_TRIES ||
+            !has_only_hidden_files(dirfd, place->key.name))
+            return error;
+        usleep(HIDDEN_FILE_PAUSE_US);
+    }
+}
+
+/* A server would keep it under a hidden name for as long as write-back has its descriptor. */
+static void let_go_of_victim(const struct place *place)
+{
+    struct vmio_tree *tree = place->directory->tree;
+
+    if (!place->exists || !S_ISREG(place->record.st_mode) ||
+        place->answer.volume->device->traits.local)
+        return;
+    cache_unlock(tree->cache);
+    files_let_go(tree->meta->files, &place->record);
+    cache_lock(tree->cache);
+}
+
 int tree_remove(struct node *directory, const char *name, bool is_directory)
 {
     struct vmio_tree *tree = directory->tree;
@@ -242,13 +402,15 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
     int error = open_place(&place, directory, name);
     if (!error) {
         inspect_victim(&place);
+        let_go_of_victim(&place);
+        bool is_local = node_volume(directory)->device->traits.local;
         struct move move;
         begin_move(tree, &move);
-        error = BACKING_CALL(tree,
-                             unlinkat(place.descriptor->fd, name, is_directory ? AT_REMOVEDIR : 0));
+        error = is_directory ? SOURCE_CALL(tree, remove_directory(&place, is_local))
+                             : BACKING_CALL(tree, unlinkat(place.descriptor->fd, name, 0));
         /* A regular file that is in use is held already, and another must not keep its space. */
         if (!error)
-            note_removal(&place, !S_ISREG(place.st.st_mode));
+            note_removal(&place, !S_ISREG(place.record.st_mode));
         end_move(tree, &move);
     }
     if (error)
@@ -265,41 +427,73 @@ static int sync_replacement(const struct place *place)
 {
     struct vmio_tree *tree = place->directory->tree;
 
-    if (!place->exists || !S_ISREG(place->st.st_mode))
+    if (!place->exists || !S_ISREG(place->record.st_mode))
         return 0;
     cache_unlock(tree->cache);
-    int error = files_sync_inode(tree->meta->files, &place->st);
+    int error = files_sync_inode(tree->meta->files, &place->record);
     cache_lock(tree->cache);
     return error;
 }
 
-/* What was at from is now at to. */
-static void check_number(const struct place *from, const struct place *to)
+/* node was at from, and has a reference. */
+static void follow(struct node *node, const struct place *from, const struct place *to)
 {
-    struct vmio_tree *tree = from->directory->tree;
-    struct place now = *to;
-
-    if (tree->source->renumbers || !from->exists || !device_may_share_numbers(tree->source))
+    doubt_inode_at(from);
+    if (!node)
         return;
-    inspect(&now);
-    if (now.exists && now.own_number != from->own_number)
-        tree_note_renumbering(tree);
-}
-
-static void follow(const struct place *from, const struct place *to)
-{
-    struct vmio_tree *tree = from->directory->tree;
-    struct node *node = node_at(from);
-
-    if (from->exists)
-        tree_doubt_inode(tree, tree_id_of(tree, &from->st));
-    /* A directory that we know by another name may be a former owner of the number. */
-    if (!node || (node->directory && !node_has_name(node, from->directory, from->key.name)))
-        return;
-    node_get(node);
-    node_move(node, to->directory, to->key.name);
+    if (is_last_name(from))
+        node_drop_aliases(node);
+    if (node->aliases && !node_has_name(node, from->directory, from->key.name)) {
+        node_lose_name(node, from->directory, from->key.name);
+        node_add_alias(node, to->directory, to->key.name);
+    } else {
+        node_move(node, to->directory, to->key.name);
+    }
+    node->moved_at = (uint32_t)node->tree->moves + 1;
     node_doubt_locked(node);
     node_put(node);
+}
+
+/* Returns the node that a rename of this name takes along, with a reference, or NULL. */
+static struct node *take_node(const struct place *place)
+{
+    struct node *node = node_at(place);
+
+    /* A directory that we know by another name may be a former owner of the number. */
+    if (!node || (node->directory && !node_has_name(node, place->directory, place->key.name) &&
+                  !directory_folds_case(place->directory->directory)))
+        return NULL;
+    node_get(node);
+    return node;
+}
+
+static void note_rename(struct place *from, struct place *to, bool exchanges)
+{
+    struct node *moved = take_node(from);
+    struct node *other = exchanges ? take_node(to) : NULL;
+
+    if (!exchanges)
+        note_removal(to, true); /* someone may be between its lookup and its open */
+    if (other && moved && moved->is_bound) /* or it would seem to have lost its name for good */
+        node_move(other, NULL, NULL);
+    follow(moved, from, to);
+    if (exchanges)
+        follow(other, to, from);
+}
+
+static bool are_one_file(const struct place *a, const struct place *b)
+{
+    return a->exists && b->exists && a->record.st_dev == b->record.st_dev &&
+           a->record.st_ino == b->record.st_ino &&
+           (!has_weak_numbers(a->answer.volume) || node_at(a));
+}
+
+/* The source has one file for both, so the rename only changes its spelling. */
+static bool are_one_name(const struct place *a, const struct place *b)
+{
+    return a->directory == b->directory && directory_folds_case(a->directory->directory) &&
+           a->exists && b->exists &&
+           (are_one_file(a, b) || strcasecmp(a->key.name, b->key.name) == 0);
 }
 
 /* Afterwards, to->exists says whether something lost its name there. */
@@ -310,26 +504,22 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
 
     inspect(from);
     inspect_victim(to);
-    bool is_same_file =
-        from->exists && to->exists && tree_id_of(tree, &from->st) == tree_id_of(tree, &to->st);
+    to->exists &= !are_one_name(from, to);
+    bool is_same_file = are_one_file(from, to);
     if (to->exists && !is_same_file && !(flags & RENAME_NOREPLACE)) {
         int error = sync_replacement(from) ?: exchanges ? sync_replacement(to) : 0;
         if (error)
             return error;
+        if (!exchanges)
+            let_go_of_victim(to);
     }
 
     struct move move;
     begin_move(tree, &move);
     int error = BACKING_CALL(tree, renameat2(from->descriptor->fd, from->key.name,
                                              to->descriptor->fd, to->key.name, flags));
-    if (!error && !is_same_file) {
-        check_number(from, to);
-        if (exchanges)
-            follow(to, from);
-        else
-            note_removal(to, true); /* someone may be between its lookup and its open */
-        follow(from, to);
-    }
+    if (!error && !is_same_file)
+        note_rename(from, to, exchanges);
     end_move(tree, &move);
     to->exists &= !exchanges && !is_same_file;
     return error;

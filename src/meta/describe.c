@@ -25,12 +25,13 @@ static void describe_node(struct node *node, const void *context)
     char *name = *path ? stpcpy(path + strlen(path), "/") : path;
     for (struct entry *entry = entries_seek(&directory->entries, LISTING_START, &cursor); entry;
          entry = entries_next(&cursor)) {
-        struct stat st;
-        directory_recall(directory, entry, &st);
-        if (!S_ISREG(st.st_mode) || (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
+        struct answer answer;
+        directory_recall(directory, entry, &answer);
+        if (!S_ISREG(answer.st.st_mode) || entry->is_unlisted || (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
             continue;
         *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
-        describer->file(describer->context, path, &st);
+        answer.st.st_ino = directory_record_of(directory, entry->hash, &answer).st_ino;
+        describer->file(describer->context, path, &answer.st);
     }
 }
 

@@ -40,6 +40,7 @@ static struct backing *open_descriptor_of(const struct node *node)
     if (node->held || !node->directory || !node->directory->descriptor)
         return node->held;
     list_move_back(&node->tree->descriptors, &node->directory->descriptor_link);
+    node->directory->is_descriptor_idle = false;
     return node->directory->descriptor;
 }
 
@@ -55,9 +56,12 @@ static void keep_descriptor(struct directory *directory, struct backing *descrip
     }
     backing_get(descriptor);
     directory->descriptor = descriptor;
-    directory->identity = tree->cache->system->identity(descriptor->fd);
+    directory->is_descriptor_idle = false;
+    directory->handle_hash = tree->cache->system->handle_hash(descriptor->fd);
     list_move_back(&tree->descriptors, &directory->descriptor_link);
     tree->descriptor_count++;
+    if (node_volume(directory->node)->is_foreign && tree->observer.mount_entered)
+        tree->observer.mount_entered(tree->observer.context);
 }
 
 static struct stray *find_stray(struct vmio_tree *tree, uint64_t id)
@@ -106,18 +110,20 @@ static int open_path(void *context, int dirfd, const char *name)
     struct path_attempt *attempt = context;
     struct node *node = attempt->node;
     struct vmio_tree *tree = node->tree;
-    struct stat st;
+    struct answer answer;
 
+    /* Only with O_DIRECTORY is an automount point entered. */
+    int flags = O_PATH | O_NOFOLLOW | O_CLOEXEC | (node->directory ? O_DIRECTORY : 0);
     uint64_t name_before = node->name_link.key;
-    int fd = BACKING_CALL(tree, openat(dirfd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    int fd = BACKING_CALL(tree, openat(dirfd, name, flags));
     if (fd < 0)
-        return fd;
+        return fd == -ENOTDIR ? -ESTALE : fd;
     attempt->descriptor = tree_wrap_descriptor(tree, fd);
     if (!attempt->descriptor)
         return -ENOMEM;
 
-    int error = BACKING_CALL(tree, fstat(fd, &st));
-    if (!error && !node_recognizes(node, name_before, fd, &st))
+    int error = tree_ask(tree, fd, "", &answer);
+    if (!error && !node_recognizes(node, name_before, fd, &answer))
         error = -ESTALE;
     if (error)
         backing_put_and_wait(tree->cache, attempt->descriptor);
@@ -172,11 +178,9 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
         /* One of our own renames may be between the source and the node. */
         while (!list_is_empty(&tree->moving) && tree->moves == moves)
             cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
-        if (tree->moves == moves) {
-            if (node->parent)
-                directory_doubt(node->parent->directory, node->name, DOUBT_EXISTENCE);
-            node_move(node, NULL, NULL);
-            return -ESTALE;
+        if (tree->moves == moves && node->parent) {
+            directory_doubt(node->parent->directory, node->name, DOUBT_EXISTENCE);
+            node_lose_name(node, node->parent, node->name);
         }
     }
 }
@@ -198,20 +202,33 @@ int node_descriptor(struct node *node, struct backing **descriptor)
     return error;
 }
 
-uint32_t identity_at(struct node *directory, const char *name)
+int node_hold_path(struct node *node)
+{
+    struct cache *cache = node->tree->cache;
+    struct backing *descriptor;
+
+    cache_lock(cache);
+    int error = node_descriptor(node, &descriptor);
+    if (!error) {
+        node_hold(node, descriptor);
+        backing_put(cache, descriptor);
+    }
+    cache_unlock(cache);
+    return error;
+}
+
+int directory_open_path(struct node *directory, const char *name, struct backing **descriptor)
 {
     struct vmio_tree *tree = directory->tree;
-    struct backing *descriptor;
-    if (node_descriptor(directory, &descriptor))
-        return 0;
+    struct backing *parent;
+    int error = node_descriptor(directory, &parent);
+    if (error)
+        return error;
 
-    int fd = BACKING_CALL(tree, openat(descriptor->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    backing_put(tree->cache, descriptor);
+    int fd = BACKING_CALL(tree, openat(parent->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC));
+    backing_put(tree->cache, parent);
     if (fd < 0)
-        return 0;
-    cache_unlock(tree->cache);
-    uint32_t identity = tree->cache->system->identity(fd);
-    close(fd);
-    cache_lock(tree->cache);
-    return identity;
+        return fd;
+    *descriptor = tree_wrap_descriptor(tree, fd);
+    return *descriptor ? 0 : -ENOMEM;
 }

@@ -182,7 +182,8 @@ bool directory_covers(const struct directory *directory, uint64_t hash)
 
 bool directory_knows(const struct directory *directory, uint64_t hash)
 {
-    return directory_covers(directory, hash) && !directory->is_stale && !directory->loading;
+    return directory_covers(directory, hash) && !directory->is_stale && !directory->loading &&
+ directory_minds_case(directory);
 }
 
 static size_t name_slot(const struct directory *directory, const struct entry_key *key)
@@ -190,30 +191,27 @@ static size_t name_slot(const struct directory *directory, const struct entry_ke
     return mix64(key->hash + directory->node->link.key) % CHANGE_SLOTS;
 }
 
-static uint64_t *inode_slot(struct vmio_tree *tree, uint64_t id)
+static size_t inode_slot(const struct vmio_tree *tree, const struct volume *volume, uint64_t number)
 {
-    return &tree->inode_changed_at[mix64(id) % CHANGE_SLOTS];
+    return mix64(tree_number_key(tree, volume, number)) % CHANGE_SLOTS;
 }
 
-void tree_doubt_inode(struct vmio_tree *tree, uint64_t id)
+void tree_doubt_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
 {
-    *inode_slot(tree, id) = ++tree->clock;
+    tree->inode_changed_at[inode_slot(tree, volume, number)] = ++tree->clock;
 }
 
-void tree_doubt_first_name(struct vmio_tree *tree, uint64_t id)
+void tree_doubt_first_name(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
 {
-    tree->linked_at[mix64(id) % CHANGE_SLOTS] = ++tree->clock;
+    size_t slot = inode_slot(tree, volume, number);
+
+    tree->linked_at[slot] = tree->inode_changed_at[slot] = ++tree->clock;
 }
 
-static bool has_other_names(const struct entry *entry)
+static bool has_other_names(const struct directory *directory, const struct entry *entry)
 {
-    return entry->links > 1 && !S_ISDIR(entry->mode);
-}
-
-static uint64_t id_of_entry(const struct vmio_tree *tree, const struct entry *entry)
-{
-    return tree_id_of(tree, &(struct stat){.st_dev = tree->volumes[entry->volume].device,
-                                           .st_ino = entry->inode});
+    return (entry->links > 1 && !S_ISDIR(entry->mode)) || directory->node->tree->shows_twice ||
+           directory_folds_case(directory);
 }
 
 void directory_doubt(struct directory *directory, const char *name, enum doubt doubt)
@@ -223,13 +221,16 @@ void directory_doubt(struct directory *directory, const char *name, enum doubt d
     struct entry *entry = entries_find(&directory->entries, &key);
 
     tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
+    /* Which spelling has come or gone, only a new listing can say. */
+    bool must_relist = doubt == DOUBT_EXISTENCE && directory_folds_case(directory);
+    directory->is_stale |= must_relist && directory->known_end;
     if (entry) {
-        if (has_other_names(entry))
-            tree_doubt_inode(tree, id_of_entry(tree, entry));
+        if (has_other_names(directory, entry))
+            tree_doubt_inode(tree, tree->volume_table[entry->volume], entry->inode);
         bool exists =
             doubt == DOUBT_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL));
         entry->flags = exists ? 0 : ENTRY_DOUBTFUL;
-    } else if (doubt == DOUBT_EXISTENCE && directory_covers(directory, key.hash)) {
+    } else if (doubt == DOUBT_EXISTENCE && !must_relist && directory_covers(directory, key.hash)) {
         keep(directory);
         directory->is_stale |= !entries_add(&directory->entries, &tree->cache->meta, &key);
         directory_leave(directory);
@@ -250,22 +251,12 @@ bool directory_accepts(const struct directory *directory, const struct entry_key
            directory->node->tree->name_changed_at[name_slot(directory, key)] <= ticket.clock;
 }
 
-unsigned tree_volume(struct vmio_tree *tree, const struct stat *st)
-{
-    for (unsigned i = 0; i < tree->volume_count; i++)
-        if (tree->volumes[i].device == st->st_dev && tree->volumes[i].block_size == st->st_blksize)
-            return i;
-    if (tree->volume_count == MAX_VOLUMES)
-        return MAX_VOLUMES;
-    tree->volumes[tree->volume_count] = (struct volume){st->st_dev, st->st_blksize};
-    return tree->volume_count++;
-}
-
 static void record_absence(struct directory *directory, const struct entry_key *key)
 {
     struct heap *heap = &directory->node->tree->cache->meta;
     /* A listing that is being read might bring the name back, so there it needs an entry. */
-    bool needs_entry = !directory_knows(directory, key->hash);
+    bool needs_entry = !directory_knows(directory, key->hash) &&
+                       (directory->loading || !directory_folds_case(directory));
     struct entry *entry = needs_entry ? entries_add(&directory->entries, heap, key)
                                       : entries_find(&directory->entries, key);
 
@@ -275,52 +266,69 @@ static void record_absence(struct directory *directory, const struct entry_key *
         entries_remove(&directory->entries, heap, entry);
 }
 
+/* Keeps a bound node's likeness up to date, for the day when its number changes. */
+static enum overlay note_file(struct directory *directory, const struct entry_key *key,
+                              struct answer *answer, struct ticket ticket)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct stat record = directory_record_of(directory, key->hash, answer);
+    enum overlay overlay = tree_overlay(tree, &record, &answer->st, ticket.overlay);
+    struct node *node = tree_bound_node(tree, name_key(directory->node, key->hash));
+
+    if (node && node->number == answer->st.st_ino && node_volume(node) == answer->volume)
+        node_confirm(node, answer);
+    return overlay;
+}
+
 enum overlay directory_record(struct directory *directory, const struct entry_key *key,
-                              struct stat *st, struct ticket ticket)
+                              struct answer *answer, struct ticket ticket)
 {
     struct vmio_tree *tree = directory->node->tree;
     enum overlay overlay = OVERLAY_NONE;
 
-    if (st && S_ISREG(st->st_mode)) {
-        tree_note_links(tree, st);
-        overlay = tree_overlay(tree, directory_id_of(directory, key->hash, st), st, ticket.overlay);
-    }
+    if (answer && S_ISREG(answer->st.st_mode))
+        overlay = note_file(directory, key, answer, ticket);
     if (!directory_accepts(directory, key, ticket))
         return overlay;
-    if (!st) {
+    if (!answer) {
         record_absence(directory, key);
         return overlay;
     }
+    bool is_unlisted = directory_folds_case(directory) && !entries_find(&directory->entries, key);
     struct entry *entry = entries_add(&directory->entries, &tree->cache->meta, key);
     if (!entry) {
         directory->is_stale |= directory_covers(directory, key->hash);
         return overlay;
     }
-    unsigned volume = tree_volume(tree, st);
-    bool is_whole = entry_pack(entry, st) && volume < MAX_VOLUMES && overlay == OVERLAY_NONE;
-    entry->volume = (uint16_t)(volume % MAX_VOLUMES);
+    bool is_whole = entry_pack(entry, &answer->st) && overlay == OVERLAY_NONE;
+    entry->birth_ns = answer->birth_ns;
+    entry->volume = answer->volume->index & (MAX_VOLUMES - 1);
+    entry->is_unlisted |= is_unlisted;
     entry->sampled_at = (uint32_t)ticket.clock;
     entry->flags = ENTRY_FETCHED | (is_whole ? ENTRY_ATTRS : 0);
     return overlay;
 }
 
-bool directory_recall(const struct directory *directory, const struct entry *entry, struct stat *st)
+bool directory_recall(const struct directory *directory, const struct entry *entry,
+                      struct answer *answer)
 {
     struct vmio_tree *tree = directory->node->tree;
+    const struct volume *volume = tree->volume_table[entry->volume];
 
-    *st = (struct stat){
-        .st_dev = tree->volumes[entry->volume].device,
-        .st_blksize = tree->volumes[entry->volume].block_size,
-    };
-    entry_unpack(entry, st);
+    answer->volume = volume;
+    answer->birth_ns = entry->birth_ns;
+    answer->st = (struct stat){.st_dev = volume->device->id, .st_blksize = volume->block_size};
+    entry_unpack(entry, &answer->st);
     if (!(entry->flags & ENTRY_ATTRS))
         return false;
-    uint64_t id = tree_id_of(tree, st);
+    size_t slot = inode_slot(tree, volume, entry->inode);
     uint64_t changed_at =
-        has_other_names(entry) ? *inode_slot(tree, id) : tree->linked_at[mix64(id) % CHANGE_SLOTS];
+        has_other_names(directory, entry) ? tree->inode_changed_at[slot] : tree->linked_at[slot];
     if ((uint32_t)tree->clock - entry->sampled_at > tree->clock - changed_at)
         return false;
-    if (S_ISREG(st->st_mode))
-        tree_overlay(tree, directory_id_of(directory, entry->hash, st), st, NO_TICKET);
+    if (S_ISREG(answer->st.st_mode)) {
+        struct stat record = directory_record_of(directory, entry->hash, answer);
+        tree_overlay(tree, &record, &answer->st, NO_TICKET);
+    }
     return true;
 }

@@ -25,13 +25,14 @@ struct __attribute__((packed, aligned(4))) entry {
     uint64_t hash;
     uint64_t inode;
     uint64_t size; /* or a device's number */
-    int64_t atime_ns, mtime_ns, ctime_ns;
+    int64_t atime_ns, mtime_ns, ctime_ns, birth_ns;
     uint32_t uid, gid;
     uint32_t blocks;
     uint32_t sampled_at; /* on the tree's clock of changes */
     uint16_t mode, links;
     uint16_t target_len, xattrs_len;
-    uint16_t volume;
+    uint16_t volume : 15;
+    uint16_t is_unlisted : 1; /* the source knows this spelling, but may list another */
     uint8_t flags, name_len;
     char name[]; /* not terminated; the link target and the extended attributes follow */
 };

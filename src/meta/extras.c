@@ -80,10 +80,10 @@ static struct entry *sound_entry(struct directory *home, const struct entry_key 
                                  const struct node *node)
 {
     struct entry *entry = entries_find(&home->entries, key);
-    struct stat st;
+    struct answer answer;
 
-    return entry && directory_recall(home, entry, &st) &&
-                   directory_id_of(home, key->hash, &st) == node->link.key
+    return entry && directory_recall(home, entry, &answer) &&
+                   directory_id_of(home, key->hash, &answer) == node->link.key
                ? entry
                : NULL;
 }
@@ -92,12 +92,12 @@ static bool load_extras(struct directory *home, const struct entry_key *key, str
                         enum entry_flag wanted, struct extras *extras)
 {
     struct entry *entry = entries_find(&home->entries, key);
-    struct stat st;
+    struct answer answer;
 
     /* The attributes of a file that is being written are not kept, so neither would these be. */
     if (node->held && entry && (entry->flags & (ENTRY_FETCHED | ENTRY_ATTRS)) == ENTRY_FETCHED)
         return false;
-    directory_stat(home, key, &st);
+    directory_stat(home, key, &answer);
     entry = sound_entry(home, key, node);
     if (!entry)
         return false;

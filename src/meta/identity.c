@@ -1,113 +1,263 @@
 /*
- * Which node is this? Usually the inode number says, but there are two ways in which it does not.
+ * When are two names one file? Only when the source's kernel has one inode for both.
  *
- * Any source may give a deleted file's number to a new one. A lookup that finds a node's number
- * under a new name therefore retires the node, unless node_was_renamed.
+ * On a local disk the device and the inode number prove that, for as long as the file exists. A
+ * deleted file's number passes on, so a node that turns up with another birth time or under a new
+ * name is retired, unless it can be shown to be alive.
  *
- * A FUSE server may even make its numbers from paths, so that a rename changes one and a new file
- * gets that of an old one that is still in use; or it may give out new ones whenever the kernel has
- * forgotten the old.
+ * Elsewhere numbers are weak: two files may share one, and a file's may change. There a node is
+ * bound to its name, and an equal number is only a reason to ask the kernel, with both names open.
+ * A link that we made ourselves needs no proof. All other names get nodes and pages of their own,
+ * and agree as two clients do.
  *
- * So on FUSE a node keeps its id for life, and a newcomer whose number is taken gets another id. A
- * node that its number would not find again, and every directory, is bound to its name instead.
- * Once a rename has changed a number, all nodes are.
+ * A directory is also another node on each mount, since it has another parent there. So is a file
+ * on a mount with other rights: a mirror, which shares its pages with the first.
  */
-#include <string.h>
-
+#include "io/same_inode.h"
 #include "meta/tree.h"
 
-uint64_t tree_id_of(const struct vmio_tree *tree, const struct stat *st)
+/* ---- Numbers ---- */
+
+uint64_t tree_number_key(const struct vmio_tree *tree, const struct volume *volume, uint64_t number)
 {
-    return st->st_dev == tree->source->id ? st->st_ino : mix64(st->st_ino ^ mix64(st->st_dev));
+    return volume->device == tree->source ? number : mix64(number ^ mix64(volume->device->id));
 }
 
-uint64_t tree_id_of_handle(const struct vmio_tree *tree, const struct vmio_file *handle)
+static uint64_t view_of(const struct volume *volume, mode_t mode)
 {
-    struct stat identity = file_identity(handle->file);
-
-    return tree_id_of(tree, &identity);
+    if (S_ISDIR(mode))
+        return volume->is_foreign ? volume->mount_id : 0;
+    return volume->is_mirror;
 }
 
-uint64_t name_key(const struct node *directory, uint64_t hash)
+static uint64_t first_id(const struct vmio_tree *tree, const struct answer *answer)
 {
-    return mix64(mix64(directory->link.key) + hash);
+    uint64_t key = tree_number_key(tree, answer->volume, answer->st.st_ino);
+    uint64_t view = view_of(answer->volume, answer->st.st_mode);
+
+    return view ? mix64(key + mix64(view)) : key;
 }
 
-static bool has_doubtful_number(const struct vmio_tree *tree, const struct stat *st)
+static uint64_t free_id(const struct vmio_tree *tree, const struct answer *answer, uint64_t salt)
 {
-    return tree->source->traits.is_fuse && st->st_dev == tree->source->id;
-}
+    uint64_t id = first_id(tree, answer);
 
-static struct node *bound_node(const struct vmio_tree *tree, uint64_t key)
-{
-    struct treap *link = treap_find(tree->bound_nodes, key);
-
-    return link ? CONTAINER_OF(link, struct node, name_link) : NULL;
-}
-
-static bool is_another_file(const struct node *node, uint64_t key, const struct stat *st)
-{
-    if (node->is_deleted || node->is_displaced || node->type != (st->st_mode & S_IFMT) ||
-        node == node->tree->root)
-        return true;
-    /* A lookup retires a file that nobody uses, so that its successor can have hard links. */
-    bool is_needed = node->directory || node->held || node->tree->source->renumbers;
-
-    return is_needed && node->parent && node->name_link.key != key &&
-           device_may_share_numbers(node->tree->source);
-}
-
-void tree_note_links(struct vmio_tree *tree, const struct stat *st)
-{
-    if (has_doubtful_number(tree, st) && S_ISREG(st->st_mode) && st->st_nlink > 1)
-        tree->source->has_links = true;
-}
-
-uint64_t directory_id_of(const struct directory *directory, uint64_t hash, const struct stat *st)
-{
-    const struct vmio_tree *tree = directory->node->tree;
-    uint64_t id = tree_id_of(tree, st);
-
-    if (!has_doubtful_number(tree, st))
-        return id;
-    if (hash == SELF_HASH)
-        return directory->node->link.key;
-
-    uint64_t key = name_key(directory->node, hash);
-    const struct node *node = bound_node(tree, key);
-    if (node && node->type == (st->st_mode & S_IFMT))
-        return node->link.key;
-    while ((node = (struct node *)treap_find(tree->nodes, id)) && is_another_file(node, key, st))
-        id = mix64(id + 1);
+    while (treap_find(tree->nodes, id))
+        id = mix64(id + salt);
     return id;
 }
 
-void tree_renumber(const struct vmio_tree *tree, uint64_t id, struct stat *st)
+static struct stat record_of(const struct volume *volume, uint64_t id, uint64_t number)
 {
-    if (has_doubtful_number(tree, st))
-        st->st_ino = id;
+    return (struct stat){.st_dev = volume->device->id,
+                         .st_ino = has_weak_numbers(volume) ? id : number};
 }
 
-enum overlay tree_overlay(const struct vmio_tree *tree, uint64_t id, struct stat *st,
+struct stat node_record(const struct node *node)
+{
+    return record_of(node_volume(node), node->link.key, node->number);
+}
+
+bool node_has_handle(const struct node *node, const struct vmio_file *handle)
+{
+    struct stat record = node_record(node);
+
+    return file_find(node->tree->meta->files, &record) == handle->file;
+}
+
+static bool has_links(const struct answer *answer)
+{
+    return !S_ISDIR(answer->st.st_mode) && answer->st.st_nlink > 1;
+}
+
+uint64_t node_shown_number(const struct node *node, const struct answer *answer)
+{
+    if (has_links(answer) || node_is_mirror(node))
+        return tree_number_key(node->tree, node_volume(node), answer->st.st_ino);
+    return node->link.key;
+}
+
+uint64_t directory_shown_number(const struct directory *directory, uint64_t hash,
+                                const struct answer *answer)
+{
+    const struct vmio_tree *tree = directory->node->tree;
+    const struct node *node = tree_bound_node(tree, name_key(directory->node, hash));
+
+    if (node && node->type == (answer->st.st_mode & S_IFMT))
+        return node_shown_number(node, answer);
+    if (S_ISDIR(answer->st.st_mode))
+        return first_id(tree, answer);
+    return tree_number_key(tree, answer->volume, answer->st.st_ino);
+}
+
+/* ---- What attributes can tell ---- */
+
+/* What stays while a file stays: its birth time, or where that may change, its size and age. */
+static uint32_t likeness_of(const struct answer *answer)
+{
+    const struct stat *st = &answer->st;
+
+    if (!has_weak_numbers(answer->volume))
+        return (uint32_t)mix64((uint64_t)answer->birth_ns);
+    return (uint32_t)stamp_of(&(struct stat){.st_size = st->st_size, .st_mtim = st->st_mtim});
+}
+
+static struct backing *live_descriptor(const struct node *node)
+{
+    struct stat record = node_record(node);
+
+    return node->held ?: files_backing(node->tree->meta->files, &record);
+}
+
+static bool is_same_kind(const struct node *node, const struct answer *answer)
+{
+    const struct volume *volume = node_volume(node);
+
+    return node->type == (answer->st.st_mode & S_IFMT) && volume->device == answer->volume->device &&
+           view_of(volume, node->type) == view_of(answer->volume, node->type);
+}
+
+/* Some servers make their numbers from paths. */
+static bool has_moved(const struct node *node)
+{
+    for (const struct node *above = node; above; above = above->parent)
+        if (above->moved_at && (int32_t)(above->moved_at - node->confirmed_at) > 0)
+            return node_volume(node)->device->traits.is_fuse;
+    return false;
+}
+
+/* Whether a bound node is what its name leads to now, as far as the attributes can say. */
+static bool fits(const struct node *node, const struct answer *answer)
+{
+    if (!is_same_kind(node, answer))
+        return false;
+    if (node->number == answer->st.st_ino || has_moved(node))
+        return true;
+    /* A number can only have lapsed if nothing of ours keeps the inode in the kernel. */
+    if (node->directory)
+        return node->directory->watch_state != WATCH_ON;
+    return !node->aliases && node->likeness == likeness_of(answer) && !live_descriptor(node);
+}
+
+void node_confirm(struct node *node, const struct answer *answer)
+{
+    struct stat record = node_record(node);
+
+    /* It may also be another file that looks alike. */
+    if (node->number != answer->st.st_ino && !has_moved(node) && !live_descriptor(node))
+        files_suspect(node->tree->meta->files, &record, false);
+    /* An answer from the source's own cache may still have the number from before a move. */
+    if (node->number != answer->st.st_ino)
+        node->confirmed_at = (uint32_t)node->tree->moves;
+    node->number = answer->st.st_ino;
+    node->likeness = likeness_of(answer);
+    node->volume = answer->volume->index;
+}
+
+bool node_may_have_twin(const struct node *node, const struct answer *answer)
+{
+    const struct volume *volume = answer->volume;
+
+    return has_weak_numbers(volume) && !volume->device->traits.local &&
+           (has_links(answer) || node->tree->shows_twice ||
+            (node->parent && directory_folds_case(node->parent->directory)));
+}
+
+/* ---- From a name to a node, without a word to the source ---- */
+
+uint64_t directory_id_of(const struct directory *directory, uint64_t hash,
+                         const struct answer *answer)
+{
+    const struct vmio_tree *tree = directory->node->tree;
+    uint64_t key = name_key(directory->node, hash);
+
+    if (!has_weak_numbers(answer->volume))
+        return first_id(tree, answer);
+    if (hash == SELF_HASH)
+        return directory->node->link.key;
+    const struct node *node = tree_bound_node(tree, key);
+    return node && fits(node, answer) ? node->link.key : free_id(tree, answer, key);
+}
+
+struct node *directory_find_node(const struct directory *directory, uint64_t hash,
+                                 const struct answer *answer)
+{
+    return tree_find_node(directory->node->tree, directory_id_of(directory, hash, answer));
+}
+
+struct stat directory_record_of(const struct directory *directory, uint64_t hash,
+                                const struct answer *answer)
+{
+    return record_of(answer->volume, directory_id_of(directory, hash, answer), answer->st.st_ino);
+}
+
+enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
                           uint64_t ticket)
 {
     ino_t own = st->st_ino;
 
-    tree_renumber(tree, id, st);
+    st->st_ino = record->st_ino;
     enum overlay overlay = files_overlay(tree->meta->files, st, ticket);
     st->st_ino = own;
     return overlay;
 }
 
-/* While we have a descriptor, the number cannot pass on. */
-bool node_was_renamed(const struct node *node, uint32_t identity)
+static bool is_successor(const struct node *node, const struct answer *answer)
 {
-    const struct directory *directory = node->directory;
+    return node != node->tree->root &&
+           (node->type != (answer->st.st_mode & S_IFMT) ||
+            (!has_weak_numbers(answer->volume) && node->likeness != likeness_of(answer) &&
+             !node->held && !node->is_open_elsewhere));
+}
 
-    if (!directory)
-        return node->held || node->is_open_elsewhere;
-    return identity && directory->identity ? identity == directory->identity
-                                           : directory->descriptor != NULL;
+struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
+                                const struct answer *answer)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct node *node = directory_find_node(directory, key->hash, answer);
+
+    if (node && is_successor(node, answer)) {
+        node_mark_deleted(node);
+        node = NULL;
+    }
+    if (!node && !(node = tree_add_node(tree, directory_id_of(directory, key->hash, answer), answer)))
+        return NULL;
+
+    node_get(node);
+    if (key->hash == SELF_HASH)
+        return node;
+    node_confirm(node, answer);
+    if (tree_bound_node(tree, name_key(directory->node, key->hash)) != node)
+        node_move(node, directory->node, key->name);
+    if (!node->parent && node != tree->root) {
+        node_put(node);
+        return NULL;
+    }
+    return node;
+}
+
+struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct answer *answer)
+{
+    struct node *predecessor = tree_find_node(tree, first_id(tree, answer));
+
+    if (predecessor && !has_weak_numbers(answer->volume))
+        node_mark_deleted(predecessor);
+    struct node *node = tree_add_node(tree, free_id(tree, answer, 1), answer);
+    if (node)
+        node_get(node);
+    return node;
+}
+
+/* ---- Asking the kernel. These sleep. ---- */
+
+static bool shares_inode(struct vmio_tree *tree, struct backing *descriptor, int fd)
+{
+    backing_get(descriptor);
+    cache_unlock(tree->cache);
+    bool is_same = is_same_inode(descriptor->fd, fd);
+    cache_lock(tree->cache);
+    backing_put(tree->cache, descriptor);
+    return is_same;
 }
 
 /* Waits for those of our renames and removals that are between the source and the nodes. */
@@ -120,70 +270,155 @@ static void await_moves(struct vmio_tree *tree)
         cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
 }
 
-bool node_recognizes(struct node *node, uint64_t key, int fd, const struct stat *st)
+static bool is_open_as(struct node *node, struct backing *live, int fd, const struct answer *answer)
 {
-    struct vmio_tree *tree = node->tree;
-    const struct system *system = tree->cache->system;
-    bool has_own_number = tree_id_of(tree, st) == node->link.key;
+    const struct filesystem_traits *traits = &answer->volume->device->traits;
 
-    if (node->type != (st->st_mode & S_IFMT))
+    if (node->number == answer->st.st_ino)
+        return node->was_linked || (traits->local && !has_links(answer)) ||
+               shares_inode(node->tree, live, fd);
+    /* An overlay's copy-up changes the number. On FUSE a new file may keep the old one's inode. */
+    return (!traits->is_fuse || has_moved(node)) &&
+           (node->was_linked || shares_inode(node->tree, live, fd));
+}
+
+bool node_recognizes(struct node *node, uint64_t key, int fd, const struct answer *answer)
+{
+    if (!is_same_kind(node, answer))
         return false;
-    if (!has_doubtful_number(tree, st) || (has_own_number && tree->source->has_links))
-        return has_own_number;
+    if (!has_weak_numbers(answer->volume))
+        return node->number == answer->st.st_ino && !is_successor(node, answer);
 
-    if (tree->source->renumbers)
-        await_moves(tree);
-    bool has_stayed = node->parent && node->name_link.key == key;
-    if (!node->held)
-        return has_stayed && (has_own_number || node->is_bound);
-    bool is_same = system->identity(fd) == system->identity(node->held->fd);
-    node->is_displaced |= !is_same && has_own_number && has_stayed;
+    if (answer->volume->device->traits.is_fuse)
+        await_moves(node->tree);
+    struct backing *live = live_descriptor(node);
+    bool is_same = live ? is_open_as(node, live, fd, answer)
+                        : node->parent && node->name_link.key == key && fits(node, answer);
+    if (is_same)
+        node_confirm(node, answer);
     return is_same;
 }
 
-void node_bind_if_due(struct node *node)
+/* For a node whose strong number has turned up under another name. */
+static bool is_alive(struct node *node, struct node *parent, const char *name)
 {
-    const struct device *source = node->tree->source;
-    bool is_due =
-        node->has_other_id || source->renumbers || (node->directory && source->traits.is_fuse);
+    const struct directory *directory = node->directory;
+    struct cache *cache = node->tree->cache;
+    struct backing *descriptor;
 
-    if (!is_due || !node->parent || node->is_bound)
-        return;
-    struct node *former = bound_node(node->tree, node->name_link.key);
-    if (former)
-        node_unbind(former);
-    treap_insert(&node->tree->bound_nodes, &node->name_link);
-    node->is_bound = true;
+    if (node->held || node->is_open_elsewhere || (directory && directory->descriptor))
+        return true; /* the number cannot have passed on */
+    if (directory && directory->handle_hash && !directory_open_path(parent, name, &descriptor)) {
+        bool is_same = file_handle_hash(descriptor->fd) == directory->handle_hash;
+        backing_put_and_wait(cache, descriptor);
+        return is_same;
+    }
+    if (node_descriptor(node, &descriptor)) /* a bind mount or another spelling leaves its name */
+        return false;
+    backing_put_and_wait(cache, descriptor);
+    return true;
 }
 
-void node_unbind(struct node *node)
+static bool resolve_strong(struct node *parent, const struct entry_key *key,
+                           const struct answer *answer)
 {
-    if (node->is_bound)
-        treap_remove(&node->tree->bound_nodes, &node->name_link);
-    node->is_bound = false;
-}
+    struct vmio_tree *tree = parent->tree;
 
-static void bind_node(struct node *node, const void *context)
-{
-    node_bind_if_due(node);
-}
+    if (has_links(answer) || tree->coherence == COHERENCE_EXCLUSIVE)
+        return false;
+    struct node *node = tree_find_node(tree, first_id(tree, answer));
+    if (!node || node == tree->root || node_has_name(node, parent, key->name))
+        return false;
 
-void tree_note_renumbering(struct vmio_tree *tree)
-{
-    tree->source->renumbers = true;
-    tree_for_each_node(tree, bind_node, NULL);
-}
-
-static void put(void *node)
-{
+    node_get(node);
+    tree_doubt_first_name(tree, answer->volume, answer->st.st_ino);
+    struct answer fresh;
+    directory_enter(parent->directory);
+    bool is_doubtful = directory_stat(parent->directory, key, &fresh) == 0 && !has_links(&fresh) &&
+                       first_id(tree, &fresh) == node->link.key;
+    directory_leave(parent->directory);
+    if (is_doubtful && !is_alive(node, parent, key->name))
+        node_mark_deleted(node);
     node_put(node);
+    return true;
 }
 
-void node_put_when_written(struct node *node)
+/* Whether the name leads to the inode of a node that is known by another, or with another number. */
+static bool proves_same(struct node *node, struct node *parent, const char *name,
+                        struct answer *answer)
 {
-    const struct device *source = node->tree->source;
-    struct stat identity = {.st_dev = source->id, .st_ino = node->link.key};
+    struct vmio_tree *tree = node->tree;
+    struct backing *named;
+    struct backing *own = live_descriptor(node);
 
-    if (!source->traits.is_fuse || !files_call_at_end(source->files, &identity, put, node))
-        node_put(node);
+    if (own)
+        backing_get(own);
+    else if (node_descriptor(node, &own))
+        return false;
+    bool is_same = directory_open_path(parent, name, &named) == 0;
+    if (is_same) {
+        is_same = tree_ask(tree, named->fd, "", answer) == 0 && is_same_kind(node, answer) &&
+                  (node->number == answer->st.st_ino || !answer->volume->device->traits.is_fuse) &&
+                  shares_inode(tree, own, named->fd);
+        backing_put_and_wait(tree->cache, named);
+    }
+    backing_put_and_wait(tree->cache, own);
+    return is_same && !node->is_deleted;
+}
+
+static bool resolve_weak(struct node *parent, const struct entry_key *key,
+                         const struct answer *answer)
+{
+    struct vmio_tree *tree = parent->tree;
+    struct node *node = tree_bound_node(tree, name_key(parent, key->hash));
+    struct answer fresh;
+
+    if (node && fits(node, answer))
+        return false;
+    if (!node || !live_descriptor(node))
+        node = tree_find_node(tree, first_id(tree, answer));
+    if (!node || node == tree->root || !is_same_kind(node, answer))
+        return false;
+
+    node_get(node);
+    uint64_t moves = tree->moves;
+    if (proves_same(node, parent, key->name, &fresh) && tree->moves == moves) {
+        node_confirm(node, &fresh);
+        if (!node->directory && (has_links(&fresh) || directory_folds_case(parent->directory)))
+            node_add_alias(node, parent, key->name);
+        else
+            node_move(node, parent, key->name);
+        directory_doubt(parent->directory, key->name, DOUBT_ATTRIBUTES);
+    } else if (!node->parent && !live_descriptor(node)) {
+        node_mark_deleted(node);
+    }
+    node_put(node);
+    return true;
+}
+
+bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
+                                const struct answer *answer)
+{
+    if (key->hash == SELF_HASH)
+        return false;
+    return has_weak_numbers(answer->volume) ? resolve_weak(directory->node, key, answer)
+                                            : resolve_strong(directory->node, key, answer);
+}
+
+/* ---- Records ---- */
+
+void node_claim_file(struct node *node, struct file_status *status, void **owner)
+{
+    if (!has_weak_numbers(node_volume(node)))
+        return;
+    status->st.st_ino = node->link.key;
+    node_get(node);
+    *owner = node;
+}
+
+void node_disown_file(struct node *node)
+{
+    struct stat record = node_record(node);
+
+    files_disown(node->tree->meta->files, &record, node);
 }

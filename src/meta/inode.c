@@ -4,6 +4,7 @@
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
+#include <sys/ioctl.h>
 
 #include "core/error.h"
 #include "meta/tree.h"
@@ -17,13 +18,20 @@ struct file_attempt {
     uint64_t name_key;
 };
 
-static int identify(void *context, int fd, struct stat *st)
+static int identify(void *context, int fd, struct file_status *status, void **owner)
 {
-    const struct file_attempt *attempt = context;
+    struct file_attempt *attempt = context;
+    struct node *node = attempt->node;
+    struct answer answer;
+    int error = tree_take_status(node->tree, fd, "", status, &answer);
 
-    if (!node_recognizes(attempt->node, attempt->name_key, fd, st))
-        return fail_errno(-ESTALE, "cannot open %s", attempt->request.path);
-    tree_renumber(attempt->node->tree, attempt->node->link.key, st);
+    if (!error && !node_recognizes(node, attempt->name_key, fd, &answer))
+        error = -ESTALE;
+    if (error)
+        return fail_errno(error, "cannot open %s", attempt->request.path);
+    attempt->request.is_exclusive =
+        node->tree->coherence == COHERENCE_EXCLUSIVE && !node_may_have_twin(node, &answer);
+    node_claim_file(node, status, owner);
     return 0;
 }
 
@@ -82,12 +90,24 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
     return error;
 }
 
+int node_open_cached(struct node *node, struct vmio_file **handle)
+{
+    struct files *files = node->tree->meta->files;
+
+    cache_lock(files->cache);
+    struct stat record = node_record(node);
+    int error = handle_open_cached(files, &record, files_backing(files, &record), handle);
+    cache_unlock(files->cache);
+    return error;
+}
+
 /* ---- Attributes ---- */
 
 /* One call on a node, made without the lock. */
 struct call {
     struct node *node;
     struct backing *descriptor;
+    struct stat record;
     char path[FD_PATH_BYTES];
 };
 
@@ -96,6 +116,7 @@ static int begin_call(struct call *call, struct node *node)
     call->node = node;
     cache_lock(node->tree->cache);
     int error = node_descriptor(node, &call->descriptor);
+    call->record = node_record(node);
     cache_unlock(node->tree->cache);
     if (!error)
         fd_path(call->descriptor->fd, call->path);
@@ -105,32 +126,27 @@ static int begin_call(struct call *call, struct node *node)
 
 static int end_call(struct call *call, bool may_have_changed, long result)
 {
-    struct cache *cache = call->node->tree->cache;
+    struct node *node = call->node;
+    struct cache *cache = node->tree->cache;
+    struct answer answer;
 
     cache_lock(cache);
     if (may_have_changed)
-        node_doubt_locked(call->node);
+        node_doubt_locked(node);
+    /* An overlay may have copied it up, under a new number. */
+    if (may_have_changed && has_weak_numbers(node_volume(node)) &&
+        node_volume(node)->device->traits.local &&
+        tree_ask(node->tree, call->descriptor->fd, "", &answer) == 0)
+        node_confirm(node, &answer);
     backing_put_and_wait(cache, call->descriptor);
     cache_unlock(cache);
     return (int)result;
 }
 
-static int identify_by_descriptor(const struct call *call, struct stat *st)
-{
-    int error = (int)errno_result(fstat(call->descriptor->fd, st));
-
-    if (!error)
-        tree_renumber(call->node->tree, call->node->link.key, st);
-    return error;
-}
-
 /* A write takes privileges off a file, so one that came before them must not reach it after. */
 static int write_before_privileges(const struct call *call)
 {
-    struct stat st;
-
-    return identify_by_descriptor(call, &st)
-               ?: files_write_inode(call->node->tree->meta->files, &st);
+    return files_write_inode(call->node->tree->meta->files, &call->record);
 }
 
 int node_chmod(struct node *node, mode_t mode)
@@ -163,15 +179,9 @@ static int set_times(void *path, const struct timespec times[2])
 int node_set_times(struct node *node, const struct timespec times[2])
 {
     struct call call;
-    struct stat st;
-    int error = begin_call(&call, node);
-    if (error)
-        return error;
 
-    error = identify_by_descriptor(&call, &st);
-    return end_call(
-        &call, true,
-        error ?: files_set_times(node->tree->meta->files, &st, times, set_times, call.path));
+    return begin_call(&call, node)
+               ?: end_call(&call, true, files_set_times(node->tree->meta->files, &call.record, times, set_times, call.path));
 }
 
 int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
@@ -204,6 +214,25 @@ int node_sync_directory(struct node *node, bool data_only)
     error = system->sync(fd, data_only);
     system->close(fd);
     return end_call(&call, false, error);
+}
+
+int node_file_attributes(struct node *node, unsigned long request, bool changes, void *argument)
+{
+    const struct system *system = node->tree->cache->system;
+    struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
+
+    /* An immutable or append-only file could not take what is still unwritten. */
+    if (changes && (error = files_write_inode(node->tree->meta->files, &call.record)))
+        return end_call(&call, false, error);
+    int fd = system->open(AT_FDCWD, call.path, O_RDONLY | O_NONBLOCK, 0);
+    if (fd < 0)
+        return end_call(&call, false, fd);
+    error = (int)errno_result(ioctl(fd, request, argument));
+    system->close(fd);
+    return end_call(&call, changes, error);
 }
 
 int node_statvfs(struct node *node, struct statvfs *st)

@@ -12,6 +12,7 @@
 #include "meta/tree.h"
 
 #define READ_BYTES 32768
+#define PROBED_BYTES 256 /* of each read: a few names */
 
 static int add_name(struct directory *directory, const struct dirent64 *found, uint16_t volume)
 {
@@ -21,14 +22,17 @@ static int add_name(struct directory *directory, const struct dirent64 *found, u
     uint64_t max_bytes = budget_meta_max_frames(tree->cache) * PAGE_BYTES / 4 * 3;
 
     /* An entry that is there already is at least as recent as this listing. */
-    while (directory_covers(directory, key.hash) && !entries_find(&directory->entries, &key)) {
+    struct entry *known = entries_find(&directory->entries, &key);
+    if (known)
+        known->is_unlisted = false;
+    while (directory_covers(directory, key.hash) && !known) {
         struct entry *entry = directory->entries.bytes < max_bytes
                                   ? entries_add(&directory->entries, heap, &key)
                                   : NULL;
         if (entry) {
             entry->inode = found->d_ino;
             entry->mode = (uint16_t)DTTOIF(found->d_type);
-            entry->volume = volume;
+            entry->volume = volume & (MAX_VOLUMES - 1);
             entry->flags = found->d_type == DT_UNKNOWN ? ENTRY_DOUBTFUL : 0;
             break;
         }
@@ -57,6 +61,8 @@ static int read_names(struct directory *directory, int fd, uint16_t volume)
                 error = -ENAMETOOLONG;
             else if (strcmp(found->d_name, ".") != 0 && strcmp(found->d_name, "..") != 0)
                 error = add_name(directory, found, volume);
+            if (!error && at - buffer < PROBED_BYTES)
+                directory_probe_name(directory, fd, found->d_name);
             at += found->d_reclen;
         }
     }
@@ -85,12 +91,13 @@ static int open_for_reading(struct node *node)
 static int load(struct directory *directory, uint64_t first)
 {
     struct vmio_tree *tree = directory->node->tree;
-    struct stat own;
+    struct answer own;
     int fd = open_for_reading(directory->node);
     if (fd < 0)
         return fd;
 
-    if (directory->is_stale || directory->known_end)
+    directory_probe_flags(directory, fd);
+    if (directory->is_stale || directory->known_end || !directory_minds_case(directory))
         entries_clear(&directory->entries, &tree->cache->meta);
     directory->is_stale = false;
     directory->known_first = first;
@@ -98,7 +105,7 @@ static int load(struct directory *directory, uint64_t first)
 
     int error = directory_stat(directory, &SELF_KEY, &own);
     if (!error)
-        error = read_names(directory, fd, (uint16_t)(tree_volume(tree, &own) % MAX_VOLUMES));
+        error = read_names(directory, fd, own.volume->index);
     if (error) {
         entries_clear(&directory->entries, &tree->cache->meta);
         directory->known_first = directory->known_end = 0;
@@ -127,7 +134,7 @@ static void copy_name(char *to, const struct entry *entry)
 
 static bool needs_source(const struct walk *walk, const struct entry *entry)
 {
-    if (entry->hash == walk->examined)
+    if (entry->hash == walk->examined || entry->is_unlisted)
         return false;
     return (entry->flags & ENTRY_DOUBTFUL) ||
            (walk->wants_attributes && !(entry->flags & (ENTRY_FETCHED | ENTRY_ABSENT)));
@@ -146,13 +153,15 @@ static const struct entry *copy_entries(struct walk *walk)
         if (needs_source(walk, entry))
             return entry;
         walk->next = entry->hash + 1;
-        if (entry->flags & ENTRY_ABSENT)
+        if ((entry->flags & ENTRY_ABSENT) || entry->is_unlisted)
             continue;
+        struct answer answer;
         struct listed *listed = &walk->out[walk->count++];
         listed->position = entry->hash;
         listed->has_attributes =
-            directory_recall(directory, entry, &listed->st) && !S_ISDIR(entry->mode);
-        listed->id = directory_id_of(directory, entry->hash, &listed->st);
+            directory_recall(directory, entry, &answer) && !S_ISDIR(entry->mode);
+        listed->st = answer.st;
+        listed->number = directory_shown_number(directory, entry->hash, &answer);
         copy_name(listed->name, entry);
     }
     walk->next = directory->known_end;
@@ -173,11 +182,14 @@ static void examine(struct walk *walk, const struct entry *entry)
     copy_name(listed->name, entry);
     walk->next = entry->hash + 1;
     struct entry_key key = {entry->hash, listed->name, entry->name_len};
-    int error = directory_stat(walk->directory, &key, &listed->st);
+    struct answer answer;
+    int error = directory_stat(walk->directory, &key, &answer);
     if (error)
-        listed->st =
-            (struct stat){.st_dev = walk->directory->node->tree->source->id, .st_ino = UINT32_MAX};
-    listed->id = directory_id_of(walk->directory, listed->position, &listed->st);
+        answer = (struct answer){.st = {.st_dev = walk->directory->node->tree->source->id,
+                                        .st_ino = UINT32_MAX},
+                                 .volume = node_volume(walk->directory->node)};
+    listed->st = answer.st;
+    listed->number = directory_shown_number(walk->directory, listed->position, &answer);
     walk->count += error != -ENOENT;
 }
 

@@ -6,7 +6,9 @@
 #include "core/budget.h"
 #include "meta/tree.h"
 
-static int ask_source(struct directory *directory, const struct entry_key *key, struct stat *st)
+#define MAX_TRIES 8
+
+static int ask_source(struct directory *directory, const struct entry_key *key, struct answer *answer)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct backing *descriptor;
@@ -19,13 +21,14 @@ static int ask_source(struct directory *directory, const struct entry_key *key, 
     for (bool is_outdated = true; is_outdated;) {
         uint64_t moves = tree->moves;
         struct ticket ticket = tree_ticket(tree);
-        error = BACKING_CALL(
-            tree, fstatat(descriptor->fd, name, st, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH));
+        error = tree_ask(tree, descriptor->fd, name, answer);
         if (error && error != -ENOENT)
             break;
+        if (!error)
+            directory_probe_name(directory, descriptor->fd, name);
         /* An answer from before our own rename would give the node its old name back. */
         is_outdated =
-            directory_record(directory, key, error ? NULL : st, ticket) == OVERLAY_STALE ||
+            directory_record(directory, key, error ? NULL : answer, ticket) == OVERLAY_STALE ||
             (key->hash != SELF_HASH && tree->moves != moves &&
              !directory_accepts(directory, key, ticket));
     }
@@ -36,54 +39,30 @@ static int ask_source(struct directory *directory, const struct entry_key *key, 
 static bool is_absent(const struct directory *directory, const struct entry_key *key,
                       const struct entry *entry)
 {
-    return entry ? entry->flags & ENTRY_ABSENT : directory_knows(directory, key->hash);
+    if (!entry)
+        return directory_knows(directory, key->hash);
+    return (entry->flags & ENTRY_ABSENT) && !directory_folds_case(directory);
 }
 
-int directory_stat(struct directory *directory, const struct entry_key *key, struct stat *st)
+int directory_stat(struct directory *directory, const struct entry_key *key, struct answer *answer)
 {
     if (tree_is_remote(directory->node->tree))
         directory_expect(directory, key);
     const struct entry *entry = entries_find(&directory->entries, key);
     if (is_absent(directory, key, entry))
         return -ENOENT;
-    return entry && directory_recall(directory, entry, st) ? 0 : ask_source(directory, key, st);
+    return entry && directory_recall(directory, entry, answer) ? 0 : ask_source(directory, key, answer);
 }
 
 static int answer_from(struct directory *directory, const struct entry_key *key,
                        struct answer *answer)
 {
     directory_enter(directory);
-    int error = directory_stat(directory, key, &answer->st);
+    int error = directory_stat(directory, key, answer);
     answer->valid_ns = min_u64(answer->valid_ns, directory_valid_ns(directory));
+    if (error ? !directory_minds_case(directory) : answer->volume->is_mirror)
+        answer->valid_ns = 0; /* a change under another name would not reach the copy */
     directory_leave(directory);
-    return error;
-}
-
-/* The node of something with one name, if it has another or none: something is outdated. */
-static struct node *known_by_another_name(struct node *parent, const struct entry_key *key,
-                                          const struct stat *st)
-{
-    struct vmio_tree *tree = parent->tree;
-
-    if ((!S_ISDIR(st->st_mode) && st->st_nlink != 1) || key->hash == SELF_HASH ||
-        (tree->coherence == COHERENCE_EXCLUSIVE && !device_may_share_numbers(tree->source)))
-        return NULL;
-    struct node *node = tree_find_node(tree, directory_id_of(parent->directory, key->hash, st));
-    return node && node != tree->root && !node_has_name(node, parent, key->name) ? node : NULL;
-}
-
-/* If the number has passed on, whoever remembers the node by its old name must not get here. */
-static int answer_for_new_name(struct node *parent, const struct entry_key *key,
-                               struct answer *answer)
-{
-    uint32_t identity = S_ISDIR(answer->st.st_mode) ? identity_at(parent, key->name) : 0;
-
-    tree_doubt_first_name(parent->tree, tree_id_of(parent->tree, &answer->st));
-    int error = answer_from(parent->directory, key, answer);
-    struct node *node = error ? NULL : known_by_another_name(parent, key, &answer->st);
-
-    if (node && !node_was_renamed(node, identity))
-        node_mark_deleted(node);
     return error;
 }
 
@@ -92,12 +71,12 @@ static int lookup(struct node *parent, const struct entry_key *key, struct answe
 {
     answer->valid_ns = NEVER;
     int error = answer_from(parent->directory, key, answer);
-    if (!error && known_by_another_name(parent, key, &answer->st))
-        error = answer_for_new_name(parent, key, answer);
+    if (!error && directory_resolve_identity(parent->directory, key, answer))
+        error = answer_from(parent->directory, key, answer);
     if (error || (!child && !S_ISDIR(answer->st.st_mode)))
         return error;
 
-    struct node *node = directory_get_node(parent->directory, key, &answer->st);
+    struct node *node = directory_get_node(parent->directory, key, answer);
     if (!node)
         return -ENOMEM;
     /* Only a directory's own watch hears of the changes that move its times. */
@@ -122,7 +101,8 @@ int tree_lookup(struct node *directory, const char *name, struct answer *answer,
     struct entry_key key = tree_key(directory->tree, name);
     cache_lock(cache);
     int error = lookup(directory, &key, answer, child);
-    if (error == -ESTALE) /* the entry was outdated, and is now in doubt */
+    /* The entry was outdated, and is now in doubt. */
+    for (int tries = 1; error == -ESTALE && tries < MAX_TRIES; tries++)
         error = lookup(directory, &key, answer, child);
     while (error == -ENOMEM && budget_wait_for_meta(cache))
         error = lookup(directory, &key, answer, child);
@@ -148,11 +128,11 @@ static int stat_descriptor(struct node *node, struct answer *answer)
     if (error)
         return error;
 
+    struct stat record = node_record(node);
     do {
         ticket = tree_ticket(tree);
-        error = BACKING_CALL(tree, fstat(descriptor->fd, &answer->st));
-    } while (!error &&
-             tree_overlay(tree, node->link.key, &answer->st, ticket.overlay) == OVERLAY_STALE);
+        error = tree_ask(tree, descriptor->fd, "", answer);
+    } while (!error && tree_overlay(tree, &record, &answer->st, ticket.overlay) == OVERLAY_STALE);
     answer->valid_ns = tree->coherence == COHERENCE_EXCLUSIVE ? NEVER : 0;
     backing_put_and_wait(tree->cache, descriptor);
     return error;
@@ -166,7 +146,7 @@ static int stat_by_name(const struct node *node, struct directory *home, const c
     node_get(home->node); /* the node may move meanwhile */
     int error = answer_from(home, &key, answer);
     if (!error && ((answer->st.st_mode & S_IFMT) != node->type ||
-                   directory_id_of(home, key.hash, &answer->st) != node->link.key))
+                   directory_id_of(home, key.hash, answer) != node->link.key))
         error = -ESTALE;
     node_put(home->node);
     return error;
@@ -194,7 +174,7 @@ void node_doubt_locked(struct node *node)
 
     if (home)
         directory_doubt(home, name, DOUBT_ATTRIBUTES);
-    tree_doubt_inode(node->tree, node->link.key);
+    tree_doubt_inode(node->tree, node_volume(node), node->number);
 }
 
 void node_doubt(struct node *node)

@@ -21,18 +21,24 @@ struct meta {
 /* A file or directory that someone refers to. Guarded by the cache's lock. */
 struct node {
     struct treap link;      /* in the tree's nodes, by id, until it is deleted */
-    struct treap name_link; /* see identity.c */
+    struct treap name_link; /* in the tree's bound nodes, while is_bound */
     struct vmio_tree *tree; /* constant */
     struct node *parent;    /* with name, one way to reach it; NULL if we know none */
     char *name;
+    struct alias *aliases;       /* its other names, where numbers are weak */
     struct directory *directory; /* constant; NULL unless it is one */
     struct backing *held;        /* a descriptor of it that outlives its name, or NULL */
-    uint32_t refs;
+    uint64_t number;             /* the source's, when it was last seen */
+    uint32_t likeness;           /* see identity.c */
+    uint32_t confirmed_at;       /* the number was, on the tree's count of moves */
+    uint32_t moved_at;           /* we renamed it, likewise */
+    uint32_t generation;         /* constant; differs from that of earlier nodes at this address */
+    uint32_t refs, holds;
     uint16_t type; /* constant */
+    uint16_t volume;
     bool is_deleted;
     bool is_bound;          /* to its name */
-    bool has_other_id;      /* than its inode number gives */
-    bool is_displaced;      /* another file has its inode number */
+    bool was_linked;        /* by us, so the source's kernel may have an inode for each name */
     bool is_open_elsewhere; /* the observer has a descriptor of it other than held */
 };
 
@@ -42,14 +48,18 @@ struct tree_observer {
     void *context;
     /* The name may now lead to something else, or to nothing. */
     void (*name_changed)(void *context, struct node *directory, const char *name);
-    /* Its attributes or its contents may have changed. */
-    void (*node_changed)(void *context, struct node *node);
+    /* Its attributes or its contents may have changed. If was_written, its times need not tell. */
+    void (*node_changed)(void *context, struct node *node, bool was_written);
     /* The user has no more inotify "watches" or "instances". Called on any thread, and again. */
     void (*limit_reached)(void *context, const char *resource);
+    /* tree_release_idle will have work. Called on any thread, with the lock. */
+    void (*mount_entered)(void *context);
 };
 
 struct answer {
     struct stat st;
+    int64_t birth_ns; /* 0 if unknown */
+    const struct volume *volume;
     uint64_t valid_ns; /* how long a copy may be trusted; NEVER if the observer will hear */
 };
 
@@ -72,16 +82,36 @@ struct cache *tree_cache(const struct vmio_tree *tree);
 struct node *tree_root(struct vmio_tree *tree);
 bool tree_is_remote(const struct vmio_tree *tree);
 
-/* A number that is the same for all the names of a file, and differs between files. */
-uint64_t tree_id_of(const struct vmio_tree *tree, const struct stat *st);
+/* ---- volume.c ---- */
 
-/* Called with the lock. */
-uint64_t tree_id_of_handle(const struct vmio_tree *tree, const struct vmio_file *handle);
+/* Whether the source is the root of a mount. */
+bool tree_is_mount_point(const struct vmio_tree *tree);
 
-/* ---- node.c: these five are called with the lock ---- */
+/*
+ * Lets go of the file systems within the source that have not been used since the last call, so
+ * that they can be unmounted. Returns whether another call has work. Called with the lock.
+ */
+bool tree_release_idle(struct vmio_tree *tree);
+
+/* Whether another node shows the same file, and may write it: see identity.c. Needs the lock. */
+bool node_is_mirror(const struct node *node);
+
+/* ---- reconnect.c ---- */
+
+/* Rises each time that the source is found again. */
+unsigned tree_generation(const struct vmio_tree *tree);
+
+/* If the source has died, looks for it at its path. Returns whether it is alive now. */
+bool tree_reconnect(struct vmio_tree *tree);
+
+/* ---- node.c: all but the last are called with the lock ---- */
 
 void node_get(struct node *node);
 void node_put(struct node *node);
+
+/* Between these the node has a descriptor, so it can be used when it has lost its name. */
+void node_hold(struct node *node, struct backing *descriptor);
+void node_unhold(struct node *node); /* sleeps */
 
 /* Whether the observer hears of changes to it, or there are none to hear of. */
 bool node_is_watched(const struct node *node);
@@ -94,10 +124,22 @@ int node_path(const struct node *node, char *buf, size_t size);
 /* node_put for a caller without the lock. */
 void node_release(struct node *node);
 
-/* ---- identity.c ---- */
+/* ---- identity.c: called with the lock ---- */
 
-/* node_put, but a node that alone leads to unwritten data stays for that. The tree must too. */
-void node_put_when_written(struct node *node);
+/* The device and inode number by which the engine knows the node's data. */
+struct stat node_record(const struct node *node);
+bool node_has_handle(const struct node *node, const struct vmio_file *handle);
+
+/* The inode number to show. All the names of a file with hard links have one. */
+uint64_t node_shown_number(const struct node *node, const struct answer *answer);
+
+/* The node that is bound to a name, without a word to the source; or NULL. */
+struct node *node_bound_to(const struct node *directory, const char *name);
+
+/* ---- descriptor.c ---- */
+
+/* node_hold, by a descriptor that can only be used to look at it. */
+int node_hold_path(struct node *node);
 
 /* ---- directory.c ---- */
 
@@ -150,7 +192,7 @@ ssize_t node_listxattr(struct node *node, char *buf, size_t size);
 
 struct listed {
     uint64_t position;
-    uint64_t id;         /* that its node would have */
+    uint64_t number;     /* to show */
     bool has_attributes; /* otherwise st has the device, the inode and the type; ask tree_lookup */
     struct stat st;
     char name[NAME_MAX + 1];
@@ -173,9 +215,19 @@ int tree_rename(struct node *from, const char *from_name, struct node *to, const
 /* request names the file in directory; its dirfd is ignored. */
 int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle);
 
+/* The same with O_TMPFILE. The node comes with a reference and a hold. */
+int tree_open_anonymous(struct node *directory, struct open_request request, struct node **node,
+                        struct vmio_file **handle);
+
 /* ---- inode.c ---- */
 
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle);
+
+/* Opens a file that is open or has unwritten data, for reading, without a word to the source. */
+int node_open_cached(struct node *node, struct vmio_file **handle);
+
+/* One of the requests of ioctl_iflags(2) and ioctl_xfs_fsgetxattr(2). */
+int node_file_attributes(struct node *node, unsigned long request, bool changes, void *argument);
 
 int node_chmod(struct node *node, mode_t mode);
 int node_chown(struct node *node, uid_t uid, gid_t gid);

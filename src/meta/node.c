@@ -46,6 +46,7 @@ void node_put(struct node *node)
         struct vmio_tree *tree = node->tree;
         struct node *parent = drop_name(node);
 
+        node_drop_aliases(node);
         if (!node->is_deleted || treap_find(tree->nodes, node->link.key) == &node->link)
             treap_remove(&tree->nodes, &node->link);
         if (node->held)
@@ -90,6 +91,10 @@ void node_move(struct node *node, struct node *parent, const char *name)
     if (node == node->tree->root || node == parent || (parent && node_has_name(node, parent, name)))
         return;
 
+    struct node *former = parent ? node_bound_to(parent, name) : NULL;
+    if (former)
+        node_lose_name(former, parent, name);
+
     char *copy = parent ? heap_alloc(&node->tree->cache->meta, strlen(name) + 1) : NULL;
     struct node *old_parent = drop_name(node);
     if (copy) {
@@ -98,8 +103,7 @@ void node_move(struct node *node, struct node *parent, const char *name)
         node->name = memcpy(copy, name, strlen(name) + 1);
         node->parent = parent;
         node_get(parent);
-        node->name_link.key = name_key(parent, tree_key(node->tree, name).hash);
-        node_bind_if_due(node);
+        node_bind(node);
     }
     node_put(old_parent);
 }
@@ -110,10 +114,12 @@ void node_mark_deleted(struct node *node)
         return;
     node_get(node);
     node->is_deleted = true;
-    /* A FUSE source may reuse the number of a file that is still open, and we must not. */
-    if (!node->held || !node->tree->source->traits.is_fuse)
+    /* While it is open, its id is the number of a record. */
+    if (!node->held || !has_weak_numbers(node_volume(node)))
         treap_remove(&node->tree->nodes, &node->link);
+    node_drop_aliases(node);
     node_move(node, NULL, NULL);
+    node_disown_file(node);
     if (node->directory) {
         directory_unwatch(node->directory);
         directory_clear(node->directory);
@@ -121,8 +127,9 @@ void node_mark_deleted(struct node *node)
     node_put(node);
 }
 
-struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, mode_t mode)
+struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct answer *answer)
 {
+    mode_t mode = answer->st.st_mode;
     struct heap *heap = &tree->cache->meta;
     struct node *node = heap_alloc(heap, tree->observer.node_bytes);
     if (!node)
@@ -141,42 +148,40 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, mode_t mode)
     node->link.key = id;
     node->tree = tree;
     node->type = (uint16_t)(mode & S_IFMT);
+    node->generation = ++tree->last_generation;
+    node->number = answer->st.st_ino;
+    node->volume = answer->volume->index;
+    node->confirmed_at = (uint32_t)tree->moves;
+    node_confirm(node, answer);
     treap_insert(&tree->nodes, &node->link);
     return node;
 }
 
-struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
-                                const struct stat *st)
+void node_hold(struct node *node, struct backing *descriptor)
 {
-    struct vmio_tree *tree = directory->node->tree;
-    uint64_t id = directory_id_of(directory, key->hash, st);
-    struct node *node = (struct node *)treap_find(tree->nodes, id);
-
-    if (node && (node->is_deleted || node->type != (st->st_mode & S_IFMT))) {
-        node_mark_deleted(node); /* by someone else, and its number has been used again */
-        if ((node = (struct node *)treap_find(tree->nodes, id)))
-            treap_remove(&tree->nodes, &node->link);
-        node = NULL;
+    node->holds++;
+    if (!node->held) {
+        node->held = descriptor;
+        backing_get(descriptor);
     }
-    if (!node && !(node = tree_add_node(tree, id, st->st_mode)))
-        return NULL;
+}
 
-    node_get(node);
-    node_move(node, directory->node, key->name);
-    if (!node->parent && node != tree->root) {
-        node_put(node);
-        return NULL;
-    }
-    node->has_other_id = id != tree_id_of(tree, st);
-    node_bind_if_due(node);
-    return node;
+void node_unhold(struct node *node)
+{
+    struct backing *held = node->held;
+
+    /* Without a name, the descriptor is the only way to it, for as long as anyone refers to it. */
+    if (--node->holds || node->is_deleted || node == node->tree->root)
+        return;
+    node->held = NULL;
+    backing_put_and_wait(node->tree->cache, held);
 }
 
 bool node_is_watched(const struct node *node)
 {
     const struct node *home = node->directory ? node : node->parent;
 
-    return node->tree->coherence == COHERENCE_EXCLUSIVE ||
+    return (node->tree->coherence == COHERENCE_EXCLUSIVE && !node->tree->shows_twice) ||
            (home && home->directory->watch_state == WATCH_ON);
 }
 

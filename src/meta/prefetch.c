@@ -22,7 +22,7 @@ struct question {
     struct entry_key key;
     int error;
     long xattr_bytes;
-    struct stat st;
+    struct file_status status;
 };
 
 struct batch {
@@ -58,7 +58,7 @@ static void collect(struct batch *batch, struct directory *directory, uint64_t f
     for (struct entry *entry = entries_seek(&directory->entries, from_hash, &cursor);
          entry && batch->count < max && name + NAME_MAX < batch->names + BATCH_NAME_BYTES;
          entry = entries_next(&cursor)) {
-        if (entry->flags & (ENTRY_FETCHED | ENTRY_ABSENT))
+        if (entry->flags & (ENTRY_FETCHED | ENTRY_ABSENT) || entry->is_unlisted)
             continue;
         entry->flags |= ENTRY_FETCHED;
         struct question *question = &batch->questions[batch->count++];
@@ -82,9 +82,9 @@ static void ask_one(const struct batch *batch, struct question *q)
     char directory[FD_PATH_BYTES];
     char path[FD_PATH_BYTES + NAME_MAX + 1];
 
-    q->error = (int)errno_result(fstatat(batch->dirfd, q->key.name, &q->st, AT_SYMLINK_NOFOLLOW));
+    q->error = status_at(batch->dirfd, q->key.name, 0, &q->status);
     q->xattr_bytes = -ENODATA;
-    if (!q->error && batch->wants_xattrs && S_ISREG(q->st.st_mode)) {
+    if (!q->error && batch->wants_xattrs && S_ISREG(q->status.st.st_mode)) {
         snprintf(path, sizeof path, "%s/%s", fd_path(batch->dirfd, directory), q->key.name);
         q->xattr_bytes = errno_result(llistxattr(path, NULL, 0));
     }
@@ -167,13 +167,16 @@ static void ask_all(const struct vmio_tree *tree, struct batch *batch)
         crew_dismiss(crew);
 }
 
-static void record(struct directory *directory, struct question *q, struct ticket ticket)
+static void record(struct directory *directory, int dirfd, struct question *q, struct ticket ticket)
 {
     unsigned flags = tree_flags_for_xattrs(directory->node->tree, q->xattr_bytes);
+    struct answer answer;
+    int error = q->error
+                    ?: tree_take_status(directory->node->tree, dirfd, q->key.name, &q->status, &answer);
 
-    if (q->error && q->error != -ENOENT)
+    if (error && error != -ENOENT)
         return;
-    directory_record(directory, &q->key, q->error ? NULL : &q->st, ticket);
+    directory_record(directory, &q->key, error ? NULL : &answer, ticket);
     if (flags && directory_accepts(directory, &q->key, ticket) &&
         entries_find(&directory->entries, &q->key)) {
         struct entry *entry =
@@ -195,7 +198,7 @@ void directory_prefetch(struct directory *directory, uint64_t from_hash)
         directory->prefetches++;
         ask_all(tree, batch);
         for (struct question *q = batch->questions; q < batch->questions + batch->count; q++)
-            record(directory, q, ticket);
+            record(directory, batch->dirfd, q, ticket);
         directory->prefetches--;
         cache_wake(tree->cache, &directory->prefetches);
         backing_put(tree->cache, descriptor);

@@ -5,12 +5,19 @@
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
+#include <string.h>
 
 #include "core/error.h"
+
+static void release_owner(void *node)
+{
+    node_put(node);
+}
 
 void meta_init(struct meta *meta, struct files *files)
 {
     meta->files = files;
+    files->release_owner = release_owner;
     list_init(&meta->trees);
     list_init(&meta->settled);
     list_init(&meta->on_trial);
@@ -37,43 +44,59 @@ bool tree_is_remote(const struct vmio_tree *tree)
     return !tree->source->traits.local;
 }
 
-static int add_root(struct vmio_tree *tree, int fd, const struct stat *st)
+/* Called with the lock. Takes the descriptor over. */
+static int add_root(struct vmio_tree *tree, int fd)
 {
-    cache_lock(tree->cache);
+    struct file_status status;
+    struct answer answer;
     struct backing *descriptor = tree_wrap_descriptor(tree, fd);
-    tree->root = descriptor ? tree_add_node(tree, tree_id_of(tree, st), st->st_mode) : NULL;
-    if (tree->root) {
-        node_get(tree->root);
-        tree->root->held = descriptor;
-        list_move_back(&tree->meta->trees, &tree->link);
-    } else if (descriptor) {
-        backing_put(tree->cache, descriptor);
+    int error = descriptor ? SOURCE_CALL(tree, status_at(fd, "", 0, &status)) : -ENOMEM;
+
+    if (!error) {
+        tree->root_mount_id = status.mount_id;
+        tree->is_mount_point = status.is_mount_root;
+        error = tree_take_status(tree, fd, "", &status, &answer);
     }
-    cache_unlock(tree->cache);
-    return tree->root ? 0 : fail(-ENOMEM, "the budget has no room for another tree");
+    if (!error) {
+        tree->source = answer.volume->device;
+        tree->root = tree_add_node(tree, answer.st.st_ino, &answer);
+    }
+    if (!tree->root) {
+        if (descriptor)
+            backing_put_and_wait(tree->cache, descriptor);
+        return error ? fail_errno(error, "cannot examine the source %s", tree->path)
+                     : fail(-ENOMEM, "the budget has no room for another tree");
+    }
+    node_get(tree->root);
+    tree->root->held = descriptor;
+    list_move_back(&tree->meta->trees, &tree->link);
+    return 0;
 }
 
 static int open_source(struct vmio_tree *tree, const char *path)
 {
-    struct stat st;
+    if (!(tree->path = strdup(path)))
+        return fail(-ENOMEM, "out of memory");
     int fd = (int)errno_result(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
     if (fd < 0)
         return fail_errno(fd, "cannot open the source %s", path);
 
-    int error = (int)errno_result(fstat(fd, &st));
-    if (!error) {
-        cache_lock(tree->cache);
-        error = device_get(tree->meta->files, fd, st.st_dev, &tree->source);
-        cache_unlock(tree->cache);
-    }
-    if (error) {
-        close(fd);
-        return fail_errno(error, "cannot examine the source %s", path);
-    }
+    cache_lock(tree->cache);
+    int error = add_root(tree, fd);
+    cache_unlock(tree->cache);
+    if (error)
+        return error;
     tree->no_xattrs_error = no_xattrs_error(fd, tree->source->traits.is_fuse);
     if (tree->coherence == COHERENCE_AUTO)
         tree->coherence = tree->source->traits.local ? COHERENCE_WATCH : COHERENCE_TTL;
-    return add_root(tree, fd, &st);
+    return 0;
+}
+
+static void free_tree(struct vmio_tree *tree)
+{
+    tree_free_volumes(tree);
+    free(tree->path);
+    free(tree);
 }
 
 int tree_open(struct meta *meta, const char *path, struct options *options,
@@ -95,10 +118,11 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
     list_init(&tree->moving);
     if (getrandom(&tree->seed, sizeof tree->seed, GRND_INSECURE) < 0)
         tree->seed = (uintptr_t)tree;
+    tree->last_generation = (uint32_t)mix64(tree->seed); /* handles outlast a mount */
 
     int error = open_source(tree, path);
     if (error) {
-        free(tree);
+        free_tree(tree);
         return error;
     }
     if (tree->coherence == COHERENCE_WATCH && watcher_start(tree)) {
@@ -114,6 +138,8 @@ static void clear_node(struct node *node, const void *context)
 {
     if (node->directory)
         directory_clear(node->directory);
+    else
+        node_disown_file(node);
 }
 
 void tree_close(struct vmio_tree *tree)
@@ -127,5 +153,5 @@ void tree_close(struct vmio_tree *tree)
         tree_drop_stray(tree, tree->strays[i].id);
     node_put(tree->root);
     cache_unlock(tree->cache);
-    free(tree);
+    free_tree(tree);
 }

@@ -12,7 +12,7 @@
 #include "meta/meta.h"
 
 #define CHANGE_SLOTS 1024
-#define MAX_VOLUMES 64
+#define MAX_VOLUMES 32768U
 #define MAX_STRAYS 16
 #define MAX_SCOUTS 32
 #define SELF "."    /* the entry in which a directory keeps its own attributes */
@@ -47,11 +47,36 @@ struct directory {
     bool wants_keeping, is_kept; /* a kept one is in neither list */
     size_t counted_bytes;
 
-    uint32_t identity; /* the system's, when it was last opened; 0 if the source has none */
+    bool folds_case; /* by a flag of its own */
+
+    uint64_t handle_hash; /* when it was last opened */
+    bool is_descriptor_idle;
     struct backing *descriptor;
     struct list descriptor_link;
     struct treap watch; /* by inotify's number */
     enum watch_state watch_state;
+};
+
+/* A file system of the source, as one mount shows it. Constant, but for letter_case. */
+struct volume {
+    struct treap link;
+    struct device *device;
+    uint64_t mount_id;
+    blksize_t block_size;
+    uint16_t index;
+    bool is_foreign;   /* it is not on the root's mount */
+    bool is_read_only;
+    bool is_mirror;    /* an earlier volume shows the same device, with other rights */
+    enum letter_case letter_case;
+};
+
+/* Another name of a node. */
+struct alias {
+    struct treap link; /* in the tree's aliases, by name_key */
+    struct alias *next;
+    struct node *node;
+    struct node *parent; /* with a reference */
+    char name[];
 };
 
 struct move {
@@ -63,6 +88,8 @@ struct vmio_tree {
     struct meta *meta;             /* (c) */
     struct cache *cache;           /* (c) */
     struct node *root;             /* (c) */
+    char *path;                    /* (c) */
+    bool is_mount_point;           /* (c) */
     struct device *source;         /* (c) the root's */
     int no_xattrs_error;           /* (c) what the source says for "not supported" */
     enum coherence coherence;      /* (c) */
@@ -71,7 +98,8 @@ struct vmio_tree {
     struct tree_observer observer; /* (c) */
     struct list link;
 
-    struct treap *nodes, *bound_nodes, *watches;
+    struct treap *nodes, *bound_nodes, *aliases, *watches;
+    uint32_t last_generation;
     struct list descriptors; /* of directories, least recently used first */
     unsigned descriptor_count;
     struct list moving;          /* renames and removals in progress, oldest first */
@@ -98,11 +126,15 @@ struct vmio_tree {
     uint64_t inode_changed_at[CHANGE_SLOTS]; /* for the other names of a hard link */
     uint64_t linked_at[CHANGE_SLOTS];        /* for an entry that believes it is the only name */
 
-    struct volume {
-        dev_t device;
-        blksize_t block_size;
-    } volumes[MAX_VOLUMES];
+    struct treap *volumes;
+    struct volume **volume_table; /* by index */
     unsigned volume_count;
+    uint64_t root_mount_id;
+    bool has_foreign_volumes;
+    bool shows_twice; /* a device, so any directory may have a twin */
+
+    bool reconnecting; /* a turn */
+    _Atomic unsigned generation;
 
     int inotify, stop_event; /* (c) -1 unless coherence is watch */
     pthread_t watcher;       /* (c) */
@@ -118,18 +150,24 @@ struct vmio_tree {
         (int)result_;                                                                              \
     })
 
+/* The same for a call that gives a negative errno itself. */
+#define SOURCE_CALL(tree, call)                                                                    \
+    ({                                                                                             \
+        cache_count((tree)->cache, IO_META_CALLS, 1);                                              \
+        cache_unlock((tree)->cache);                                                               \
+        int error_ = (call);                                                                       \
+        cache_lock((tree)->cache);                                                                 \
+        error_;                                                                                    \
+    })
+
 /* ---- node.c ---- */
 
 /* visit may sleep, and has a reference for that time. */
 void tree_for_each_node(struct vmio_tree *tree, void (*visit)(struct node *, const void *context),
                         const void *context);
 
-/* Returns the node with a reference, known by this name from now on; NULL if the heap is full. */
-struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
-                                const struct stat *st);
-
 /* Returns a nameless node without a reference, or NULL. */
-struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, mode_t mode);
+struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct answer *answer);
 
 /* A parent of NULL leaves it nameless. */
 void node_move(struct node *node, struct node *parent, const char *name);
@@ -138,36 +176,104 @@ bool node_has_name(const struct node *node, const struct node *parent, const cha
 /* Its inode number may now pass to another file. */
 void node_mark_deleted(struct node *node);
 
-/* ---- identity.c ---- */
+/* ---- volume.c ---- */
+
+/* Completes an answer from a status of this name, which may be "". Sleeps. */
+int tree_take_status(struct vmio_tree *tree, int dirfd, const char *name,
+                     const struct file_status *status, struct answer *answer);
+
+/* Asks the source. Sleeps. */
+int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct answer *answer);
+
+static inline struct volume *node_volume(const struct node *node)
+{
+    return node->tree->volume_table[node->volume];
+}
+
+void tree_free_volumes(struct vmio_tree *tree);
+
+/* ---- letter_case.c ---- */
+
+bool directory_folds_case(const struct directory *directory);
+
+/* Whether two spellings are known to be two names. */
+bool directory_minds_case(const struct directory *directory);
+
+/* These find out, from a name that exists or from the open directory. They sleep. */
+void directory_probe_name(struct directory *directory, int dirfd, const char *name);
+void directory_probe_flags(struct directory *directory, int fd);
+
+/* ---- aliases.c ---- */
 
 /* The same for one name in one directory, and for no other. */
 uint64_t name_key(const struct node *directory, uint64_t hash);
 
-/* Learns from an answer of the source's whether it has hard links, which ids depend on. */
-void tree_note_links(struct vmio_tree *tree, const struct stat *st);
+struct node *tree_bound_node(const struct vmio_tree *tree, uint64_t key);
 
-/* The id of what has these attributes under a name. */
-uint64_t directory_id_of(const struct directory *directory, uint64_t hash, const struct stat *st);
-
-/* Gives st the inode number by which the cache knows the file with this id. */
-void tree_renumber(const struct vmio_tree *tree, uint64_t id, struct stat *st);
-
-/* files_overlay, for the file with this id. */
-enum overlay tree_overlay(const struct vmio_tree *tree, uint64_t id, struct stat *st,
-                          uint64_t ticket);
-
-/* For a node whose number has turned up under another name, with this identity or 0. */
-bool node_was_renamed(const struct node *node, uint32_t identity);
-
-/* Whether what was just opened as fd, under the name with this key, is the node. Sleeps. */
-bool node_recognizes(struct node *node, uint64_t key, int fd, const struct stat *st);
-
-/* Until a bound node loses its name, it is whatever the name leads to. */
-void node_bind_if_due(struct node *node);
+/* For node_move: binds the node to its own name if its numbers are weak, and undoes that. */
+void node_bind(struct node *node);
 void node_unbind(struct node *node);
 
-/* A rename has changed an inode number. */
-void tree_note_renumbering(struct vmio_tree *tree);
+/* Without the memory for it, the name will get a node of its own. */
+void node_add_alias(struct node *node, struct node *parent, const char *name);
+void node_drop_aliases(struct node *node);
+
+/* The name, which may be an alias, leads elsewhere now. Another may take its place. */
+void node_lose_name(struct node *node, const struct node *parent, const char *name);
+
+/* ---- identity.c ---- */
+
+static inline bool has_weak_numbers(const struct volume *volume)
+{
+    return volume->device->traits.has_weak_numbers;
+}
+
+/* The same for all that the source gives one device and inode number. */
+uint64_t tree_number_key(const struct vmio_tree *tree, const struct volume *volume, uint64_t number);
+
+/* The id of the node that these attributes under this name belong to, or would get. */
+uint64_t directory_id_of(const struct directory *directory, uint64_t hash,
+                         const struct answer *answer);
+
+/* That node if it exists, and the record that it has or would have. */
+struct node *directory_find_node(const struct directory *directory, uint64_t hash,
+                                 const struct answer *answer);
+struct stat directory_record_of(const struct directory *directory, uint64_t hash,
+                                const struct answer *answer);
+
+/* The inode number to list, for an answer that may lack all but the number and the type. */
+uint64_t directory_shown_number(const struct directory *directory, uint64_t hash,
+                                const struct answer *answer);
+
+/* files_overlay, for the file with this record. */
+enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
+                          uint64_t ticket);
+
+/* Settles a doubt whether the name belongs to a node that we have. Returns false if there is none. Sleeps. */
+bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
+                                const struct answer *answer);
+
+/* Returns the node with a reference, known by this name from now on; NULL if the heap is full. */
+struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
+                                const struct answer *answer);
+
+/* The same for a file that has no name. */
+struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct answer *answer);
+
+/* Whether what was just opened as fd, under the name with this key, is the node. Sleeps. */
+bool node_recognizes(struct node *node, uint64_t key, int fd, const struct answer *answer);
+
+/* These attributes are known to be the node's. */
+void node_confirm(struct node *node, const struct answer *answer);
+
+/* Whether another node may be the same file, without our knowing. */
+bool node_may_have_twin(const struct node *node, const struct answer *answer);
+
+/* For open_request's identify: gives the file the node's number, and the node as its owner. */
+void node_claim_file(struct node *node, struct file_status *status, void **owner);
+
+/* No name leads to it any more, so nothing will find its record again. */
+void node_disown_file(struct node *node);
 
 /* ---- descriptor.c ---- */
 
@@ -184,8 +290,8 @@ int node_descriptor(struct node *node, struct backing **descriptor);
 int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const char *name),
                void *context);
 
-/* The system's identity of what has this name, or 0. Sleeps. */
-uint32_t identity_at(struct node *directory, const char *name);
+/* An O_PATH descriptor of what has this name. Sleeps. */
+int directory_open_path(struct node *directory, const char *name, struct backing **descriptor);
 
 void directory_close_descriptor(struct directory *directory);
 
@@ -217,13 +323,10 @@ enum doubt {
 };
 
 void directory_doubt(struct directory *directory, const char *name, enum doubt doubt);
-void tree_doubt_inode(struct vmio_tree *tree, uint64_t id);
+void tree_doubt_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number);
 
 /* For a file that has gained a name, when we have no node to lead us to its first. */
-void tree_doubt_first_name(struct vmio_tree *tree, uint64_t id);
-
-/* The index of a file's device in volumes, or MAX_VOLUMES if the table is full. */
-unsigned tree_volume(struct vmio_tree *tree, const struct stat *st);
+void tree_doubt_first_name(struct vmio_tree *tree, const struct volume *volume, uint64_t number);
 
 /* When a question was put to the source. */
 struct ticket {
@@ -234,18 +337,18 @@ struct ticket tree_ticket(struct vmio_tree *tree);
 bool directory_accepts(const struct directory *directory, const struct entry_key *key,
                        struct ticket ticket);
 
-/* Keeps an answer if it is still current, and lays unwritten data over st. NULL means "absent". */
+/* Keeps an answer if it is still current, and lays unwritten data over it. NULL: "absent". */
 enum overlay directory_record(struct directory *directory, const struct entry_key *key,
-                              struct stat *st, struct ticket ticket);
+                              struct answer *answer, struct ticket ticket);
 
 /* Fills in what the entry knows, and returns whether that is all of the attributes. */
 bool directory_recall(const struct directory *directory, const struct entry *entry,
-                      struct stat *st);
+ struct answer *answer);
 
 /* ---- lookup.c ---- */
 
 /* One entry's attributes, from the cache or else the source. The caller has entered. Sleeps. */
-int directory_stat(struct directory *directory, const struct entry_key *key, struct stat *st);
+int directory_stat(struct directory *directory, const struct entry_key *key, struct answer *answer);
 
 /* Where a node's attributes are kept. Returns NULL if it has no name. */
 struct directory *node_home(const struct node *node, char name[NAME_MAX + 1]);

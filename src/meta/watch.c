@@ -44,8 +44,10 @@ void directory_watch(struct directory *directory)
 
     if (directory->node->is_deleted || node_descriptor(directory->node, &descriptor))
         return;
-    int number =
-        BACKING_CALL(tree, inotify_add_watch(tree->inotify, fd_path(descriptor->fd, path), EVENTS));
+    /* A network store within a local source would take the watch, and report nothing. */
+    bool is_silent = !tree_is_remote(tree) && !node_volume(directory->node)->device->traits.local;
+    int number = is_silent ? -EOPNOTSUPP
+                           : BACKING_CALL(tree, inotify_add_watch(tree->inotify, fd_path(descriptor->fd, path), EVENTS));
     if (number == -ENOSPC) {
         cache_unlock(tree->cache);
         report_limit(tree, "watches");
@@ -83,7 +85,7 @@ void directory_unwatch(struct directory *directory)
 
 /* ---- Telling the observer. These drop the lock. ---- */
 
-static void report_node(struct node *node)
+static void report_node(struct node *node, bool was_written)
 {
     const struct tree_observer *observer = &node->tree->observer;
     struct cache *cache = node->tree->cache;
@@ -92,7 +94,7 @@ static void report_node(struct node *node)
         return;
     node_get(node);
     cache_unlock(cache);
-    observer->node_changed(observer->context, node);
+    observer->node_changed(observer->context, node, was_written);
     cache_lock(cache);
     node_put(node);
 }
@@ -133,7 +135,7 @@ static void report_node_and_name(struct node *node, const void *context)
 
     if (node->parent)
         report_name(node->parent, memcpy(name, node->name, strlen(node->name) + 1));
-    report_node(node);
+    report_node(node, false);
 }
 
 static struct directory *directory_of(const struct vmio_tree *tree,
@@ -150,16 +152,16 @@ static void doubt_name(struct directory *directory, const char *name)
     struct vmio_tree *tree = directory->node->tree;
     struct entry_key key = tree_key(tree, name);
     const struct entry *entry = entries_find(&directory->entries, &key);
-    struct stat st = {0};
+    struct answer answer = {0};
 
     if (entry)
-        directory_recall(directory, entry, &st);
+        directory_recall(directory, entry, &answer);
     directory_doubt(directory, name, DOUBT_EXISTENCE);
-    struct node *node = st.st_nlink > 1 && !S_ISDIR(st.st_mode)
-                            ? tree_find_node(tree, tree_id_of(tree, &st))
+    struct node *node = answer.st.st_nlink > 1 && !S_ISDIR(answer.st.st_mode)
+                            ? directory_find_node(directory, key.hash, &answer)
                             : NULL;
     if (node)
-        report_node(node);
+        report_node(node, false);
 }
 
 /*
@@ -209,23 +211,30 @@ static void examine_name(struct directory *directory, const struct inotify_event
 {
     struct vmio_tree *tree = directory->node->tree;
     struct entry_key key = tree_key(tree, event->name);
-    struct stat st;
+    struct answer answer;
+    bool was_written = false;
 
     directory_enter(directory);
-    bool exists = directory_stat(directory, &key, &st) == 0;
-    struct node *node = exists ? tree_find_node(tree, tree_id_of(tree, &st)) : NULL;
+    bool exists = directory_stat(directory, &key, &answer) == 0;
+    struct node *node = exists ? directory_find_node(directory, key.hash, &answer) : NULL;
     bool is_as_we_knew = node && node_has_name(node, directory->node, event->name);
 
-    if (exists && st.st_nlink > 1 && !S_ISDIR(st.st_mode)) {
-        tree_doubt_inode(tree, tree_id_of(tree, &st));
+    if (exists && answer.st.st_nlink > 1 && !S_ISDIR(answer.st.st_mode)) {
+        tree_doubt_inode(tree, answer.volume, answer.st.st_ino);
         if (!node && (event->mask & NAME_EVENTS))
-            tree_doubt_first_name(tree, tree_id_of(tree, &st));
+            tree_doubt_first_name(tree, answer.volume, answer.st.st_ino);
+        node = node ?: tree_find_node(tree, tree_number_key(tree, answer.volume, answer.st.st_ino));
+    }
+    /* Linux sets the times before it moves the data, so we may have old bytes with the new times. */
+    if (exists && S_ISREG(answer.st.st_mode) && (event->mask & (IN_MODIFY | IN_CLOSE_WRITE))) {
+        struct stat record = directory_record_of(directory, key.hash, &answer);
+        was_written = files_suspect(tree->meta->files, &record, true);
     }
     if (node) {
         node_get(node);
         if (!is_as_we_knew)
             node_doubt_locked(node);
-        report_node(node);
+        report_node(node, was_written);
         node_put(node);
     }
     if ((event->mask & NAME_EVENTS) && !is_as_we_knew)
@@ -235,7 +244,7 @@ static void examine_name(struct directory *directory, const struct inotify_event
 
 static bool repeats(const struct inotify_event *event, const struct inotify_event *before)
 {
-    return before && before->wd == event->wd && before->len == event->len &&
+    return before && before->wd == event->wd && before->mask == event->mask && before->len == event->len &&
            !(event->mask & NAME_EVENTS) && memcmp(before->name, event->name, event->len) == 0;
 }
 
@@ -263,7 +272,7 @@ static void handle_events(struct vmio_tree *tree, const void *events, const void
         if (directory && (!event->len || (event->mask & NAME_EVENTS)) &&
             event->wd != reported_watch) {
             reported_watch = event->wd;
-            report_node(directory->node);
+            report_node(directory->node, false);
         }
     }
     cache_unlock(tree->cache);

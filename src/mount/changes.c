@@ -42,13 +42,15 @@ static void notify_attributes_if_outdated(struct mount *mount, struct inode *ino
     pthread_mutex_unlock(&outdating);
 }
 
-static void on_node_changed(void *context, struct node *node)
+static void on_node_changed(void *context, struct node *node, bool was_written)
 {
     struct mount *mount = context;
     struct inode *inode = (struct inode *)node;
 
     cache_lock(mount->cache);
     inode->changes_heard++;
+    if (was_written && (inode->front.stamp || inode->front.edition))
+        front_doubt(inode);
     struct open_file *file = inode->opens;
     if (file)
         file->refs++;

@@ -57,7 +57,7 @@ static size_t encode(struct reply *reply, size_t room, const char *name,
 }
 
 /* Returns false if the reply is full. */
-static bool add_entry(struct reply *reply, const char *name, uint64_t id, mode_t mode,
+static bool add_entry(struct reply *reply, const char *name, uint64_t number, mode_t mode,
                       uint64_t position)
 {
     struct fuse_entry_param entry = {0};
@@ -67,7 +67,7 @@ static bool add_entry(struct reply *reply, const char *name, uint64_t id, mode_t
         return false;
     if (!reply->wants_attributes || position <= LISTING_START ||
         inode_look_up(reply->request, reply->directory, name, false, &entry))
-        entry = (struct fuse_entry_param){.attr = {.st_ino = id, .st_mode = mode}};
+        entry = (struct fuse_entry_param){.attr = {.st_ino = number, .st_mode = mode}};
     reply->used += encode(reply, room, name, &entry, position);
     return true;
 }
@@ -92,7 +92,7 @@ static int fill(struct reply *reply, uint64_t position)
             return count;
         for (const struct listed *next = listed; next < listed + count; next++) {
             position = next->position;
-            if (!add_entry(reply, next->name, next->id, next->st.st_mode, position))
+            if (!add_entry(reply, next->name, next->number, next->st.st_mode, position))
                 return 0;
         }
     }

@@ -88,7 +88,7 @@ static double publish(fuse_req_t request, struct inode *inode, struct answer *an
     fastmap_overlay(inode, answer);
     inode->rights_stamp = rights_stamp_of(&answer->st);
     inode->mode = (uint16_t)answer->st.st_mode;
-    answer->st.st_ino = inode->node.link.key;
+    answer->st.st_ino = inode->shown_number = node_shown_number(&inode->node, answer);
     if (inode->lookups)
         list_move_back(&mount->inodes, &inode->use_link);
     return inode->mode_is_news ? 0 : seconds_of(answer->valid_ns);
@@ -149,6 +149,7 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
 
     cache_lock(mount->cache);
     entry->ino = number_of(mount, node);
+    entry->generation = node->generation;
     count_lookup(mount, (struct inode *)node);
     entry->attr_timeout = publish(request, (struct inode *)node, &answer);
     entry->entry_timeout = seconds_of(answer.valid_ns);
@@ -172,7 +173,7 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
         inode->kernel_has_children = inode->mode_is_news = false;
         if (inode->node.parent)
             ((struct inode *)inode->node.parent)->kernel_has_children = false;
-        node_put_when_written(&inode->node);
+        node_put(&inode->node);
     }
     cache_unlock(mount->cache);
 }

@@ -24,9 +24,10 @@ struct inode {
     struct node node;
     uint64_t lookups;         /* the kernel's count; one reference stands for them all */
     struct list use_link;     /* while the kernel knows it, least recently used first */
-    struct open_file *opens;  /* while there are any, node.held is the first one's descriptor */
+    struct open_file *opens;  /* each has a hold on the node */
     uint64_t attribute_stamp; /* of the attributes that the kernel has */
     struct contents front;    /* of its pages; zeros until it has opened the file */
+    uint64_t shown_number;    /* the inode number that the kernel has */
     uint64_t least_size;      /* that the kernel may take the file to have */
     struct fastmap *fastmap;
     struct pending_drop *pending_drop;

@@ -24,10 +24,7 @@ static bool enlist(struct mount *mount, struct open_file *file)
     while (inode->bars_writers && file->handle->writable)
         cache_sleep(mount->cache, &inode->bars_writers, WAIT_LOCK);
     node_get(&inode->node);
-    if (!inode->node.held) {
-        inode->node.held = file->handle->backing;
-        backing_get(inode->node.held);
-    }
+    node_hold(&inode->node, file->handle->backing);
     file->next = inode->opens;
     inode->opens = file;
     list_init(&file->link);
@@ -86,12 +83,7 @@ void open_file_put(struct open_file *file)
         *link = file->next;
         cache_wake(mount->cache, &inode->opens);
         list_remove(&file->link);
-        /* Without a name, the descriptor is the only way to it, until the kernel forgets it. */
-        if (!inode->opens && !inode->node.is_deleted) {
-            struct backing *held = inode->node.held;
-            inode->node.held = NULL;
-            backing_put_and_wait(mount->cache, held);
-        }
+        node_unhold(&inode->node);
         node_put(&inode->node);
     }
     cache_unlock(mount->cache);
@@ -184,7 +176,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     error = inode_look_up(request, node_at(request, parent), name, true, &entry);
     struct inode *inode = error ? NULL : inode_at(mount, entry.ino);
     cache_lock(mount->cache);
-    if (inode && inode->node.link.key != tree_id_of_handle(mount->tree, handle))
+    if (inode && !node_has_handle(&inode->node, handle))
         error = -ESTALE;
     cache_unlock(mount->cache);
     if (error)

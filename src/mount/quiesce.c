@@ -26,12 +26,12 @@ struct quiescence {
 
 /* ---- The daemon as a caller ---- */
 
-static bool is_in_mount(const struct mount *mount, int fd, uint64_t id)
+static bool is_in_mount(const struct mount *mount, int fd, uint64_t number)
 {
     struct statx st;
 
     return statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_INO, &st) == 0 &&
-           makedev(st.stx_dev_major, st.stx_dev_minor) == mount->device && st.stx_ino == id;
+           makedev(st.stx_dev_major, st.stx_dev_minor) == mount->device && st.stx_ino == number;
 }
 
 /* The path may lead anywhere by now, so nothing is really opened until it is known. */
@@ -43,13 +43,13 @@ static int open_through_mount(struct mount *mount, const struct node *node)
 
     cache_lock(mount->cache);
     int error = node_path(node, path + len, PATH_MAX);
-    uint64_t id = node->link.key;
+    uint64_t number = ((const struct inode *)node)->shown_number;
     cache_unlock(mount->cache);
     int found = error ? -1 : (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
     if (found < 0)
         return -1;
 
-    int fd = is_in_mount(mount, found, id)
+    int fd = is_in_mount(mount, found, number)
                  ? open(fd_path(found, path), O_RDONLY | O_NONBLOCK | O_CLOEXEC)
                  : -1;
     close(found);

@@ -32,15 +32,15 @@ static int far_status(int fd, struct file_status *status)
 
 static int far_traits(int fd, struct filesystem_traits *traits)
 {
-    *traits = (struct filesystem_traits){.local = !is_far(fd), .is_fuse = is_far(fd)};
+    *traits = (struct filesystem_traits){.local = !is_far(fd), .is_fuse = is_far(fd), .has_weak_numbers = is_far(fd)};
     return 0;
 }
 
-static uint32_t far_identity(int fd)
+static uint64_t far_handle_hash(int fd)
 {
     struct stat st;
 
-    return fstat(fd, &st) ? 0 : (uint32_t)st.st_ino;
+    return fstat(fd, &st) ? 0 : st.st_ino;
 }
 
 static ssize_t far_read(int fd, const struct iovec *iov, int count, off_t offset)
@@ -60,7 +60,7 @@ static void start(const char *options)
     backing.has_uring = false;
     backing.status = far_status;
     backing.traits = far_traits;
-    backing.identity = far_identity;
+    backing.handle_hash = far_handle_hash;
     backing.read = far_read;
     create_cache_on(&backing, options);
 }

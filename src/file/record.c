@@ -1,0 +1,210 @@
+/*
+ * Finds a backing file's record by its inode number.
+ *
+ * A record that nobody uses outlives its descriptors, and its number may pass to a new file. The
+ * birth time tells the two apart. Where numbers are weak, two files may even have one at once, and
+ * the file handle takes the birth time's place. A tree has decided already which file it opens
+ * (meta/identity.c), gives it a number of its own, and is the record's owner.
+ */
+#include <limits.h>
+
+#include "core/budget.h"
+#include "file/api.h"
+#include "file/pages.h"
+#include "file/writes.h"
+
+/* All the nodes of a block device are one file, and no file system has this inode. */
+#define BLOCK_DEVICE_INODE 0
+
+struct wanted {
+    uint64_t number, birth;
+    uint32_t path_hash;
+    void *owner;
+};
+
+static struct file *find(const struct device *device, uint64_t number)
+{
+    return (struct file *)treap_find(device->records, number);
+}
+
+struct file *file_find(const struct files *files, const struct stat *st)
+{
+    const struct device *device = device_find(files, st->st_dev);
+
+    return device ? find(device, st->st_ino) : NULL;
+}
+
+struct stat file_identity(const struct file *file)
+{
+    return (struct stat){.st_dev = file->device->id, .st_ino = file->node.key};
+}
+
+static struct file *add(struct device *device, uint64_t number)
+{
+    struct file *file = heap_alloc(&device->files->cache->records, sizeof *file);
+
+    if (file) {
+        file->node.key = number;
+        file->device = device;
+        treap_insert(&device->records, &file->node);
+    }
+    return file;
+}
+
+/* ---- Ending ---- */
+
+static void disown(struct file *file)
+{
+    void *owner = file->owner;
+
+    file->owner = NULL;
+    if (owner)
+        file->device->files->release_owner(owner);
+}
+
+void file_clear_rules(struct file *file)
+{
+    struct heap *heap = &cache_of(file)->records;
+
+    ranges_clear(&file->pins, heap);
+    ranges_clear(&file->nosync, heap);
+    ranges_clear(&file->held, heap);
+    file->marks = 0;
+}
+
+/* Nobody uses it. */
+static void empty(struct file *file)
+{
+    file->refs++;
+    file->stamp = file->seen_stamp = 0;
+    file->is_anonymous = file->is_unlinked = false;
+    pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
+    file_clear_rules(file);
+    file->refs--;
+}
+
+void file_forget_if_unused(struct file *file)
+{
+    if (file->refs || file->page_count || file->pins.root || file->nosync.root || file->held.root)
+        return;
+    treap_remove(&file->device->records, &file->node);
+    disown(file);
+    heap_free(&cache_of(file)->records, file, sizeof *file);
+}
+
+void file_put(struct file *file)
+{
+    if (--file->refs == 0 && file->is_unreachable)
+        empty(file);
+    file_forget_if_unused(file);
+}
+
+void files_disown(struct files *files, const struct stat *st, const void *owner)
+{
+    struct file *file = file_find(files, st);
+
+    if (!file || file->owner != owner)
+        return;
+    disown(file);
+    file->is_unreachable = true;
+    file->refs++;
+    file_put(file);
+}
+
+/* Its users keep it, under a number that no file has. */
+static void give_up_number(struct file *file)
+{
+    struct device *device = file->device;
+
+    disown(file);
+    file->is_unreachable = true;
+    treap_remove(&device->records, &file->node);
+    do
+        file->node.key = mix64(file->node.key + 1);
+    while (find(device, file->node.key));
+    treap_insert(&device->records, &file->node);
+    if (file->writes) {
+        treap_remove(&device->written, &file->writes->node);
+        file->writes->node.key = file->node.key;
+        treap_insert(&device->written, &file->writes->node);
+    }
+}
+
+/* ---- Finding ---- */
+
+static bool is_wanted(const struct file *file, const struct wanted *wanted)
+{
+    const struct filesystem_traits *traits = &file->device->traits;
+
+    if (!traits->has_weak_numbers)
+        return file->refs || file->birth == wanted->birth;
+    if (wanted->owner && file->owner)
+        return file->owner == wanted->owner;
+    if (file->birth == wanted->birth && (file->birth || file->refs || traits->local))
+        return true;
+    /* The kernel may have forgotten it meanwhile. The stamp will be checked too. */
+    return !file->refs && file->path_hash == wanted->path_hash;
+}
+
+static struct file *find_or_add(struct device *device, const struct wanted *wanted)
+{
+    uint64_t second_number = mix64(wanted->number ^ wanted->birth);
+    struct file *file = NULL;
+
+    if (device->traits.has_weak_numbers && !wanted->owner && (file = find(device, second_number)))
+        return file;
+    if (!(file = find(device, wanted->number)))
+        return add(device, wanted->number);
+    if (file->is_block_device || is_wanted(file, wanted))
+        return file;
+
+    if (!wanted->owner && (file->refs || file->owner))
+        return add(device, second_number);
+    if (file->refs) {
+        give_up_number(file);
+        return add(device, wanted->number);
+    }
+    empty(file);
+    disown(file);
+    return file;
+}
+
+static uint32_t hash_path(const struct system *system, int fd)
+{
+    char path[PATH_MAX];
+    uint64_t hash = 0;
+
+    system->name(fd, path, sizeof path);
+    for (const char *at = path; *at; at++)
+        hash = mix64(hash + (unsigned char)*at);
+    return (uint32_t)hash;
+}
+
+int file_get(struct files *files, int fd, const struct file_status *status, void *owner,
+             struct file **result)
+{
+    bool is_block_device = S_ISBLK(status->st.st_mode);
+    struct wanted wanted = {is_block_device ? BLOCK_DEVICE_INODE : status->st.st_ino,
+                            (uint64_t)status->birth_ns, 0, owner};
+    struct file *file = NULL;
+    struct device *device;
+    int error = device_get(files, fd, is_block_device ? status->st.st_rdev : status->st.st_dev,
+                           status->mount_id, &device);
+    if (error)
+        return error;
+
+    if (device->traits.has_weak_numbers) {
+        wanted.birth = files->cache->system->handle_hash(fd);
+        wanted.path_hash = hash_path(files->cache->system, fd);
+    }
+    while (!error && !(file = find_or_add(device, &wanted)))
+        error = budget_wait(files->cache);
+    if (!file)
+        return error;
+    file->is_block_device = is_block_device;
+    file->birth = wanted.birth;
+    file->path_hash = wanted.path_hash;
+    file->refs++;
+    *result = file;
+    return 0;
+}
