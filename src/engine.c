@@ -184,17 +184,21 @@ int engine_set_aside(struct vmio_cache *engine, int64_t bytes)
     return error;
 }
 
-int engine_set(struct vmio_cache *engine, enum name_id id, const char *value)
+int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t count)
 {
     struct cache *cache = &engine->cache;
 
-    if (names[id].fixed)
-        return fail(-EINVAL, "%s cannot be changed while the cache runs", names[id].text);
+    for (size_t i = 0; i < count; i++)
+        if (names[settings[i].id].fixed)
+            return fail(-EINVAL, "%s cannot be changed while the cache runs",
+                        names[settings[i].id].text);
 
     cache_lock(cache);
     struct machine_memory machine = engine_begin_resize(engine);
     struct options options = cache->options;
-    int error = options_assign(&options, id, value);
+    int error = 0;
+    for (size_t i = 0; i < count && !error; i++)
+        error = options_assign(&options, settings[i].id, settings[i].value);
     if (!error) {
         auto_budget_choose(engine, &machine, &options);
         error = engine_configure(engine, &options) ?: auto_budget_follow(engine);

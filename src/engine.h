@@ -23,7 +23,14 @@ void engine_free(struct vmio_cache *engine);
 
 uint64_t engine_get(struct vmio_cache *engine, enum name_id id);
 int engine_get_text(struct vmio_cache *engine, enum name_id id, char *buf, size_t size);
-int engine_set(struct vmio_cache *engine, enum name_id id, const char *value);
+
+struct setting {
+    enum name_id id;
+    const char *value;
+};
+
+/* Puts all of them in force, or none. */
+int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t count);
 
 /* Takes bytes out of the budget, for pinned data in other memory; a negative count gives them back.
  */

@@ -16,7 +16,7 @@ engine_sources = files(
   'meta/change.c', 'meta/describe.c', 'meta/descriptor.c', 'meta/directory.c', 'meta/entries.c',
   'meta/extras.c', 'meta/identity.c', 'meta/inode.c', 'meta/listing.c', 'meta/lookup.c',
   'meta/node.c', 'meta/path.c', 'meta/prefetch.c', 'meta/scout.c', 'meta/tree.c', 'meta/watch.c',
-  'meta/aliases.c', 'meta/letter_case.c', 'meta/reconnect.c', 'meta/volume.c',
+  'meta/aliases.c', 'meta/offline.c', 'meta/letter_case.c', 'meta/reconnect.c', 'meta/volume.c',
   'lib/cache.c', 'lib/data.c', 'lib/file.c', 'lib/map.c', 'lib/tree.c',
 )
 engine_needs = [dependency('liburing', version: '>= 2.3'), dependency('threads')]
@@ -92,7 +92,8 @@ vmio_command = executable('vmio',
   'mount/names.c', 'mount/notifier.c', 'mount/notify.c', 'mount/opens.c', 'mount/protocol.c',
   'mount/prune.c', 'mount/quiesce.c', 'mount/rules.c', 'mount/session.c', 'mount/signals.c',
   'mount/stalls.c', 'mount/state.c', 'mount/steer.c', 'mount/table.c', 'mount/utab.c',
-  'mount/verbs.c', 'mount/walk.c', 'mount/workers.c',
+  'mount/chores.c', 'mount/direct_write.c', 'mount/file_data.c', 'mount/force.c', 'mount/offline.c',
+  'mount/retry.c', 'mount/second_try.c', 'mount/verbs.c', 'mount/walk.c', 'mount/workers.c',
   'cli/client.c', 'cli/ctl.c', 'cli/curve.c', 'cli/main.c', 'cli/mount.c', 'cli/paths.c',
   'cli/preloadable.c', 'cli/program.c', 'cli/run.c', 'cli/sample.c', 'cli/stat.c', 'cli/top.c',
   'cli/umount.c', 'cli/umount_helper.c',

@@ -68,8 +68,8 @@ int client_read_answer(struct client *client, answer_reader *reader, void *conte
 
 int print_curve(struct client *client);
 
-/* Prints the files whose data cannot be written to standard error. */
-void client_report_failures(struct client *client);
+/* Prints the files whose data cannot be written, or is still waiting too, to standard error. */
+void client_report_failures(struct client *client, bool with_waiting);
 
 /* ---- umount.c ---- */
 

@@ -142,7 +142,7 @@ static void print_failure(void *context, const char *const *words)
         log_line(LOG_ERR, "%s: %s (%s unwritten)", words[0], words[1], words[2]);
 }
 
-void client_report_failures(struct client *client)
+void client_report_failures(struct client *client, bool with_waiting)
 {
-    ASK(client, print_failure, NULL, "failures");
+    ASK(client, print_failure, NULL, with_waiting ? "unwritten" : "failures");
 }

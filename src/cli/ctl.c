@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/cli.h"
+#include "core/error.h"
 #include "core/names.h"
 #include "core/units.h"
 
@@ -16,21 +17,37 @@ static void print_value(void *context, const char *const *words)
 }
 
 /* Takes "name = value" too, as it prints it. */
-static int get_or_set(struct client *client, char *name)
+static char *clean_name(char *name)
 {
-    char *value = strchr(name, '=');
-
-    if (value)
-        *value++ = '\0';
     name += strspn(name, " \t");
     name[strcspn(name, " \t")] = '\0';
-    /* The daemon does not know our directory. */
+    return name;
+}
+
+/* Sends every assignment among the operands in one request, so that all take effect or none. */
+static int set_all(struct client *client, char **operands, char **end)
+{
+    const char *words[MESSAGE_MAX_WORDS + 1] = {"set"};
     char path[PATH_MAX];
-    if (value && strcasecmp(name, names[OPTION_CONFIG].text) == 0 && *(value = trim(value)) &&
-        realpath(value, path))
-        value = path;
-    return value ? ASK(client, print_value, NULL, "set", name, value)
-                 : ASK(client, print_value, NULL, "get", name);
+    int count = 1;
+
+    for (; operands < end; operands++) {
+        char *value = strchr(*operands, '=');
+        if (!value)
+            continue;
+        if (count + 2 > MESSAGE_MAX_WORDS)
+            return fail(-E2BIG, "at most %d options can be set at once", count / 2);
+        *value++ = '\0';
+        const char *name = clean_name(*operands);
+        /* The daemon does not know our directory. */
+        if (strcasecmp(name, names[OPTION_CONFIG].text) == 0 && *(value = trim(value)) &&
+            realpath(value, path))
+            value = path;
+        words[count++] = name;
+        words[count++] = value;
+        *operands = NULL;
+    }
+    return client_ask(client, print_value, NULL, words);
 }
 
 int command_ctl(int argc, char **argv)
@@ -45,7 +62,13 @@ int command_ctl(int argc, char **argv)
 
     if (optind == argc)
         return exit_status(ASK(&client, print_value, NULL, "get-all"));
-    for (; optind < argc; optind++)
-        status |= exit_status(get_or_set(&client, argv[optind]));
+    for (bool has_set = false; optind < argc; optind++) {
+        if (argv[optind] && !strchr(argv[optind], '=')) {
+            status |= exit_status(ASK(&client, print_value, NULL, "get", clean_name(argv[optind])));
+        } else if (!has_set) {
+            status |= exit_status(set_all(&client, argv + optind, argv + argc));
+            has_set = true;
+        }
+    }
     return status;
 }

@@ -72,6 +72,8 @@ static int parse_options(struct mount_plan *plan, const char *text)
     if (flags & MS_NOSYMFOLLOW)
         log_line(LOG_WARNING, "nosymfollow has no effect, since libfuse cannot pass it on");
 
+    plan->is_synchronous = (flags & MS_SYNCHRONOUS) != 0;
+    plan->syncs_directories = (flags & MS_DIRSYNC) != 0;
     int error = options_parse(&plan->options, own, SCOPE_ALL);
     if (!error && (flags & MS_REMOUNT))
         error = fail(-EINVAL, "a vmio mount cannot be remounted; \"vmio ctl\" changes its options");

@@ -161,7 +161,7 @@ static int show(struct client *client, enum format format, uint64_t interval_ms)
         nanosleep(&interval, NULL);
     }
     if (!error && format == FORMAT_TEXT)
-        client_report_failures(client);
+        client_report_failures(client, false);
     return error;
 }
 

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mount.h>
+#include <sys/pidfd.h>
 #include <sys/vfs.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -16,6 +17,7 @@
 
 #define PROGRESS_MS 250
 #define EXIT_WAIT_MS 5000 /* the daemon lives on if the mount does, in another namespace */
+#define FORCED_EXIT_WAIT_MS 1000
 
 static void print_progress(void *context, const char *const *words)
 {
@@ -39,16 +41,18 @@ static void show_progress_until_answer(const struct client *client)
     client_close(&watcher);
 }
 
-static int sync_mount(struct client *client)
+static int sync_mount(struct client *client, bool may_give_up)
 {
-    int error = SEND(client->socket, "sync");
+    int error = SEND(client->socket, may_give_up ? "sync-or-give-up" : "sync");
 
     if (!error)
         show_progress_until_answer(client);
     error = client_read_answer(client, NULL, NULL);
+    if (error == -EINVAL && may_give_up) /* a daemon of the first release */
+        return sync_mount(client, false);
     if (error) {
         exit_status(error);
-        client_report_failures(client);
+        client_report_failures(client, may_give_up && error == -ETIMEDOUT);
     }
     return error;
 }
@@ -62,12 +66,12 @@ int command_sync(int argc, char **argv)
     int error = client_open_mount(&client, argv[optind]);
     if (error)
         return exit_status(error);
-    return sync_mount(&client) ? EXIT_FAILURE : EXIT_SUCCESS;
+    return sync_mount(&client, false) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 int write_before_unmount(struct client *client, bool force)
 {
-    if (sync_mount(client) == 0)
+    if (sync_mount(client, force) == 0)
         return 0;
     if (!force)
         return fail(-EIO,
@@ -106,10 +110,22 @@ static bool is_mounted_elsewhere(const struct mount_entry *mount)
     return is_found;
 }
 
+/* Returns -1 if it is gone, or in another namespace. */
+static int open_daemon(const struct client *client)
+{
+    struct ucred peer;
+    socklen_t len = sizeof peer;
+
+    return getsockopt(client->socket, SOL_SOCKET, SO_PEERCRED, &peer, &len)
+               ? -1
+               : pidfd_open(peer.pid, 0);
+}
+
 /* Programs may have written between the sync and the unmount. */
 int await_daemon(struct client *client, bool force)
 {
     struct pollfd hangup = {client->socket, POLLIN};
+    struct pollfd exit = {open_daemon(client), POLLIN};
     int error = force ? ASK(client, NULL, NULL, "quit") : ASK(client, NULL, NULL, "sync");
 
     /* Unless it is forced, the daemon exits only once everything is written. */
@@ -117,8 +133,10 @@ int await_daemon(struct client *client, bool force)
         error = 0;
     if (error)
         return fail(error, "%s; the daemon keeps that data and tries again", last_error());
-    if (force || !is_mounted_elsewhere(&client->mount))
-        poll(&hangup, 1, force ? -1 : EXIT_WAIT_MS);
+    /* The socket may be closed before the source's descriptors are. */
+    if ((force || !is_mounted_elsewhere(&client->mount)) &&
+        poll(&hangup, 1, force ? -1 : EXIT_WAIT_MS) > 0 && exit.fd >= 0)
+        poll(&exit, 1, force ? FORCED_EXIT_WAIT_MS : EXIT_WAIT_MS);
     return 0;
 }
 

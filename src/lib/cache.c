@@ -56,7 +56,7 @@ int vmio_set(vmio_cache *cache, const char *name, const char *value)
 {
     int id = check_given(value, "the value") ?: find_name(cache, name);
 
-    return id < 0 ? id : engine_set(cache, (enum name_id)id, value);
+    return id < 0 ? id : engine_set(cache, &(struct setting){(enum name_id)id, value}, 1);
 }
 
 const char *vmio_last_error(void)

@@ -1,13 +1,13 @@
 /* Calls that change names. Each goes to the source at once, and puts what it touched in doubt. */
+#include <dirent.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-#include <dirent.h>
-#include <fnmatch.h>
 
-#include "meta/tree.h"
 #include "core/error.h"
+#include "meta/tree.h"
 
 /* For a server to hear that we have closed a file which it keeps under a hidden name. */
 #define HIDDEN_FILE_TRIES 100
@@ -20,7 +20,7 @@ struct place {
     struct backing *descriptor;
     bool exists;
     struct answer answer;
-    struct stat record; /* with the type and the count of links */
+    struct stat record;     /* with the type and the count of links */
     struct backing *victim; /* what is there, if it is to lose its name */
 };
 
@@ -116,7 +116,8 @@ static void note_removal(struct place *place, bool keeps_usable)
 
     doubt_inode_at(place);
     if (place->exists)
-        tree_drop_stray(tree, directory_id_of(place->directory->directory, place->key.hash, &place->answer));
+        tree_drop_stray(
+            tree, directory_id_of(place->directory->directory, place->key.hash, &place->answer));
     if (!node)
         return;
     if (keeps_usable && is_last_name(place) && place->victim && !node->held) {
@@ -473,7 +474,7 @@ static void note_rename(struct place *from, struct place *to, bool exchanges)
     struct node *other = exchanges ? take_node(to) : NULL;
 
     if (!exchanges)
-        note_removal(to, true); /* someone may be between its lookup and its open */
+        note_removal(to, true);            /* someone may be between its lookup and its open */
     if (other && moved && moved->is_bound) /* or it would seem to have lost its name for good */
         node_move(other, NULL, NULL);
     follow(moved, from, to);

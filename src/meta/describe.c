@@ -27,7 +27,8 @@ static void describe_node(struct node *node, const void *context)
          entry = entries_next(&cursor)) {
         struct answer answer;
         directory_recall(directory, entry, &answer);
-        if (!S_ISREG(answer.st.st_mode) || entry->is_unlisted || (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
+        if (!S_ISREG(answer.st.st_mode) || entry->is_unlisted ||
+            (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
             continue;
         *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
         answer.st.st_ino = directory_record_of(directory, entry->hash, &answer).st_ino;

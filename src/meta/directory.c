@@ -183,7 +183,7 @@ bool directory_covers(const struct directory *directory, uint64_t hash)
 bool directory_knows(const struct directory *directory, uint64_t hash)
 {
     return directory_covers(directory, hash) && !directory->is_stale && !directory->loading &&
- directory_minds_case(directory);
+           directory_minds_case(directory);
 }
 
 static size_t name_slot(const struct directory *directory, const struct entry_key *key)

@@ -113,7 +113,8 @@ static bool is_same_kind(const struct node *node, const struct answer *answer)
 {
     const struct volume *volume = node_volume(node);
 
-    return node->type == (answer->st.st_mode & S_IFMT) && volume->device == answer->volume->device &&
+    return node->type == (answer->st.st_mode & S_IFMT) &&
+           volume->device == answer->volume->device &&
            view_of(volume, node->type) == view_of(answer->volume, node->type);
 }
 
@@ -220,7 +221,8 @@ struct node *directory_get_node(struct directory *directory, const struct entry_
         node_mark_deleted(node);
         node = NULL;
     }
-    if (!node && !(node = tree_add_node(tree, directory_id_of(directory, key->hash, answer), answer)))
+    if (!node &&
+        !(node = tree_add_node(tree, directory_id_of(directory, key->hash, answer), answer)))
         return NULL;
 
     node_get(node);
@@ -343,7 +345,8 @@ static bool resolve_strong(struct node *parent, const struct entry_key *key,
     return true;
 }
 
-/* Whether the name leads to the inode of a node that is known by another, or with another number. */
+/* Whether the name leads to the inode of a node that is known by another, or with another number.
+ */
 static bool proves_same(struct node *node, struct node *parent, const char *name,
                         struct answer *answer)
 {

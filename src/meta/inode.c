@@ -1,10 +1,10 @@
 /* Calls on a node itself. Most go through /proc, since an O_PATH descriptor allows little else. */
 #include <fcntl.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
-#include <sys/ioctl.h>
 
 #include "core/error.h"
 #include "meta/tree.h"
@@ -90,17 +90,6 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
     return error;
 }
 
-int node_open_cached(struct node *node, struct vmio_file **handle)
-{
-    struct files *files = node->tree->meta->files;
-
-    cache_lock(files->cache);
-    struct stat record = node_record(node);
-    int error = handle_open_cached(files, &record, files_backing(files, &record), handle);
-    cache_unlock(files->cache);
-    return error;
-}
-
 /* ---- Attributes ---- */
 
 /* One call on a node, made without the lock. */
@@ -181,7 +170,9 @@ int node_set_times(struct node *node, const struct timespec times[2])
     struct call call;
 
     return begin_call(&call, node)
-               ?: end_call(&call, true, files_set_times(node->tree->meta->files, &call.record, times, set_times, call.path));
+               ?: end_call(&call, true,
+                           files_set_times(node->tree->meta->files, &call.record, times, set_times,
+                                           call.path));
 }
 
 int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)

@@ -185,9 +185,9 @@ static void examine(struct walk *walk, const struct entry *entry)
     struct answer answer;
     int error = directory_stat(walk->directory, &key, &answer);
     if (error)
-        answer = (struct answer){.st = {.st_dev = walk->directory->node->tree->source->id,
-                                        .st_ino = UINT32_MAX},
-                                 .volume = node_volume(walk->directory->node)};
+        answer = (struct answer){
+            .st = {.st_dev = walk->directory->node->tree->source->id, .st_ino = UINT32_MAX},
+            .volume = node_volume(walk->directory->node)};
     listed->st = answer.st;
     listed->number = directory_shown_number(walk->directory, listed->position, &answer);
     walk->count += error != -ENOENT;

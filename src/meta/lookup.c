@@ -8,7 +8,8 @@
 
 #define MAX_TRIES 8
 
-static int ask_source(struct directory *directory, const struct entry_key *key, struct answer *answer)
+static int ask_source(struct directory *directory, const struct entry_key *key,
+                      struct answer *answer)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct backing *descriptor;
@@ -51,7 +52,8 @@ int directory_stat(struct directory *directory, const struct entry_key *key, str
     const struct entry *entry = entries_find(&directory->entries, key);
     if (is_absent(directory, key, entry))
         return -ENOENT;
-    return entry && directory_recall(directory, entry, answer) ? 0 : ask_source(directory, key, answer);
+    return entry && directory_recall(directory, entry, answer) ? 0
+                                                               : ask_source(directory, key, answer);
 }
 
 static int answer_from(struct directory *directory, const struct entry_key *key,

@@ -219,12 +219,21 @@ int tree_open_file(struct node *directory, struct open_request request, struct v
 int tree_open_anonymous(struct node *directory, struct open_request request, struct node **node,
                         struct vmio_file **handle);
 
+/* ---- offline.c: none of these asks a remote source ---- */
+
+/* Whether it has unwritten data, or is a directory above such a file. Called with the lock. */
+bool node_leads_to_unwritten(const struct node *node);
+
+/* The node at a path, with a reference, if it leads to unwritten data; or NULL. */
+struct node *tree_find_unwritten(struct vmio_tree *tree, const char *path);
+
+/* These need a file that is open or has unwritten data. It is opened for reading. */
+int node_stat_cached(struct node *node, struct answer *answer);
+int node_open_cached(struct node *node, struct vmio_file **handle);
+
 /* ---- inode.c ---- */
 
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle);
-
-/* Opens a file that is open or has unwritten data, for reading, without a word to the source. */
-int node_open_cached(struct node *node, struct vmio_file **handle);
 
 /* One of the requests of ioctl_iflags(2) and ioctl_xfs_fsgetxattr(2). */
 int node_file_attributes(struct node *node, unsigned long request, bool changes, void *argument);

@@ -171,8 +171,9 @@ static void record(struct directory *directory, int dirfd, struct question *q, s
 {
     unsigned flags = tree_flags_for_xattrs(directory->node->tree, q->xattr_bytes);
     struct answer answer;
-    int error = q->error
-                    ?: tree_take_status(directory->node->tree, dirfd, q->key.name, &q->status, &answer);
+    int error =
+        q->error
+            ?: tree_take_status(directory->node->tree, dirfd, q->key.name, &q->status, &answer);
 
     if (error && error != -ENOENT)
         return;

@@ -3,9 +3,9 @@
 
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
-#include <string.h>
 
 #include "core/error.h"
 

@@ -64,9 +64,9 @@ struct volume {
     uint64_t mount_id;
     blksize_t block_size;
     uint16_t index;
-    bool is_foreign;   /* it is not on the root's mount */
+    bool is_foreign; /* it is not on the root's mount */
     bool is_read_only;
-    bool is_mirror;    /* an earlier volume shows the same device, with other rights */
+    bool is_mirror; /* an earlier volume shows the same device, with other rights */
     enum letter_case letter_case;
 };
 
@@ -229,7 +229,8 @@ static inline bool has_weak_numbers(const struct volume *volume)
 }
 
 /* The same for all that the source gives one device and inode number. */
-uint64_t tree_number_key(const struct vmio_tree *tree, const struct volume *volume, uint64_t number);
+uint64_t tree_number_key(const struct vmio_tree *tree, const struct volume *volume,
+                         uint64_t number);
 
 /* The id of the node that these attributes under this name belong to, or would get. */
 uint64_t directory_id_of(const struct directory *directory, uint64_t hash,
@@ -249,7 +250,8 @@ uint64_t directory_shown_number(const struct directory *directory, uint64_t hash
 enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
                           uint64_t ticket);
 
-/* Settles a doubt whether the name belongs to a node that we have. Returns false if there is none. Sleeps. */
+/* Settles a doubt whether the name belongs to a node that we have. Returns false if there is none.
+ * Sleeps. */
 bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
                                 const struct answer *answer);
 
@@ -343,7 +345,7 @@ enum overlay directory_record(struct directory *directory, const struct entry_ke
 
 /* Fills in what the entry knows, and returns whether that is all of the attributes. */
 bool directory_recall(const struct directory *directory, const struct entry *entry,
- struct answer *answer);
+                      struct answer *answer);
 
 /* ---- lookup.c ---- */
 

@@ -68,8 +68,9 @@ static int add(struct vmio_tree *tree, int fd, const struct file_status *status)
 {
     struct statvfs fs;
     struct device *device;
-    int error = BACKING_CALL(tree, fstatvfs(fd, &fs))
-                    ?: device_get(tree->meta->files, fd, status->st.st_dev, status->mount_id, &device);
+    int error =
+        BACKING_CALL(tree, fstatvfs(fd, &fs))
+            ?: device_get(tree->meta->files, fd, status->st.st_dev, status->mount_id, &device);
 
     if (error || find(tree, status))
         return error;

@@ -46,8 +46,10 @@ void directory_watch(struct directory *directory)
         return;
     /* A network store within a local source would take the watch, and report nothing. */
     bool is_silent = !tree_is_remote(tree) && !node_volume(directory->node)->device->traits.local;
-    int number = is_silent ? -EOPNOTSUPP
-                           : BACKING_CALL(tree, inotify_add_watch(tree->inotify, fd_path(descriptor->fd, path), EVENTS));
+    int number = is_silent
+                     ? -EOPNOTSUPP
+                     : BACKING_CALL(tree, inotify_add_watch(tree->inotify,
+                                                            fd_path(descriptor->fd, path), EVENTS));
     if (number == -ENOSPC) {
         cache_unlock(tree->cache);
         report_limit(tree, "watches");
@@ -225,7 +227,8 @@ static void examine_name(struct directory *directory, const struct inotify_event
             tree_doubt_first_name(tree, answer.volume, answer.st.st_ino);
         node = node ?: tree_find_node(tree, tree_number_key(tree, answer.volume, answer.st.st_ino));
     }
-    /* Linux sets the times before it moves the data, so we may have old bytes with the new times. */
+    /* Linux sets the times before it moves the data, so we may have old bytes with the new times.
+     */
     if (exists && S_ISREG(answer.st.st_mode) && (event->mask & (IN_MODIFY | IN_CLOSE_WRITE))) {
         struct stat record = directory_record_of(directory, key.hash, &answer);
         was_written = files_suspect(tree->meta->files, &record, true);
@@ -244,8 +247,9 @@ static void examine_name(struct directory *directory, const struct inotify_event
 
 static bool repeats(const struct inotify_event *event, const struct inotify_event *before)
 {
-    return before && before->wd == event->wd && before->mask == event->mask && before->len == event->len &&
-           !(event->mask & NAME_EVENTS) && memcmp(before->name, event->name, event->len) == 0;
+    return before && before->wd == event->wd && before->mask == event->mask &&
+           before->len == event->len && !(event->mask & NAME_EVENTS) &&
+           memcmp(before->name, event->name, event->len) == 0;
 }
 
 static const struct inotify_event *event_after(const struct inotify_event *event)

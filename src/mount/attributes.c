@@ -1,13 +1,51 @@
 /* Requests on attributes. */
 #include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/fuse.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 
 #include "mount/fastmap.h"
 
 #define ACL_PREFIX "system.posix_acl_"
 #define ACCESS_ACL ACL_PREFIX "access"
+
+static struct statx_timestamp timestamp_of(struct timespec time)
+{
+    return (struct statx_timestamp){time.tv_sec, (uint32_t)time.tv_nsec};
+}
+
+struct statx_reply statx_reply_of(const struct answer *answer, double valid_seconds)
+{
+    const struct stat *st = &answer->st;
+    uint64_t valid_ns = (uint64_t)(valid_seconds * (double)NS_PER_S);
+    uint64_t birth_ns = answer->birth_ns > 0 ? (uint64_t)answer->birth_ns : 0;
+
+    return (struct statx_reply){
+        .valid_seconds = valid_ns / NS_PER_S,
+        .valid_ns = (uint32_t)(valid_ns % NS_PER_S),
+        .statx =
+            {
+                .stx_mask = STATX_BASIC_STATS | (birth_ns ? STATX_BTIME : 0),
+                .stx_blksize = (uint32_t)st->st_blksize,
+                .stx_nlink = (uint32_t)st->st_nlink,
+                .stx_uid = st->st_uid,
+                .stx_gid = st->st_gid,
+                .stx_mode = (uint16_t)st->st_mode,
+                .stx_ino = st->st_ino,
+                .stx_size = (uint64_t)st->st_size,
+                .stx_blocks = (uint64_t)st->st_blocks,
+                .stx_atime = timestamp_of(st->st_atim),
+                .stx_btime = {(int64_t)(birth_ns / NS_PER_S), (uint32_t)(birth_ns % NS_PER_S)},
+                .stx_ctime = timestamp_of(st->st_ctim),
+                .stx_mtime = timestamp_of(st->st_mtim),
+                .stx_rdev_major = major(st->st_rdev),
+                .stx_rdev_minor = minor(st->st_rdev),
+            },
+    };
+}
 
 static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
 {
@@ -20,27 +58,33 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
         reply_status(request, error);
         return;
     }
-    double seconds = inode_publish(request, inode, &answer);
-    fuse_reply_attr(request, &answer.st, seconds);
+    pid_t asker = fuse_req_ctx(request)->pid;
+    if (session_opcode() != FUSE_SETATTR) /* for which the kernel holds the writers still */
+        front_admit_size(mount, asker, inode, (uint64_t)answer.st.st_size);
+    double seconds = inode_publish(mount, asker, inode, &answer);
+    if (session_opcode() == OPCODE_STATX) {
+        struct statx_reply reply = statx_reply_of(&answer, seconds);
+        fuse_reply_buf(request, (const char *)&reply, sizeof reply);
+    } else {
+        fuse_reply_attr(request, &answer.st, seconds);
+    }
 }
 
 static int set_size(fuse_req_t request, struct inode *inode, uint64_t size,
                     const struct fuse_file_info *info)
 {
-    struct vmio_file *handle;
+    struct open_file *file = info ? open_file_of(info) : NULL;
+    bool is_by_name = !file || !file->handle->writable;
 
     drop_setid_bits(request, inode);
-    int error = fastmap_truncate(mount_of(request), inode, (off_t)size);
-    if (error != NOT_FASTMAP)
-        return error;
-    if (info && open_file_of(info)->handle->writable)
-        return handle_truncate(open_file_of(info)->handle, size);
-
-    error = node_open_file(&inode->node, O_WRONLY, paying_user(request), &handle);
+    int error = is_by_name ? open_file_for_change(request, inode, &file) : 0;
     if (error)
         return error;
-    error = handle_truncate(handle, size);
-    handle_close(handle, false);
+    error = file->operations->truncate(file, size);
+    if (!error)
+        error = open_file_sync_change(file, ALL_PAGES);
+    if (is_by_name)
+        open_file_put(file);
     return error;
 }
 
@@ -129,12 +173,38 @@ static void on_statfs(fuse_req_t request, fuse_ino_t number)
 {
     struct node *node = node_at(request, number);
     struct statvfs st;
-    int error = node_statvfs(node->directory ? node : node_at(request, FUSE_ROOT_ID), &st);
+    int error = node_statvfs(node, &st);
 
+    if (error == -ESTALE)
+        error = node_statvfs(node_at(request, FUSE_ROOT_ID), &st);
     if (error)
         reply_status(request, error);
     else
         fuse_reply_statfs(request, &st);
+}
+
+/* The kernel has checked the caller's right to these four, which it makes for chattr and lsattr. */
+static void on_ioctl(fuse_req_t request, fuse_ino_t number, unsigned command, void *address,
+                     struct fuse_file_info *info, unsigned flags, const void *in, size_t in_len,
+                     size_t out_len)
+{
+    bool changes = command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
+    struct fsxattr value = {0}; /* the flags are an int, as its first field is */
+
+    if ((!changes && command != FS_IOC_GETFLAGS && command != FS_IOC_FSGETXATTR) ||
+        in_len > sizeof value || out_len > sizeof value) {
+        reply_status(request, -ENOTTY);
+        return;
+    }
+    if (in_len)
+        memcpy(&value, in, in_len);
+    int error = node_file_attributes(node_at(request, number), command, changes, &value);
+    if (!error && changes)
+        notify_attributes(mount_of(request), inode_at(mount_of(request), number));
+    if (error)
+        reply_status(request, error);
+    else
+        fuse_reply_ioctl(request, 0, &value, out_len);
 }
 
 /* ---- Extended attributes ---- */
@@ -223,6 +293,7 @@ void add_attribute_operations(struct fuse_lowlevel_ops *operations)
     operations->getattr = on_getattr;
     operations->setattr = on_setattr;
     operations->statfs = on_statfs;
+    operations->ioctl = on_ioctl;
     operations->getxattr = on_getxattr;
     operations->listxattr = on_listxattr;
     operations->setxattr = on_setxattr;

@@ -67,7 +67,7 @@ static int describe_any(struct vmio_file *handle, void *context)
     const struct by_hand *own = context;
     uint64_t bytes;
 
-    if (fastmap_size(own->walk.mount, (struct inode *)own->node, &bytes) == NOT_FASTMAP)
+    if (!fastmap_size(own->walk.mount, (struct inode *)own->node, &bytes))
         return describe(handle, context);
     const char *size = DECIMAL(bytes);
     return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, size, size, "0", size,

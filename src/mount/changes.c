@@ -90,8 +90,14 @@ static void on_limit_reached(void *context, const char *resource)
                  resource, resource);
 }
 
+static void on_mount_entered(void *context)
+{
+    chores_plan(context);
+}
+
 struct tree_observer changes_observer(struct mount *mount)
 {
-    return (struct tree_observer){sizeof(struct inode), mount, on_name_changed, on_node_changed,
-                                  on_limit_reached};
+    return (struct tree_observer){sizeof(struct inode), mount,
+                                  on_name_changed,      on_node_changed,
+                                  on_limit_reached,     on_mount_entered};
 }

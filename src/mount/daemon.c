@@ -76,7 +76,18 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
     error = tree_open(&mount->engine->meta, plan->source, &plan->options, &observer, &mount->tree);
     if (error)
         return error;
+    if (options_value(&plan->options, OPTION_SOURCE_MOUNTED, 0) &&
+        !tree_is_mount_point(mount->tree))
+        return fail(-ENODEV,
+                    "nothing is mounted on the source %s, and source.mounted insists on that",
+                    plan->source);
+
+    struct answer root;
     mount->root = (struct inode *)tree_root(mount->tree);
+    mount->has_birth_times = node_stat(&mount->root->node, &root) == 0 && root.birth_ns;
+    mount->can_reconnect =
+        tree_is_remote(mount->tree) && !path_within(plan->source, plan->mountpoint);
+    prune_on_demand(mount);
     mount->coherence = (enum coherence)options_value(&plan->options, OPTION_COHERENCE, 0);
     cache_lock(mount->cache);
     mount->cache->options.values[OPTION_COHERENCE].number = mount->coherence;
@@ -86,19 +97,21 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
 
 static int start(struct mount *mount, struct mount_plan *plan)
 {
-    int error = state_check(plan->options.state, plan->mountpoint) ?: open_engine(mount, plan) ?: steer_load(mount, plan->options.config) ?: session_mount(mount, plan->fuse_options) ?: guard_start(mount) ?: steer_start(mount, plan->options.state) ?: control_start(mount);
+    int error;
 
-    if (!error && (error = notifier_start(mount) ?: workers_start(mount)))
-        fail_errno(error, "cannot start the daemon's threads");
-    if (error && mount->session)
+    if ((error = state_check(plan->options.state, plan->mountpoint)) ||
+        (error = open_engine(mount, plan)) || (error = steer_load(mount, plan->options.config)) ||
+        (error = session_mount(mount, plan->fuse_options)) || (error = guard_start(mount)) ||
+        (error = steer_start(mount, plan->options.state)) || (error = control_start(mount))) {
+        if (mount->session)
+            session_unmount(mount);
+        return error;
+    }
+    if ((error = notifier_start(mount)) || (error = workers_start(mount))) {
         session_unmount(mount);
-    return error;
-}
-
-static void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
-{
-    log_line(LOG_ERR, "cannot write %s of %s: %s", ROUGH_SIZE(unwritten_bytes), path,
-             strerror(-error));
+        return fail_errno(error, "cannot start the daemon's threads");
+    }
+    return 0;
 }
 
 static bool write_everything(struct mount *mount)
@@ -140,7 +153,7 @@ static void unmount_self(struct mount *mount)
 /* With the mount gone, this process has the only copy. It tries until it is told to stop. */
 static bool finish_writing(struct mount *mount, const sigset_t *awaited, bool may_give_up)
 {
-    while (fastmap_commit_all(mount) | files_sync(&mount->engine->files)) {
+    while (mount_sync(mount)) {
         files_report_failures(&mount->engine->files, log_failure, NULL);
         if (may_give_up) {
             log_line(LOG_ERR, "that data is lost");
@@ -165,10 +178,14 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
         .ttl_ns = options_value(&plan->options, OPTION_TTL, 0) * NS_PER_MS,
         .has_front = options_value(&plan->options, OPTION_FRONT, 0),
         .is_read_only = options_value(&plan->options, OPTION_RO, 0),
+        .is_synchronous = plan->is_synchronous,
+        .syncs_directories = plan->is_synchronous || plan->syncs_directories,
+        .always_writes_on_close = options_value(&plan->options, OPTION_WRITE_ON_CLOSE, 0),
         .acts_for_others = geteuid() == 0 && options_value(&plan->options, OPTION_ALLOW_OTHER, 0),
         .ram_bytes = machine_usable_bytes(),
         .notifier_work = PTHREAD_COND_INITIALIZER,
         .next_poll_ns = NEVER,
+        .next_chores_ns = NEVER,
     };
     list_init(&mount.inodes);
     list_init(&mount.opens);

@@ -7,6 +7,7 @@ struct mount_plan {
     const char *source, *mountpoint; /* canonical */
     struct options options;
     const char *fuse_options;
+    bool is_synchronous, syncs_directories;
 };
 
 /*

@@ -1,15 +1,45 @@
 /* Requests on the data of open files. */
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mount/fastmap.h"
+#include "mount/mount.h"
 #include "mount/rules.h"
 
 #define STREAM_SLACK_BYTES (4 * MIB) /* the kernel's requests overtake each other */
 #define DROP_STEP_BYTES (8 * MIB)
 #define COPY_BUFFER_BYTES (256 * KIB)
 #define COPY_MAX_BYTES (64 * MIB) /* in one request, so that a long copy can be interrupted */
+
+/* Buffers for copies lie outside the budget. More are made only when the source seems stalled. */
+#define MAX_BUFFERS 6
+#define BUFFER_PATIENCE_SECONDS 2
+
+static sem_t buffer_slots;
+
+struct buffer {
+    char *bytes; /* or NULL */
+    bool has_slot;
+};
+
+static struct buffer buffer_get(size_t size)
+{
+    struct timespec deadline;
+
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += BUFFER_PATIENCE_SECONDS;
+    bool has_slot =
+        size > PAGE_BYTES && sem_clockwait(&buffer_slots, CLOCK_MONOTONIC, &deadline) == 0;
+    return (struct buffer){malloc(size), has_slot};
+}
+
+static void buffer_put(struct buffer buffer)
+{
+    free(buffer.bytes);
+    if (buffer.has_slot)
+        sem_post(&buffer_slots);
+}
 
 /* The start of a stream stays in front, for a loop. Beyond what fits, it would only push others
  * out. */
@@ -31,17 +61,17 @@ static void drop_behind_stream(struct mount *mount, struct open_file *file, uint
 }
 
 /* For a budget too small, or too busy, to hold the whole range at once. */
-static void reply_with_copy(fuse_req_t request, struct vmio_file *handle, size_t size,
+static void reply_with_copy(fuse_req_t request, struct open_file *file, size_t size,
                             uint64_t offset)
 {
-    char *buffer = malloc(size);
-    ssize_t len = buffer ? handle_read(handle, buffer, size, offset) : -ENOMEM;
+    struct buffer buffer = buffer_get(size);
+    ssize_t len = buffer.bytes ? file->operations->read(file, buffer.bytes, size, offset) : -ENOMEM;
 
     if (len < 0)
         reply_status(request, len);
     else
-        fuse_reply_buf(request, buffer, (size_t)len);
-    free(buffer);
+        fuse_reply_buf(request, buffer.bytes, (size_t)len);
+    buffer_put(buffer);
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t offset,
@@ -52,14 +82,17 @@ static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t of
     struct iovec iov[MAX_REQUEST_PAGES];
     struct load load;
 
-    if (mount->has_front) {
+    if (!info->lock_owner) { /* only a read that goes round the kernel's pages has one */
         cache_lock(mount->cache);
-        drop_behind_stream(mount, file, (uint64_t)offset, size);
+        file->inode->has_pages = true;
+        if (mount->has_front)
+            drop_behind_stream(mount, file, (uint64_t)offset, size);
         cache_unlock(mount->cache);
     }
-    int count = handle_gather(file->handle, (uint64_t)offset, size, &load, iov);
+    int count = file->is_ordinary ? handle_gather(file->handle, (uint64_t)offset, size, &load, iov)
+                                  : -EAGAIN;
     if (count == -EAGAIN) {
-        reply_with_copy(request, file->handle, size, (uint64_t)offset);
+        reply_with_copy(request, file, size, (uint64_t)offset);
     } else if (count < 0) {
         reply_status(request, count);
     } else {
@@ -87,20 +120,24 @@ static ssize_t write_for_caller(fuse_req_t request, struct open_file *file,
 {
     struct mount *mount = file->mount;
     /* The kernel's idea of the end may be outdated, unless it alone writes. */
-    bool appends = (flags & O_APPEND) && mount->coherence != COHERENCE_EXCLUSIVE;
+    bool appends = (flags & O_APPEND) &&
+                   !(mount->coherence == COHERENCE_EXCLUSIVE && file->handle->is_exclusive);
     uint64_t position = offset;
 
     drop_setid_bits(request, file->inode);
-    ssize_t written = handle_write(file->handle, bytes, bytes->iov_len, &position, appends);
+    ssize_t written =
+        (file->is_direct ? write_direct : file->operations->write)(file, bytes, &position, appends);
     if (written > 0 && position != offset) {
         cache_lock(mount->cache);
         front_drop_later(mount, (struct front_range){file->inode});
         cache_unlock(mount->cache);
     }
-    if (written > 0 && !mount->has_front && (flags & O_DSYNC))
-        written = handle_sync(file->handle, pages_of_bytes(position, (uint64_t)written),
-                              (flags & O_SYNC) != O_SYNC)
-                      ?: written;
+    /* The kernel sends an fsync only after a write through its pages. */
+    if (written > 0 && (file->is_direct || (flags & O_DIRECT)) && (flags & O_DSYNC)) {
+        int error = file->operations->sync(file, pages_of_bytes(position, (uint64_t)written),
+                                           (flags & O_SYNC) != O_SYNC);
+        return error ?: written;
+    }
     return written;
 }
 
@@ -113,23 +150,19 @@ static void on_write(fuse_req_t request, fuse_ino_t number, const char *bytes, s
     /* After its write-back the kernel takes a page for clean, whatever we answer. */
     reply_written(request, file, offset,
                   info->writepage
-                      ? handle_write_owed(file->handle, &iov, (uint64_t)offset) ?: (ssize_t)size
+                      ? write_pages_back(file, &iov, (uint64_t)offset) ?: (ssize_t)size
                       : write_for_caller(request, file, &iov, (uint64_t)offset, info->flags));
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t number, int data_only,
                      struct fuse_file_info *info)
 {
-    const struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_of(info);
 
-    if (!file) {
+    if (file)
+        reply_status(request, file->operations->sync(file, ALL_PAGES, data_only));
+    else
         quiesce_serve_fsync(request);
-        return;
-    }
-    int error = fastmap_commit(mount_of(request), file->inode);
-    if (error == NOT_FASTMAP)
-        error = handle_sync(file->handle, ALL_PAGES, data_only);
-    reply_status(request, error);
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t number, int mode, off_t offset, off_t len,
@@ -138,20 +171,17 @@ static void on_fallocate(fuse_req_t request, fuse_ino_t number, int mode, off_t 
     struct open_file *file = open_file_of(info);
 
     drop_setid_bits(request, file->inode);
-    int error = fastmap_allocate(mount_of(request), file->inode, mode, offset, len);
-    if (error == NOT_FASTMAP)
-        error = handle_allocate(file->handle, mode, (uint64_t)offset, (uint64_t)len);
+    int error = file->operations->allocate(file, mode, (uint64_t)offset, (uint64_t)len);
     if (!error && !(mode & FALLOC_FL_KEEP_SIZE))
         growth_note(file->mount, file->inode, (uint64_t)(offset + len));
-    reply_status(request, error);
+    reply_status(request, error ?: open_file_sync_change(file, ALL_PAGES));
 }
 
 static void on_lseek(fuse_req_t request, fuse_ino_t number, off_t offset, int whence,
                      struct fuse_file_info *info)
 {
-    const struct open_file *file = open_file_of(info);
-    off_t found = file->is_ordinary ? handle_seek(file->handle, (uint64_t)offset, whence)
-                                    : fastmap_seek(file->inode, offset, whence);
+    struct open_file *file = open_file_of(info);
+    off_t found = file->operations->seek(file, (uint64_t)offset, whence);
 
     if (found < 0)
         reply_status(request, found);
@@ -159,24 +189,26 @@ static void on_lseek(fuse_req_t request, fuse_ino_t number, off_t offset, int wh
         fuse_reply_lseek(request, found);
 }
 
-static ssize_t copy(struct vmio_file *from, uint64_t from_offset, struct vmio_file *to,
+static ssize_t copy(struct open_file *from, uint64_t from_offset, struct open_file *to,
                     uint64_t to_offset, size_t len)
 {
-    char *buffer = malloc(COPY_BUFFER_BYTES);
-    ssize_t moved = buffer ? 1 : -ENOMEM;
+    struct buffer buffer = buffer_get(COPY_BUFFER_BYTES);
+    ssize_t moved = buffer.bytes ? 1 : -ENOMEM;
     size_t done = 0;
 
     while (moved > 0 && done < len) {
         uint64_t position = to_offset + done;
-        moved =
-            handle_read(from, buffer, min_u64(len - done, COPY_BUFFER_BYTES), from_offset + done);
+        moved = from->operations->read(from, buffer.bytes, min_u64(len - done, COPY_BUFFER_BYTES),
+                                       from_offset + done);
         if (moved > 0)
-            moved = handle_write(to, &(struct iovec){buffer, (size_t)moved}, (size_t)moved,
-                                 &position, false);
+            moved = to->operations->write(to, &(struct iovec){buffer.bytes, (size_t)moved},
+                                          &position, false);
         done += moved > 0 ? (size_t)moved : 0;
     }
-    free(buffer);
-    return done || moved > 0 ? (ssize_t)done : moved;
+    buffer_put(buffer);
+    if (done == 0)
+        return moved > 0 ? 0 : moved;
+    return open_file_sync_change(to, pages_of_bytes(to_offset, done)) ?: (ssize_t)done;
 }
 
 static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_number, off_t from_offset,
@@ -190,12 +222,13 @@ static void on_copy_file_range(fuse_req_t request, fuse_ino_t from_number, off_t
     }
     drop_setid_bits(request, open_file_of(to)->inode);
     reply_written(request, open_file_of(to), to_offset,
-                  copy(open_file_of(from)->handle, (uint64_t)from_offset, open_file_of(to)->handle,
+                  copy(open_file_of(from), (uint64_t)from_offset, open_file_of(to),
                        (uint64_t)to_offset, min_u64(len, COPY_MAX_BYTES)));
 }
 
 void add_data_operations(struct fuse_lowlevel_ops *operations)
 {
+    sem_init(&buffer_slots, 0, MAX_BUFFERS);
     operations->read = on_read;
     operations->write = on_write;
     operations->fsync = on_fsync;

@@ -24,9 +24,7 @@ struct backing_map {
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
 #define STEP_BYTES (256 * KIB)
-#define MAX_GAP_PAGES 4
 #define TICK_US 250000
-#define FASTMAP_TRUNCATE (1 << 30) /* as a mode of fallocate */
 
 /* (c) constant; (t) under the turn; the rest is under the cache's lock */
 struct fastmap {
@@ -142,20 +140,14 @@ static int write_run(struct fastmap *fastmap, char *bytes, size_t len, uint64_t 
 /* The bytes are a copy, so the hashes are of exactly what is written, whoever stores meanwhile. */
 static int write_changes(struct fastmap *fastmap, char *bytes, size_t len, uint64_t offset)
 {
-    size_t start = 0;
-    size_t end = 0;
     int error = 0;
 
-    for (size_t at = 0; !error && at < len; at += PAGE_BYTES) {
-        if (!rehash(fastmap, page_of(offset + at), bytes + at, len - at))
-            continue;
-        if (end && at - end > MAX_GAP_PAGES * PAGE_BYTES)
-            error = write_run(fastmap, bytes + start, end - start, offset + start);
-        start = end && at - end <= MAX_GAP_PAGES * PAGE_BYTES ? start : at;
-        end = min_u64(at + PAGE_BYTES, len);
+    for (size_t start = 0, end = 0; !error && start < len; start = end += PAGE_BYTES) {
+        while (end < len && rehash(fastmap, page_of(offset + end), bytes + end, len - end))
+            end += PAGE_BYTES;
+        if (end > start)
+            error = write_run(fastmap, bytes + start, min_u64(end, len) - start, offset + start);
     }
-    if (!error && end)
-        error = write_run(fastmap, bytes + start, end - start, offset + start);
     if (error)
         memset(fastmap->hashes + page_of(offset), 0, pages_for(len) * sizeof *fastmap->hashes);
     return error;
@@ -197,12 +189,43 @@ static int commit(struct mount *mount, struct fastmap *fastmap)
     return error;
 }
 
-int fastmap_commit(struct mount *mount, struct inode *inode)
+static int commit_inode(struct mount *mount, struct inode *inode)
 {
     if (!fastmap_of(mount, inode))
-        return NOT_FASTMAP;
+        return 0;
     pthread_mutex_lock(&turn);
-    int error = inode->fastmap ? commit(mount, inode->fastmap) : NOT_FASTMAP;
+    int error = inode->fastmap ? commit(mount, inode->fastmap) : 0;
+    pthread_mutex_unlock(&turn);
+    return error;
+}
+
+static int reload(struct mount *mount, struct fastmap *fastmap)
+{
+    uint64_t size = file_size(fastmap->handle->file);
+    char *buffer = malloc(STEP_BYTES);
+    int error = buffer ? reserve(mount, fastmap, size) : fail(-ENOMEM, "out of memory");
+
+    if (!error)
+        error = resize_hashes(fastmap, pages_for(size));
+    if (!error && ftruncate(fastmap->memory, (off_t)size))
+        error = fail_errno(-errno, "cannot resize shared memory");
+    if (!error)
+        error = load(fastmap, buffer);
+    free(buffer);
+    return error;
+}
+
+int fastmap_discard(struct mount *mount, struct inode *inode, struct vmio_file *handle)
+{
+    if (!fastmap_of(mount, inode))
+        return handle_discard(handle);
+    pthread_mutex_lock(&turn);
+    int error = handle_discard(handle);
+    if (!error && inode->fastmap) {
+        error = reload(mount, inode->fastmap);
+    }
+    if (error && inode->fastmap) /* the next commit writes it all */
+        inode->fastmap->hashed_pages = 0;
     pthread_mutex_unlock(&turn);
     return error;
 }
@@ -214,9 +237,9 @@ int fastmap_commit_name(struct mount *mount, struct node *directory, const char 
 
     if (!mount->has_fastmaps || tree_lookup(directory, name, &answer, &node))
         return 0;
-    int error = fastmap_commit(mount, (struct inode *)node);
+    int error = commit_inode(mount, (struct inode *)node);
     node_release(node);
-    return error == NOT_FASTMAP ? 0 : error;
+    return error;
 }
 
 int fastmap_commit_all(struct mount *mount)
@@ -259,6 +282,13 @@ static void destroy(struct mount *mount, struct fastmap *fastmap)
     free(fastmap);
 }
 
+/* A mapping outlives the release of its file. The kernel grants this lease only if none is left. */
+static bool is_mapped(const struct fastmap *fastmap)
+{
+    return fcntl(fastmap->memory, F_SETLEASE, F_WRLCK) ||
+           fcntl(fastmap->memory, F_SETLEASE, F_UNLCK);
+}
+
 static void end_if_unwanted(struct mount *mount, struct fastmap *fastmap)
 {
     struct inode *inode = fastmap->inode;
@@ -268,7 +298,8 @@ static void end_if_unwanted(struct mount *mount, struct fastmap *fastmap)
     bool is_open = inode->opens != NULL;
     bool has_name = inode->node.parent != NULL;
     cache_unlock(mount->cache);
-    if (is_open || (has_name && (steer_verdict(mount, &inode->node).flags & RULE_FASTMAP)))
+    if (is_open || (has_name && (steer_verdict(mount, &inode->node).flags & RULE_FASTMAP)) ||
+        is_mapped(fastmap))
         return;
     if ((handle_stat(fastmap->handle, &st) || st.st_nlink > 0) && commit(mount, fastmap))
         return;
@@ -316,6 +347,19 @@ static void *keep_time(void *argument)
     return NULL;
 }
 
+/* Opened anew, since leases do not count the descriptor that memfd_create gives. */
+static int open_memory(void)
+{
+    char path[FD_PATH_BYTES];
+    int first = memfd_create("vmio-fastmap", MFD_CLOEXEC);
+    if (first < 0)
+        return -errno;
+
+    int fd = (int)errno_result(open(fd_path(first, path), O_RDWR | O_CLOEXEC));
+    close(first);
+    return fd;
+}
+
 static int fill(struct mount *mount, struct fastmap *fastmap, uid_t user)
 {
     int error = node_open_file(&fastmap->inode->node, O_RDWR, user, &fastmap->handle);
@@ -323,16 +367,9 @@ static int fill(struct mount *mount, struct fastmap *fastmap, uid_t user)
         fastmap->handle = NULL;
         return fail_errno(error, "cannot open it for writing");
     }
-    uint64_t size = file_size(fastmap->handle->file);
-    char *buffer = malloc(STEP_BYTES);
-
-    fastmap->memory = memfd_create("vmio-fastmap", MFD_CLOEXEC);
-    if (fastmap->memory < 0 || !buffer)
-        error = fail_errno(-errno, "cannot get shared memory");
-    error = error ?: handle_unpin(fastmap->handle, ALL_PAGES) ?: reserve(mount, fastmap, size)
-                ?: resize_hashes(fastmap, pages_for(size)) ?: load(fastmap, buffer);
-    free(buffer);
-    if (error)
+    if ((fastmap->memory = open_memory()) < 0)
+        return fail_errno(fastmap->memory, "cannot get shared memory");
+    if ((error = handle_unpin(fastmap->handle, ALL_PAGES)) || (error = reload(mount, fastmap)))
         return error;
     fastmap->backing_id = ioctl(fuse_session_fd(mount->session), BACKING_OPEN,
                                 &(struct backing_map){fastmap->memory});
@@ -382,6 +419,26 @@ bool fastmap_has_writer(struct mount *mount, const struct inode *inode)
     return found;
 }
 
+static const struct data_operations operations;
+
+/* Called with the turn. */
+static void join(struct open_file *file)
+{
+    file->is_ordinary = !file->inode->fastmap;
+    if (!file->is_ordinary)
+        file->operations = &operations;
+}
+
+void fastmap_join(struct open_file *file)
+{
+    file->is_ordinary = !fastmap_of(file->mount, file->inode);
+    if (file->is_ordinary)
+        return;
+    pthread_mutex_lock(&turn);
+    join(file);
+    pthread_mutex_unlock(&turn);
+}
+
 int fastmap_open(struct mount *mount, struct open_file *file, bool truncates)
 {
     struct inode *inode = file->inode;
@@ -402,53 +459,85 @@ int fastmap_open(struct mount *mount, struct open_file *file, bool truncates)
     if (inode->fastmap && truncates && ftruncate(inode->fastmap->memory, 0) == 0)
         inode->fastmap->hashed_pages = 0;
     int backing_id = inode->fastmap ? inode->fastmap->backing_id : 0;
-    file->is_ordinary = backing_id == 0;
+    join(file);
     pthread_mutex_unlock(&turn);
     return backing_id;
 }
 
-/* ---- Size ---- */
+/* ---- The data of an open one, which keeps it from ending ---- */
 
-int fastmap_allocate(struct mount *mount, struct inode *inode, int mode, off_t offset, off_t len)
+static ssize_t read_bytes(struct open_file *file, void *buf, size_t len, uint64_t offset)
 {
-    if (!fastmap_of(mount, inode))
-        return NOT_FASTMAP;
+    return errno_result(pread(file->inode->fastmap->memory, buf, len, (off_t)offset));
+}
+
+static ssize_t write_bytes(struct open_file *file, const struct iovec *bytes, uint64_t *offset,
+                           bool appends)
+{
+    const struct fastmap *fastmap = file->inode->fastmap;
+
+    if (appends) /* the kernel keeps other writers out */
+        *offset = size_of(fastmap);
+    return errno_result(pwritev(fastmap->memory, bytes, 1, (off_t)*offset));
+}
+
+static int sync_range(struct open_file *file, struct page_range range, bool data_only)
+{
+    return commit_inode(file->mount, file->inode);
+}
+
+/* One that has grown needs room in the source, and its writer must hear if there is none. */
+static int flush(struct open_file *file)
+{
+    bool has_grown = size_of(file->inode->fastmap) > file_size(file->handle->file);
+
+    return file->writes_on_close || has_grown ? commit_inode(file->mount, file->inode)
+                                              : handle_reserve(file->handle);
+}
+
+static int set_size(struct open_file *file, uint64_t size)
+{
+    struct fastmap *fastmap = file->inode->fastmap;
+
     pthread_mutex_lock(&turn);
-    struct fastmap *fastmap = inode->fastmap;
-    int error = NOT_FASTMAP;
-    if (fastmap) {
-        uint64_t end = (uint64_t)(offset + len);
-        bool truncates = mode == FASTMAP_TRUNCATE;
-        error = !(mode & FALLOC_FL_PUNCH_HOLE) &&
-                        reserve(mount, fastmap, truncates ? end : max_u64(end, size_of(fastmap)))
+    int error = reserve(file->mount, fastmap, size)
                     ? -ENOSPC
-                    : 0;
-        if (!error)
-            error = (int)errno_result(truncates ? ftruncate(fastmap->memory, offset)
-                                                : fallocate(fastmap->memory, mode, offset, len));
-    }
+                    : (int)errno_result(ftruncate(fastmap->memory, (off_t)size));
     pthread_mutex_unlock(&turn);
     return error;
 }
 
-int fastmap_truncate(struct mount *mount, struct inode *inode, off_t size)
+static int allocate(struct open_file *file, int mode, uint64_t offset, uint64_t len)
 {
-    return fastmap_allocate(mount, inode, FASTMAP_TRUNCATE, size, 0);
+    struct fastmap *fastmap = file->inode->fastmap;
+    int error = -ENOSPC;
+
+    pthread_mutex_lock(&turn);
+    if ((mode & FALLOC_FL_PUNCH_HOLE) ||
+        reserve(file->mount, fastmap, max_u64(offset + len, size_of(fastmap))) == 0)
+        error = (int)errno_result(fallocate(fastmap->memory, mode, (off_t)offset, (off_t)len));
+    pthread_mutex_unlock(&turn);
+    return error;
 }
 
-int fastmap_size(struct mount *mount, const struct inode *inode, uint64_t *size)
+static off_t seek(struct open_file *file, uint64_t offset, int whence)
+{
+    return errno_result(lseek(file->inode->fastmap->memory, (off_t)offset, whence));
+}
+
+static const struct data_operations operations = {read_bytes, write_bytes, sync_range, flush,
+                                                  set_size,   allocate,    seek};
+
+/* ---- Size ---- */
+
+bool fastmap_size(struct mount *mount, const struct inode *inode, uint64_t *size)
 {
     cache_lock(mount->cache);
-    int result = inode->fastmap ? 0 : NOT_FASTMAP;
-    if (inode->fastmap)
+    bool is_fastmap = inode->fastmap != NULL;
+    if (is_fastmap)
         *size = size_of(inode->fastmap);
     cache_unlock(mount->cache);
-    return result;
-}
-
-off_t fastmap_seek(const struct inode *inode, off_t offset, int whence)
-{
-    return errno_result(lseek(inode->fastmap->memory, offset, whence));
+    return is_fastmap;
 }
 
 void fastmap_overlay(const struct inode *inode, struct answer *answer)

@@ -17,18 +17,17 @@ int fastmap_check(struct mount *mount);
  */
 int fastmap_open(struct mount *mount, struct open_file *file, bool truncates);
 
-/* Each returns 1 if the inode is no fastmap. */
-#define NOT_FASTMAP 1
-int fastmap_commit(struct mount *mount, struct inode *inode);
-int fastmap_size(struct mount *mount, const struct inode *inode, uint64_t *size);
-int fastmap_truncate(struct mount *mount, struct inode *inode, off_t size);
-int fastmap_allocate(struct mount *mount, struct inode *inode, int mode, off_t offset, off_t len);
+/* For a file of the daemon's own: gives it the inode's fastmap, if there is one. */
+void fastmap_join(struct open_file *file);
+
+/* Returns whether the inode is one. */
+bool fastmap_size(struct mount *mount, const struct inode *inode, uint64_t *size);
+
+/* handle_discard, after which a fastmap has the source's bytes again too. */
+int fastmap_discard(struct mount *mount, struct inode *inode, struct vmio_file *handle);
 
 /* Whether the kernel may be writing to it without a word to us. */
 bool fastmap_has_writer(struct mount *mount, const struct inode *inode);
-
-/* For an inode that is open as a fastmap. */
-off_t fastmap_seek(const struct inode *inode, off_t offset, int whence);
 
 /* Called with the lock: lays the size of the shared memory over the source's. */
 void fastmap_overlay(const struct inode *inode, struct answer *answer);

@@ -12,6 +12,7 @@
 
 /* The inode's lock may be held for long: by a slow fsync, or by the very thread that is opening. */
 #define PATIENCE_NS NS_PER_S
+#define SIZE_PATIENCE_NS (100 * NS_PER_MS)
 
 /* What a helper has yet to drop of a file with writers. Under the cache's lock. */
 struct pending_drop {
@@ -39,8 +40,9 @@ bool front_is_current(const struct open_file *file)
     struct contents front = file->inode->front;
     struct contents engine = contents_of(file);
 
-    return file->mount->coherence == COHERENCE_EXCLUSIVE || front.edition == engine.edition ||
-           (engine.stamp && front.stamp == engine.stamp);
+    if (file->mount->coherence == COHERENCE_EXCLUSIVE && file->handle->is_exclusive)
+        return front.stamp != UNKNOWN_STAMP;
+    return front.edition == engine.edition || (engine.stamp && front.stamp == engine.stamp);
 }
 
 /* ---- Dropping. The static functions are called with the lock. ---- */
@@ -50,6 +52,29 @@ bool front_has_writer(const struct inode *inode, const struct open_file *apart_f
     for (const struct open_file *file = inode->opens; file; file = file->next)
         if (file != apart_from && file->handle->writable)
             return true;
+    return false;
+}
+
+static bool may_dirty_pages(const struct open_file *file)
+{
+    return file->handle->writable && (file->handle->readable || file->mount->gathers_writes) &&
+           !file->inode->fastmap;
+}
+
+bool front_may_be_dirty(const struct inode *inode)
+{
+    for (const struct open_file *file = inode->opens; file; file = file->next)
+        if (may_dirty_pages(file))
+            return true;
+    return false;
+}
+
+/* A direct write never puts its bytes in the copy. */
+static bool has_cached_writer(const struct inode *inode, const struct open_file *apart_from)
+{
+    for (const struct open_file *file = inode->opens; file; file = file->next)
+        if (file != apart_from && file->handle->writable && !file->is_direct)
+            return !inode->fastmap;
     return false;
 }
 
@@ -67,7 +92,7 @@ static bool drop_if_still(struct mount *mount, const struct front_range *range,
     struct inode *inode = range->inode;
 
     cache_take_turn(mount->cache, &inode->bars_writers);
-    bool is_still = inode->fastmap || !front_has_writer(inode, opening);
+    bool is_still = !has_cached_writer(inode, opening);
     if (is_still)
         drop_at_once(mount, range);
     cache_end_turn(mount->cache, &inode->bars_writers);
@@ -84,8 +109,10 @@ static void drop_on_pool(struct job *job)
     while (pending->done != pending->wanted) {
         struct front_range range = pending->range;
         pending->begun = pending->wanted;
-        if (!drop_if_still(mount, &range, NULL) && !quiesce(mount, inode, &range))
-            drop_at_once(mount, &range); /* an outdated copy is certain, and the race is not */
+        if (drop_if_still(mount, &range, NULL) || quiesce(mount, inode, &range))
+            inode->dropped_ticket = range.len ? inode->dropped_ticket : (uint32_t)pending->begun;
+        else if (range.len == 0)
+            front_doubt(inode); /* polls try again, and new opens go round the copy */
         pending->done = pending->begun;
         cache_wake(mount->cache, &inode->pending_drop);
     }
@@ -115,34 +142,32 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
     return pending->wanted = ++mount->drop_tickets;
 }
 
-static bool await_drop(struct cache *cache, struct inode *inode, uint64_t ticket)
+/* Has a helper drop all the pages. Returns whether it has done so in time. */
+static bool drop_by_helper(struct mount *mount, struct inode *inode, uint64_t patience_ns)
 {
-    uint64_t deadline_ns = cache->system->monotonic_ns() + PATIENCE_NS;
+    struct cache *cache = mount->cache;
+    uint64_t deadline_ns = cache->system->monotonic_ns() + patience_ns;
+    uint64_t ticket = request_drop(mount, (struct front_range){inode});
 
-    while (inode->pending_drop && inode->pending_drop->done < ticket) {
+    while (ticket && inode->pending_drop && inode->pending_drop->done < ticket) {
         if (cache->system->monotonic_ns() >= deadline_ns)
             return false;
         cache_sleep_until(cache, &inode->pending_drop, WAIT_LOCK, deadline_ns);
     }
-    return true;
+    return ticket && inode->dropped_ticket - (uint32_t)ticket <= mount->drop_tickets - ticket;
 }
 
-static void drop_all(struct mount *mount, struct inode *inode, const struct open_file *opening)
+static bool drop_all(struct mount *mount, struct inode *inode, const struct open_file *opening)
 {
-    struct front_range all = {inode};
-
-    if (drop_if_still(mount, &all, opening))
-        return;
-    uint64_t ticket = request_drop(mount, all);
-    /* If this does overtake a write, the helper's drop follows that write and mends the copy. */
-    if (!ticket || !await_drop(mount->cache, inode, ticket))
-        drop_at_once(mount, &all);
+    return drop_if_still(mount, &(struct front_range){inode}, opening) ||
+           drop_by_helper(mount, inode, PATIENCE_NS);
 }
 
 void front_drop(struct mount *mount, struct inode *inode)
 {
     cache_lock(mount->cache);
-    drop_all(mount, inode, NULL);
+    if (!drop_all(mount, inode, NULL))
+        front_doubt(inode);
     cache_unlock(mount->cache);
 }
 
@@ -155,21 +180,37 @@ void front_drop_later(struct mount *mount, struct front_range range)
 
 /* ---- Changes in the source ---- */
 
-void front_prepare_open(const struct open_file *file, bool truncates)
+bool front_prepare_open(const struct open_file *file, bool truncates)
 {
     struct mount *mount = file->mount;
     struct inode *inode = file->inode;
+    bool is_fit = true;
 
     cache_lock(mount->cache);
     struct contents contents = contents_of(file);
     if (!front_is_current(file)) {
         bool is_empty = !inode->front.stamp && !inode->front.edition;
         growth_announce(file);
-        if (!is_empty && !truncates)
-            drop_all(mount, inode, file);
+        is_fit = is_empty || truncates || drop_all(mount, inode, file);
     }
-    inode->front = contents;
+    if (is_fit)
+        inode->front = contents;
     cache_unlock(mount->cache);
+    return is_fit;
+}
+
+/* The kernel drops the copy by itself when it hears of another size, and holds no writer still. */
+void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
+{
+    if (inode->node.type != S_IFREG || mount->gathers_writes)
+        return;
+    cache_lock(mount->cache);
+    bool is_safe = size == inode->told_size || !has_cached_writer(inode, NULL) ||
+                   quiesce_has_thread(mount, asker) ||
+                   drop_by_helper(mount, inode, SIZE_PATIENCE_NS);
+    cache_unlock(mount->cache);
+    if (!is_safe) /* it ignores an answer that a notification overtakes */
+        notify_attributes(mount, inode);
 }
 
 void front_renew(const struct open_file *file)
@@ -180,8 +221,8 @@ void front_renew(const struct open_file *file)
     struct contents contents = contents_of(file);
     if (!front_is_current(file)) {
         node_doubt_locked(&file->inode->node);
-        drop_all(mount, file->inode, NULL);
-        file->inode->front = contents;
+        if (drop_all(mount, file->inode, NULL))
+            file->inode->front = contents;
     }
     cache_unlock(mount->cache);
 }
@@ -190,8 +231,7 @@ void front_renew(const struct open_file *file)
 
 static bool may_be_dirty(const struct open_file *file)
 {
-    return file->handle->writable && (file->handle->readable || file->mount->gathers_writes) &&
-           !file->inode->fastmap && !file->inode->node.is_deleted;
+    return may_dirty_pages(file) && !file->inode->node.is_deleted;
 }
 
 static void collect(struct open_file *file)

@@ -11,6 +11,7 @@ void growth_note(struct mount *mount, struct inode *inode, uint64_t size)
 {
     cache_lock(mount->cache);
     inode->least_size = max_u64(inode->least_size, size);
+    inode->told_size = max_u64(inode->told_size, size);
     cache_unlock(mount->cache);
 }
 

@@ -1,6 +1,4 @@
 /* The nodes that the kernel knows. */
-#include <unistd.h>
-
 #include "mount/fastmap.h"
 
 /* A notification can cross a reply, so even a watched answer is asked for again in the end. */
@@ -12,8 +10,7 @@
 /* The kernel spends about this much on each, outside the budget. */
 #define KERNEL_BYTES_PER_INODE (2 * KIB)
 
-#define ROOM_TRIES 200
-#define ROOM_WAIT_US 10000
+#define MAX_REPLACEMENTS 100 /* of one name, during one lookup */
 
 uint64_t inode_limit(const struct mount *mount)
 {
@@ -25,9 +22,9 @@ static double seconds_of(uint64_t valid_ns)
     return valid_ns == NEVER ? WATCHED_SECONDS : (double)valid_ns / (double)NS_PER_S;
 }
 
-static uint32_t rights_stamp_of(const struct stat *st)
+static bool has_rights(const struct inode *inode, const struct stat *st)
 {
-    return (uint32_t)mix64(mix64((uint64_t)st->st_uid << 32 | st->st_gid) + st->st_mode);
+    return inode->uid == st->st_uid && inode->gid == st->st_gid && inode->mode == st->st_mode;
 }
 
 int inode_confirm_rights(fuse_req_t request, struct inode *inode)
@@ -41,7 +38,7 @@ int inode_confirm_rights(fuse_req_t request, struct inode *inode)
     node_doubt(&inode->node);
     int error = node_stat(&inode->node, &answer);
     cache_lock(mount->cache);
-    if (!error && inode->rights_stamp != rights_stamp_of(&answer.st))
+    if (!error && !has_rights(inode, &answer.st))
         error = -ESTALE;
     cache_unlock(mount->cache);
     if (error)
@@ -69,11 +66,8 @@ void inode_resume_notices(struct mount *mount, struct inode *inode)
     cache_unlock(mount->cache);
 }
 
-static double publish(fuse_req_t request, struct inode *inode, struct answer *answer)
+static double publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer)
 {
-    struct mount *mount = mount_of(request);
-    pid_t asker = fuse_req_ctx(request)->pid;
-
     /* A thread that asks again has taken in the answer before. */
     inode->mode_is_news &= asker != inode->mode_asker;
     inode->mode_asker = asker;
@@ -86,7 +80,13 @@ static double publish(fuse_req_t request, struct inode *inode, struct answer *an
                                 (uint64_t)answer->st.st_size);
     inode->attribute_stamp = is_only_one ? stamp : UNKNOWN_STAMP;
     fastmap_overlay(inode, answer);
-    inode->rights_stamp = rights_stamp_of(&answer->st);
+    /* tar takes a file without blocks for one hole. */
+    if (!answer->st.st_blocks && front_may_be_dirty(inode))
+        answer->st.st_blocks = answer->st.st_size || mount->gathers_writes;
+    inode->shows_no_blocks = answer->st.st_size && !answer->st.st_blocks;
+    inode->told_size = (uint64_t)answer->st.st_size;
+    inode->uid = answer->st.st_uid;
+    inode->gid = answer->st.st_gid;
     inode->mode = (uint16_t)answer->st.st_mode;
     answer->st.st_ino = inode->shown_number = node_shown_number(&inode->node, answer);
     if (inode->lookups)
@@ -94,11 +94,11 @@ static double publish(fuse_req_t request, struct inode *inode, struct answer *an
     return inode->mode_is_news ? 0 : seconds_of(answer->valid_ns);
 }
 
-double inode_publish(fuse_req_t request, struct inode *inode, struct answer *answer)
+double inode_publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer)
 {
-    cache_lock(mount_of(request)->cache);
-    double seconds = publish(request, inode, answer);
-    cache_unlock(mount_of(request)->cache);
+    cache_lock(mount->cache);
+    double seconds = publish(mount, asker, inode, answer);
+    cache_unlock(mount->cache);
     return seconds;
 }
 
@@ -114,22 +114,27 @@ static void count_lookup(struct mount *mount, struct inode *inode)
         notifier_wake(mount);
 }
 
-/* The notifier may be waiting for a lock that our own request holds, so this cannot wait for ever.
- */
-static int look_up_patiently(struct mount *mount, struct node *parent, const char *name, int tries,
-                             struct answer *answer, struct node **node)
+void inode_enter(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer,
+                 struct fuse_entry_param *entry)
 {
-    int error;
+    cache_lock(mount->cache);
+    *entry = (struct fuse_entry_param){number_of(mount, &inode->node), inode->node.generation};
+    count_lookup(mount, inode);
+    entry->attr_timeout = publish(mount, asker, inode, answer);
+    entry->entry_timeout = seconds_of(answer->valid_ns);
+    cache_unlock(mount->cache);
+    entry->attr = answer->st;
+}
 
-    while ((error = tree_lookup(parent, name, answer, node)) == -ENOMEM && tries--) {
-        cache_lock(mount->cache);
-        mount->prune_at_count = 0;
-        notifier_wake(mount);
-        mount->cache->tenants.launder(mount->cache);
-        cache_unlock(mount->cache);
-        usleep(ROOM_WAIT_US);
+static int look_up_and_hold(fuse_req_t request, struct node *parent, const char *name,
+                            struct answer *answer, struct node **node)
+{
+    for (int tries = 1;; tries++) {
+        int error = tree_lookup(parent, name, answer, node);
+        if (error || second_try_hold(request, *node) == 0 || tries == MAX_REPLACEMENTS)
+            return error;
+        node_release(*node);
     }
-    return error;
 }
 
 int inode_look_up(fuse_req_t request, struct node *parent, const char *name, bool may_wait,
@@ -138,8 +143,11 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
     struct mount *mount = mount_of(request);
     struct answer answer = {0};
     struct node *node;
-    int error = look_up_patiently(mount, parent, name, may_wait ? ROOM_TRIES : 0, &answer, &node);
 
+    is_impatient = !may_wait;
+    int error = may_wait ? look_up_and_hold(request, parent, name, &answer, &node)
+                         : tree_lookup(parent, name, &answer, &node);
+    is_impatient = false;
     *entry = (struct fuse_entry_param){0};
     if (error == -ENOENT && answer.valid_ns == NEVER)
         entry->entry_timeout =
@@ -147,14 +155,9 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
     if (error)
         return error;
 
-    cache_lock(mount->cache);
-    entry->ino = number_of(mount, node);
-    entry->generation = node->generation;
-    count_lookup(mount, (struct inode *)node);
-    entry->attr_timeout = publish(request, (struct inode *)node, &answer);
-    entry->entry_timeout = seconds_of(answer.valid_ns);
-    cache_unlock(mount->cache);
-    entry->attr = answer.st;
+    pid_t asker = fuse_req_ctx(request)->pid;
+    front_admit_size(mount, asker, (struct inode *)node, (uint64_t)answer.st.st_size);
+    inode_enter(mount, asker, (struct inode *)node, &answer, entry);
     return 0;
 }
 
@@ -170,7 +173,9 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
         mount->prune_at_count -= mount->prune_at_count > 0;
         inode->attribute_stamp = 0;
         inode->front = (struct contents){0};
-        inode->kernel_has_children = inode->mode_is_news = false;
+        inode->kernel_has_children = inode->mode_is_news = inode->has_pages = false;
+        if (mount->shortage.last_ns)
+            mount->shortage.progress_ns = mount->cache->system->monotonic_ns();
         if (inode->node.parent)
             ((struct inode *)inode->node.parent)->kernel_has_children = false;
         node_put(&inode->node);

@@ -9,9 +9,15 @@
 
 #define WALKER_SLOTS 16
 #define NO_ASKER (-1)
-#define DROPPED_STAMP                                                                              \
-    4 /* like UNKNOWN_STAMP, but the next answer will be the kernel's only one                     \
-       */
+
+/* Like UNKNOWN_STAMP, but the next answer will be the kernel's only one. */
+#define DROPPED_STAMP 4
+
+#define MAX_WRITE_BYTES MIB
+
+/* Newer than libfuse 3.14, which is given them as CREATE and GETATTR. */
+#define OPCODE_TMPFILE 51 /* Linux 6.1 */
+#define OPCODE_STATX 52   /* Linux 6.6 */
 
 /* Which version of a file some pages are of. Either of the two identifies it: see struct file. */
 struct contents {
@@ -29,25 +35,50 @@ struct inode {
     struct contents front;    /* of its pages; zeros until it has opened the file */
     uint64_t shown_number;    /* the inode number that the kernel has */
     uint64_t least_size;      /* that the kernel may take the file to have */
+    uint64_t told_size;       /* that we last gave it, or that it has written */
     struct fastmap *fastmap;
+    struct direct_write *direct_writes; /* that the kernel's pages may lack */
     struct pending_drop *pending_drop;
+    uint32_t dropped_ticket;        /* of the last drop of all its pages that succeeded */
     _Atomic uint32_t changes_heard; /* read without the lock */
-    uint32_t rights_stamp;          /* of the mode and owners that the kernel has */
+    uid_t uid;                      /* with gid and mode, the rights that the kernel has */
+    gid_t gid;
     pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
     uint16_t mode;
-    bool mode_is_news;        /* see inode_announce_mode */
-    bool bars_writers;        /* a turn: no open for writing completes meanwhile */
+    bool mode_is_news; /* see inode_announce_mode */
+    bool bars_writers; /* a turn: no open for writing completes meanwhile */
+    bool writing;      /* a turn: see direct_write.c */
+    bool has_pages;    /* the kernel may have, if only for a mapping */
+    bool shows_no_blocks;
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
 };
 
-/* (c) constant; the rest is under the cache's lock */
+/* Where an open file's data lives: in the engine, or in a fastmap. */
+struct data_operations {
+    ssize_t (*read)(struct open_file *file, void *buf, size_t len, uint64_t offset);
+    /* If it appends, *offset receives where the bytes went. */
+    ssize_t (*write)(struct open_file *file, const struct iovec *bytes, uint64_t *offset,
+                     bool appends);
+    int (*sync)(struct open_file *file, struct page_range range, bool data_only);
+    int (*flush)(struct open_file *file); /* at each close */
+    int (*truncate)(struct open_file *file, uint64_t size);
+    int (*allocate)(struct open_file *file, int mode, uint64_t offset, uint64_t len);
+    off_t (*seek)(struct open_file *file, uint64_t offset, int whence);
+};
+
+extern const struct data_operations engine_operations;
+
+/* (c) constant once its open is answered; the rest is under the cache's lock */
 struct open_file {
-    struct mount *mount;      /* (c) */
-    struct inode *inode;      /* (c) */
-    struct vmio_file *handle; /* (c) */
-    bool writes_on_close;     /* (c) */
-    struct open_file *next;   /* of the inode */
-    struct list link;         /* of the mount */
+    struct mount *mount;                      /* (c) */
+    struct inode *inode;                      /* (c) */
+    struct vmio_file *handle;                 /* (c) */
+    const struct data_operations *operations; /* (c) */
+    int sync_flags;                           /* (c) O_SYNC, O_DSYNC or 0 */
+    bool writes_on_close;                     /* (c) */
+    bool is_direct;         /* (c) its reads and writes go round the kernel's pages */
+    struct open_file *next; /* of the inode */
+    struct list link;       /* of the mount */
     _Atomic unsigned rule_flags;
     _Atomic bool is_ordinary; /* known not to pass through */
     unsigned refs;
@@ -79,6 +110,11 @@ struct mount {
     enum coherence coherence;     /* (c) */
     uint64_t ttl_ns;              /* (c) */
     bool has_front, is_read_only; /* (c) */
+    bool is_synchronous;          /* (c) "-o sync" */
+    bool syncs_directories;       /* (c) that, or "-o dirsync" */
+    bool always_writes_on_close;  /* (c) */
+    bool has_birth_times;         /* (c) */
+    bool can_reconnect;           /* (c) the source's path does not lead into the mount */
     bool acts_for_others;         /* (c) root, with allow_other */
     uint64_t ram_bytes;           /* (c) */
     _Atomic bool gathers_writes;  /* (a) the kernel's write-back cache is on */
@@ -97,10 +133,16 @@ struct mount {
 
     struct pool helpers; /* they wait for the source, which the notifier must not */
     pthread_cond_t notifier_work;
-    uint64_t drop_tickets; /* (l) ever */
-    uint64_t next_poll_ns; /* (l) */
-    unsigned notices;      /* (l) being sent, and perhaps waiting in the kernel */
-    bool is_silent;        /* (l) */
+    uint64_t drop_tickets;   /* (l) ever */
+    uint64_t next_poll_ns;   /* (l) */
+    uint64_t next_chores_ns; /* (l) */
+    struct shortage {
+        uint64_t last_ns;     /* when the budget last asked for inodes */
+        uint64_t progress_ns; /* when that began, or one was last forgotten */
+        bool wants_pruning;
+    } shortage;       /* (l) */
+    unsigned notices; /* (l) being sent, and perhaps waiting in the kernel */
+    bool is_silent;   /* (l) */
 };
 
 static inline struct mount *mount_of(fuse_req_t request)
@@ -129,11 +171,8 @@ static inline struct open_file *open_file_of(const struct fuse_file_info *info)
     return (struct open_file *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static inline void reply_status(fuse_req_t request, long result)
-{
-    /* After ENOSYS, the kernel would make every later flush or fsync a silent success. */
-    fuse_reply_err(request, result == -ENOSYS ? EIO : result < 0 ? (int)-result : 0);
-}
+/* Answers with a negative errno, or else with success. The request may be tried again instead. */
+void reply_status(fuse_req_t request, long result);
 
 /* Each adds its handlers to the table. */
 void add_name_operations(struct fuse_lowlevel_ops *operations);
@@ -142,6 +181,18 @@ void add_directory_operations(struct fuse_lowlevel_ops *operations);
 void add_open_operations(struct fuse_lowlevel_ops *operations);
 void add_data_operations(struct fuse_lowlevel_ops *operations);
 
+/* ---- attributes.c ---- */
+
+/* The kernel's fuse_statx_out, which older headers lack. */
+struct statx_reply {
+    uint64_t valid_seconds;
+    uint32_t valid_ns, flags;
+    uint64_t spare[2];
+    struct statx statx;
+};
+
+struct statx_reply statx_reply_of(const struct answer *answer, double valid_seconds);
+
 /* ---- inodes.c ---- */
 
 /* Looks a name up and counts that as the kernel's. On -ENOENT, entry is a negative one. */
@@ -149,8 +200,12 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
                   struct fuse_entry_param *entry);
 void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups);
 
+/* The same for a node that has been found, and whose reference is taken over. */
+void inode_enter(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer,
+                 struct fuse_entry_param *entry);
+
 /* Makes an answer fit for the kernel, and returns how many seconds it may keep it. */
-double inode_publish(fuse_req_t request, struct inode *inode, struct answer *answer);
+double inode_publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer);
 
 /*
  * For a change of mode that no reply carries. The kernel has to ask, and checks rights by the old
@@ -173,22 +228,34 @@ uint64_t inode_limit(const struct mount *mount);
 
 /* ---- opens.c ---- */
 
+/* For a change by name, which the kernel makes without a file of its own. */
+int open_file_for_change(fuse_req_t request, struct inode *inode, struct open_file **file);
+
+/* Opens a file with unwritten data for reading, without a word to the source. */
+int open_file_offline(struct mount *mount, struct inode *inode, struct open_file **file);
+
 void open_file_put(struct open_file *file);
+
+/* Makes a change durable if the file or the mount asks for that. */
+int open_file_sync_change(struct open_file *file, struct page_range range);
 
 /* Calls visit, without the lock, on each open file that is wanted. */
 void for_each_open_file(struct mount *mount, bool (*is_wanted)(const struct open_file *),
                         void (*visit)(struct open_file *));
 
-/* ---- front.c: these four are called with the lock ---- */
+/* ---- front.c: these five are called with the lock ---- */
 
 bool front_has_writer(const struct inode *inode, const struct open_file *apart_from);
+bool front_may_be_dirty(const struct inode *inode);
 bool front_is_current(const struct open_file *file);
 void front_doubt(struct inode *inode);
 void front_drop_later(struct mount *mount, struct front_range range);
 
-/* These three may wait for reads and write-back, and for a while for the file's writers. */
+/* These four may wait for reads and write-back, and for a while for the file's writers. */
 void front_drop(struct mount *mount, struct inode *inode);
-void front_prepare_open(const struct open_file *file, bool truncates);
+bool front_prepare_open(const struct open_file *file,
+                        bool truncates); /* whether it is fit for use */
+void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size);
 void front_renew(const struct open_file *file); /* if it is not current */
 
 /* Has the kernel send us its dirty pages. Not while serving a request. */
@@ -202,9 +269,35 @@ void front_collect_dirty(struct mount *mount);
  */
 bool quiesce(struct mount *mount, struct inode *inode, const struct front_range *to_drop);
 
+/* Whether the thread is one of the daemon's, in quiesce. Called with the lock. */
+bool quiesce_has_thread(const struct mount *mount, pid_t thread);
+
 /* Answers the request if it is quiesce's own. Such an open has no struct open_file. */
 bool quiesce_serve_open(fuse_req_t request);
 void quiesce_serve_fsync(fuse_req_t request);
+
+/* ---- direct_write.c ---- */
+
+/* A write that has gone round the kernel's pages. */
+ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t *offset,
+                     bool appends);
+
+/* The kernel's write-back of some of its pages. It may change the bytes. */
+int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t offset);
+
+/* ---- second_try.c ---- */
+
+/* The caller has been given ESTALE. */
+void second_try_expect(struct mount *mount, pid_t caller);
+
+/* After a lookup. Gives -ESTALE if the name has passed on already, and should be looked up anew. */
+int second_try_hold(fuse_req_t request, struct node *node);
+
+/* node_open_file, which falls back on what the caller's lookup has held. */
+int second_try_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle);
+
+/* Returns whether any are left. */
+bool second_tries_expire(struct mount *mount);
 
 /* ---- growth.c ---- */
 
@@ -226,6 +319,10 @@ int start_thread_as_self(pthread_t *thread, const char *name, void *(*run)(void 
 /* What this thread creates between these two gets the caller's owner, group and umask. */
 void become_caller(fuse_req_t request);
 void become_self(const struct mount *mount);
+
+/* Between these the thread has all the caller's ids, for a server that does not trust root. */
+void impersonate_caller(fuse_req_t request);
+void end_impersonation(const struct mount *mount);
 
 /* Whose quota pays for the caller's writes. */
 uid_t paying_user(fuse_req_t request);
@@ -276,7 +373,19 @@ void open_file_poll_soon(struct open_file *file);
 /* Called with the lock, when there may be inodes to prune or open files to poll. */
 void notifier_wake(struct mount *mount);
 
+/* ---- chores.c ---- */
+
+/* Both are called with the lock. The first has the chores done in a second or less. */
+void chores_plan(struct mount *mount);
+void chores_begin(struct mount *mount);
+
 /* ---- prune.c ---- */
+
+/* Lets the budget ask for inodes back. */
+void prune_on_demand(struct mount *mount);
+
+/* While this is set, the thread's calls fail at once where they would wait for inodes. */
+extern __thread bool is_impatient;
 
 /* Called by the notifier with the lock, which it drops. */
 void prune_inodes(struct mount *mount);
@@ -286,6 +395,17 @@ void prune_inodes(struct mount *mount);
 /* fuse_options are libfuse's. */
 int session_mount(struct mount *mount, const char *fuse_options);
 void session_unmount(struct mount *mount);
+
+/* Reads the next request into room for REQUEST_BYTES. Gives an error once the mount has ended. */
+#define REQUEST_BYTES (MAX_WRITE_BYTES + 4 * KIB)
+int session_receive(const struct mount *mount, struct fuse_buf *request);
+
+/* Answers a request behind libfuse's back. */
+int session_reply(const struct mount *mount, uint64_t unique, int error, const void *bytes,
+                  size_t len);
+
+/* What the kernel called the request that this thread is serving. */
+uint32_t session_opcode(void);
 
 /* Has this thread's next reply, which is to an open, pass the file through; 0 for none. */
 void session_pass_through(int backing_id);
@@ -301,6 +421,10 @@ int guard_start(const struct mount *mount);
 int workers_start(struct mount *mount);
 
 bool workers_have_ended(void);
+bool workers_are_serving(void); /* neither ended nor halted */
+
+/* Starts the thread that could not be started before. Returns whether it is still lacking. */
+bool workers_replenish(struct mount *mount);
 
 /* Waits a moment for the requests that the kernel has queued to be served. */
 void workers_drain(struct mount *mount);
@@ -314,3 +438,14 @@ int control_start(struct mount *mount);
 
 /* Writes and syncs everything, the kernel's dirty pages included. */
 int mount_sync(struct mount *mount);
+
+/* ---- force.c ---- */
+
+/* mount_sync, which gives -ETIMEDOUT when the source makes no progress. */
+int mount_sync_or_give_up(struct mount *mount);
+
+/* From now on, the process exits when the source makes no progress. It hangs up on socket first. */
+int exit_when_stalled(struct mount *mount, int socket);
+
+/* A failure_report for the log. */
+void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes);

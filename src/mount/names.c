@@ -56,27 +56,42 @@ static void on_forget_multi(fuse_req_t request, size_t count, struct fuse_forget
     fuse_reply_none(request);
 }
 
-static void reply_made(fuse_req_t request, int error, fuse_ino_t parent, const char *name)
+static int sync_if_asked(fuse_req_t request, fuse_ino_t directory)
 {
-    struct fuse_entry_param entry;
+    return mount_of(request)->syncs_directories
+               ? node_sync_directory(node_at(request, directory), false)
+               : 0;
+}
 
-    if (!error)
-        error = inode_look_up(request, node_at(request, parent), name, true, &entry);
-    if (!error)
-        steer_name(mount_of(request), node_at(request, parent), name, NULL, NULL);
-    if (error)
+static void reply_made(fuse_req_t request, int error, fuse_ino_t parent, const char *name,
+                       const struct fuse_entry_param *entry)
+{
+    if (error) {
         reply_status(request, error);
-    else
-        reply_entry(request, &entry);
+        return;
+    }
+    steer_name(mount_of(request), node_at(request, parent), name, NULL, NULL);
+    reply_entry(request, entry);
+}
+
+static int enter_new_name(fuse_req_t request, fuse_ino_t parent, const char *name,
+                          struct fuse_entry_param *entry)
+{
+    return sync_if_asked(request, parent)
+               ?: inode_look_up(request, node_at(request, parent), name, true, entry);
 }
 
 static void make(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode, dev_t device,
                  const char *target)
 {
+    struct fuse_entry_param entry;
+
     become_caller(request);
     int error = tree_make(node_at(request, parent), name, mode, device, target);
+    if (!error)
+        error = enter_new_name(request, parent, name, &entry);
     become_self(mount_of(request));
-    reply_made(request, error, parent, name);
+    reply_made(request, error, parent, name, &entry);
 }
 
 static void on_mknod(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
@@ -97,18 +112,24 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 
 static void on_link(fuse_req_t request, fuse_ino_t number, fuse_ino_t parent, const char *name)
 {
-    reply_made(request, tree_link(node_at(request, number), node_at(request, parent), name), parent,
-               name);
+    struct fuse_entry_param entry;
+    int error = tree_link(node_at(request, number), node_at(request, parent), name);
+
+    if (!error)
+        error = enter_new_name(request, parent, name, &entry);
+    reply_made(request, error, parent, name, &entry);
 }
 
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_status(request, tree_remove(node_at(request, parent), name, false));
+    reply_status(request, tree_remove(node_at(request, parent), name, false)
+                              ?: sync_if_asked(request, parent));
 }
 
 static void on_rmdir(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    reply_status(request, tree_remove(node_at(request, parent), name, true));
+    reply_status(request, tree_remove(node_at(request, parent), name, true)
+                              ?: sync_if_asked(request, parent));
 }
 
 static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name, fuse_ino_t to,
@@ -128,6 +149,10 @@ static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name
         steer_name(mount, target, to_name, source, from_name);
     if (!error && exchanges)
         steer_name(mount, source, from_name, target, to_name);
+    if (!error)
+        error = sync_if_asked(request, to);
+    if (!error && from != to)
+        error = sync_if_asked(request, from);
     reply_status(request, error);
 }
 

@@ -4,11 +4,14 @@
 
 /* ---- Polling open files ---- */
 
+/* Even where we watch, some writers send no notification: asynchronous I/O, and mappings. */
 static bool needs_polling(const struct open_file *file)
 {
+    const struct node *node = &file->inode->node;
+
     return file->needs_second_look ||
-           (file == file->inode->opens && !node_is_watched(&file->inode->node) &&
-            !file->inode->node.is_deleted);
+           (file == file->inode->opens && !node->is_deleted &&
+            (file->mount->coherence == COHERENCE_WATCH || !node_is_watched(node)));
 }
 
 bool open_file_revalidate(struct open_file *file)
@@ -23,7 +26,7 @@ bool open_file_revalidate(struct open_file *file)
         file->needs_second_look = true;
         notifier_wake(mount);
     }
-    bool is_outdated = !front_is_current(file);
+    bool is_outdated = !front_is_current(file) || record->lacks_pins;
     cache_unlock(mount->cache);
     return is_outdated;
 }
@@ -39,6 +42,7 @@ static void poll_now(struct job *job)
         cache_unlock(cache);
         if (open_file_revalidate(file))
             front_renew(file);
+        handle_reload_pins(file->handle);
         cache_lock(cache);
     } while (file->wants_poll);
     file->is_polled = false;
@@ -94,8 +98,11 @@ static void take_step(struct mount *mount)
     const struct system *system = mount->cache->system;
     uint64_t now_ns = system->monotonic_ns();
 
-    if (mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count)) {
+    if (mount->shortage.wants_pruning ||
+        mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count)) {
         prune_inodes(mount);
+    } else if (mount->next_chores_ns <= now_ns) {
+        chores_begin(mount);
     } else if (mount->next_poll_ns <= now_ns) {
         mount->next_poll_ns = NEVER;
         poll_open_files(mount);
@@ -103,7 +110,8 @@ static void take_step(struct mount *mount)
         if (mount->next_poll_ns == NEVER && has_files_to_poll(mount))
             mount->next_poll_ns =
                 now_ns + max_u64(mount->ttl_ns - mount->ttl_ns / 8, 10 * NS_PER_MS);
-        system->wait(&mount->notifier_work, &mount->cache->lock, mount->next_poll_ns);
+        system->wait(&mount->notifier_work, &mount->cache->lock,
+                     min_u64(mount->next_poll_ns, mount->next_chores_ns));
     }
 }
 

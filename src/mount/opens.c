@@ -5,7 +5,7 @@
 #include "mount/fastmap.h"
 #include "mount/steer.h"
 
-/* The kernel sends fsync for O_SYNC, except on the direct path, where data.c sees to it. */
+/* The sync flags are obeyed here, since the kernel sends an fsync for most writes by itself. */
 #define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
 
 /* Linux takes O_ACCMODE as a mode that needs both rights, and then refuses reads and writes. */
@@ -29,44 +29,115 @@ static bool enlist(struct mount *mount, struct open_file *file)
     inode->opens = file;
     list_init(&file->link);
     list_move_back(&mount->opens, &file->link);
-    if (!node_is_watched(&inode->node))
+    if (mount->next_poll_ns == NEVER &&
+        (mount->coherence == COHERENCE_WATCH || !node_is_watched(&inode->node)))
         notifier_wake(mount);
+    if (file->handle->writable && mount->can_reconnect)
+        chores_plan(mount);
 
-    bool is_outdated = mount->coherence != COHERENCE_EXCLUSIVE &&
+    bool is_outdated = (!file->handle->is_exclusive || mount->coherence != COHERENCE_EXCLUSIVE) &&
                        inode->attribute_stamp != file->handle->file->stamp;
+    is_outdated |= inode->shows_no_blocks && front_may_be_dirty(inode);
     cache_unlock(mount->cache);
     return is_outdated;
 }
 
-/* Takes the handle over. */
-static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *handle,
-                  bool replaces_contents, struct fuse_file_info *info)
+/* Whether its reads and writes must go round the kernel's pages. */
+static bool must_be_direct(struct mount *mount, const struct inode *inode,
+                           const struct vmio_file *handle)
+{
+    cache_lock(mount->cache);
+    bool is_mirror = node_is_mirror(&inode->node);
+    cache_unlock(mount->cache);
+    /* A kernel that gathers writes sends whole pages, at any place. */
+    return !mount->has_front || is_mirror ||
+           (mount->gathers_writes && handle->writable &&
+            !(handle->is_exclusive && handle->backing->can_write_back));
+}
+
+/* Takes the handle over. Returns NULL if there is no memory. */
+static struct open_file *make_file(struct mount *mount, struct inode *inode,
+                                   struct vmio_file *handle, int flags, bool is_direct)
 {
     struct open_file *file = malloc(sizeof *file);
     if (!file) {
         handle_close(handle, false);
-        return -ENOMEM;
+        return NULL;
     }
     *file = (struct open_file){
         .mount = mount,
         .inode = inode,
         .handle = handle,
+        .operations = &engine_operations,
+        .sync_flags = mount->is_synchronous ? O_SYNC : flags & O_SYNC,
         .writes_on_close =
-            handle->writable && (replaces_contents || mount->coherence == COHERENCE_TTL),
+            handle->writable && ((flags & O_TRUNC) || mount->coherence == COHERENCE_TTL ||
+                                 mount->always_writes_on_close),
+        .is_direct = is_direct,
         .refs = 1,
     };
+    return file;
+}
+
+/* Takes the handle over. */
+static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *handle, int flags,
+                  struct fuse_file_info *info)
+{
+    struct open_file *file =
+        make_file(mount, inode, handle, flags, must_be_direct(mount, inode, handle));
+    bool truncates = (flags & O_TRUNC) != 0;
+    if (!file)
+        return -ENOMEM;
+
     bool is_outdated = enlist(mount, file);
-    front_prepare_open(file, replaces_contents);
+    bool is_fit = front_prepare_open(file, truncates);
     if (is_outdated)
         changes_found_at_open(mount, file);
     steer_open(mount, file);
-    int backing_id = fastmap_open(mount, file, replaces_contents);
+    int backing_id = fastmap_open(mount, file, truncates);
     session_pass_through(backing_id);
+
+    cache_lock(mount->cache);
+    /* We hear of no write that passes through, so we could not sync it. */
+    file->is_direct =
+        backing_id ? handle->writable && file->sync_flags : file->is_direct || !is_fit;
+    cache_unlock(mount->cache);
     info->keep_cache = !backing_id;
     info->fh = (uintptr_t)file;
-    info->direct_io = !mount->has_front && !backing_id;
-    info->noflush = !file->writes_on_close;
+    info->direct_io = file->is_direct;
+    info->noflush = !handle->writable;
     return 0;
+}
+
+int open_file_for_change(fuse_req_t request, struct inode *inode, struct open_file **file)
+{
+    struct mount *mount = mount_of(request);
+    struct vmio_file *handle;
+    int error = second_try_open(request, &inode->node, O_WRONLY, &handle);
+
+    if (error || !(*file = make_file(mount, inode, handle, 0, true)))
+        return error ?: -ENOMEM;
+    (*file)->writes_on_close = false;
+    enlist(mount, *file);
+    fastmap_join(*file);
+    return 0;
+}
+
+int open_file_offline(struct mount *mount, struct inode *inode, struct open_file **file)
+{
+    struct vmio_file *handle;
+    int error = node_open_cached(&inode->node, &handle);
+
+    if (error || !(*file = make_file(mount, inode, handle, 0, true)))
+        return error ?: -ENOMEM;
+    (*file)->is_ordinary = true;
+    enlist(mount, *file);
+    return 0;
+}
+
+int open_file_sync_change(struct open_file *file, struct page_range range)
+{
+    return file->sync_flags ? file->operations->sync(file, range, file->sync_flags != O_SYNC) : 0;
 }
 
 void open_file_put(struct open_file *file)
@@ -128,9 +199,14 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
         return;
     int error = inode_confirm_rights(request, inode);
     if (!error)
-        error =
-            node_open_file(&inode->node, passed_flags(info->flags), paying_user(request), &handle)
-                ?: set_up(mount, inode, handle, truncates, info);
+        error = second_try_open(request, &inode->node, passed_flags(info->flags), &handle);
+    if (!error)
+        error = set_up(mount, inode, handle, info->flags, info);
+    if (!error && truncates && mount->is_synchronous &&
+        (error = open_file_sync_change(open_file_of(info), ALL_PAGES))) {
+        session_pass_through(0);
+        open_file_put(open_file_of(info));
+    }
     if (error) {
         reply_status(request, error);
         return;
@@ -143,61 +219,102 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
         open_file_put(open_file_of(info));
 }
 
-static int create(fuse_req_t request, struct node *parent, const char *name, mode_t mode, int flags,
-                  struct vmio_file **handle)
+/* Both give a handle and an entry that is counted, or else neither. */
+static int create_named(fuse_req_t request, struct node *parent, struct open_request wanted,
+                        struct vmio_file **handle, struct fuse_entry_param *entry)
 {
-    struct open_request wanted = {.path = name,
-                                  .flags = passed_flags(flags) | O_CREAT | O_EXCL,
-                                  .mode = mode,
-                                  .user = paying_user(request)};
+    struct mount *mount = mount_of(request);
+    bool is_exclusive = (wanted.flags & O_EXCL) != 0;
 
-    if ((flags & O_ACCMODE) == O_RDONLY)
-        wanted.flags &= ~O_TRUNC;
-    become_caller(request);
+    wanted.flags |= O_CREAT | O_EXCL;
     int error = tree_open_file(parent, wanted, handle);
-    become_self(mount_of(request));
-    /* Someone has just made it in the source. The kernel must look again, and check the rights to
-     * it. */
-    return error == -EEXIST && !(flags & O_EXCL) ? -ESTALE : error;
+    /* Someone has just made it in the source. The kernel must look again, and check the rights. */
+    if (error)
+        return error == -EEXIST && !is_exclusive ? -ESTALE : error;
+
+    if (mount->syncs_directories)
+        error = node_sync_directory(parent, false);
+    if (!error && !(error = inode_look_up(request, parent, wanted.path, true, entry))) {
+        cache_lock(mount->cache);
+        error = node_has_handle(&inode_at(mount, entry->ino)->node, *handle) ? 0 : -ESTALE;
+        cache_unlock(mount->cache);
+        if (error)
+            inode_forget(mount, inode_at(mount, entry->ino), 1);
+    }
+    if (error)
+        handle_close(*handle, false);
+    return error;
+}
+
+/* The node has a hold too. */
+static int create_anonymous(fuse_req_t request, struct node *parent, struct open_request wanted,
+                            struct vmio_file **handle, struct fuse_entry_param *entry)
+{
+    struct mount *mount = mount_of(request);
+    struct answer answer;
+    struct node *node;
+
+    wanted.flags &= O_ACCMODE | O_APPEND | O_EXCL;
+    int error = tree_open_anonymous(parent, wanted, &node, handle);
+    if (error)
+        return error;
+    if (!(error = node_stat(node, &answer))) {
+        answer.st.st_nlink = 1; /* the kernel takes one off, as for a name that it removes */
+        answer.valid_ns = 0;
+        inode_enter(mount, fuse_req_ctx(request)->pid, (struct inode *)node, &answer, entry);
+        return 0;
+    }
+    cache_lock(mount->cache);
+    node_unhold(node);
+    node_put(node);
+    cache_unlock(mount->cache);
+    handle_close(*handle, false);
+    return error;
 }
 
 static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
                       struct fuse_file_info *info)
 {
     struct mount *mount = mount_of(request);
+    struct open_request wanted = {.path = name,
+                                  .flags = passed_flags(info->flags),
+                                  .mode = mode,
+                                  .user = paying_user(request)};
+    bool is_anonymous = session_opcode() == OPCODE_TMPFILE;
     struct fuse_entry_param entry;
     struct vmio_file *handle;
-    int error = create(request, node_at(request, parent), name, mode, info->flags, &handle);
+
+    if ((info->flags & O_ACCMODE) == O_RDONLY)
+        wanted.flags &= ~O_TRUNC;
+    become_caller(request);
+    int error = (is_anonymous ? create_anonymous : create_named)(request, node_at(request, parent),
+                                                                 wanted, &handle, &entry);
+    become_self(mount);
     if (error) {
         reply_status(request, error);
         return;
     }
 
-    error = inode_look_up(request, node_at(request, parent), name, true, &entry);
-    struct inode *inode = error ? NULL : inode_at(mount, entry.ino);
-    cache_lock(mount->cache);
-    if (inode && !node_has_handle(&inode->node, handle))
-        error = -ESTALE;
-    cache_unlock(mount->cache);
-    if (error)
-        handle_close(handle, false);
-    else
-        error = set_up(mount, inode, handle, false, info);
-
+    struct inode *inode = inode_at(mount, entry.ino);
+    error = set_up(mount, inode, handle, info->flags & ~O_TRUNC, info);
+    if (is_anonymous) {
+        cache_lock(mount->cache);
+        node_unhold(&inode->node);
+        cache_unlock(mount->cache);
+    }
     if (error)
         reply_status(request, error);
     else if ((error = fuse_reply_create(request, &entry, info)))
         open_file_put(open_file_of(info));
-    if (error && inode)
+    if (error)
         inode_forget(mount, inode, 1);
 }
 
 static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
 {
-    const struct open_file *file = open_file_of(info);
-    int result = file && file->writes_on_close ? fastmap_commit(mount_of(request), file->inode) : 0;
+    struct open_file *file = open_file_of(info);
 
-    reply_status(request, result == NOT_FASTMAP ? handle_publish(file->handle) : result);
+    reply_status(request, file && file->handle->writable ? file->operations->flush(file) : 0);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)

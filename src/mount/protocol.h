@@ -15,7 +15,7 @@
 #include "core/base.h"
 
 #define MESSAGE_MAX_BYTES 16384
-#define MESSAGE_MAX_WORDS 16
+#define MESSAGE_MAX_WORDS 128
 #define MORE_FOLLOWS "+"
 #define SOCKET_PREFIX_FORMAT "vmio/%u:%u/"
 

@@ -7,6 +7,13 @@
 #define PRUNE_BATCH 256
 #define NOTIFY_PRUNE 9 /* Linux 6.18 */
 
+/* The kernel may be using them all, or the notifier may be waiting for a lock of our own request's.
+ */
+#define PATIENCE_NS (2 * NS_PER_S)
+
+__thread bool is_impatient;
+static struct mount *own_mount;
+
 static bool ask_to_prune(const struct mount *mount, const uint64_t *numbers, uint32_t count)
 {
     struct {
@@ -43,8 +50,10 @@ void prune_inodes(struct mount *mount)
     uint64_t numbers[PRUNE_BATCH];
     uint32_t count = 0;
 
-    for (uint64_t left = excess(mount->inode_count, limit - limit / 8); left && mount->inode_count;
-         left--) {
+    uint64_t wanted = excess(mount->inode_count, limit - limit / 8);
+    if (mount->shortage.wants_pruning)
+        wanted = max_u64(wanted, (mount->inode_count + 3) / 4);
+    for (uint64_t left = wanted; left && mount->inode_count; left--) {
         struct inode *inode = CONTAINER_OF(mount->inodes.next, struct inode, use_link);
         list_move_back(&mount->inodes, &inode->use_link);
         if (!can_prune && !inode->opens)
@@ -59,4 +68,27 @@ void prune_inodes(struct mount *mount)
         }
     }
     mount->prune_at_count = mount->inode_count + limit / 16;
+    mount->shortage.wants_pruning = false;
+}
+
+static bool reclaim_inodes(struct cache *cache)
+{
+    struct shortage *shortage = &own_mount->shortage;
+    uint64_t now_ns = cache->system->monotonic_ns();
+
+    if (now_ns - shortage->last_ns > PATIENCE_NS)
+        shortage->progress_ns = now_ns;
+    shortage->last_ns = now_ns;
+    shortage->wants_pruning = true;
+    notifier_wake(own_mount);
+    cache->tenants.launder(cache); /* unwritten files keep their nodes */
+    return !is_impatient && now_ns - shortage->progress_ns < PATIENCE_NS;
+}
+
+void prune_on_demand(struct mount *mount)
+{
+    own_mount = mount;
+    cache_lock(mount->cache);
+    mount->cache->tenants.reclaim_nodes = reclaim_inodes;
+    cache_unlock(mount->cache);
 }

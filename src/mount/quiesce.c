@@ -19,7 +19,8 @@
 /* Under the cache's lock. */
 struct quiescence {
     struct list link;
-    pid_t thread;
+    pid_t thread, server; /* the one that calls fsync, and the one that serves it */
+    _Atomic int fd;
     const struct front_range *range;
     bool is_dropping;
 };
@@ -49,14 +50,15 @@ static int open_through_mount(struct mount *mount, const struct node *node)
     if (found < 0)
         return -1;
 
-    int fd = is_in_mount(mount, found, number)
-                 ? open(fd_path(found, path), O_RDONLY | O_NONBLOCK | O_CLOEXEC)
-                 : -1;
+    int fd = -1;
+    if (is_in_mount(mount, found, number) &&
+        (fd = open(fd_path(found, path), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
+        fd = open(path, O_WRONLY | O_NONBLOCK | O_CLOEXEC);
     close(found);
     return fd;
 }
 
-static bool sync_through_mount(struct mount *mount, const struct node *node)
+static bool sync_through_mount(struct mount *mount, const struct node *node, struct quiescence *own)
 {
     bool is_synced = false;
 
@@ -64,6 +66,7 @@ static bool sync_through_mount(struct mount *mount, const struct node *node)
         int fd = open_through_mount(mount, node);
         if (fd < 0)
             continue;
+        own->fd = fd;
         is_synced = fsync(fd) == 0;
         close(fd);
     }
@@ -79,7 +82,7 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
     list_move_back(&mount->quiescences, &own.link);
     cache_unlock(mount->cache);
     if (notice_begin(mount)) {
-        succeeded = sync_through_mount(mount, &inode->node);
+        succeeded = sync_through_mount(mount, &inode->node, &own);
         notice_end(mount);
     }
     cache_lock(mount->cache);
@@ -90,6 +93,14 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
 }
 
 /* ---- And as the server ---- */
+
+bool quiesce_has_thread(const struct mount *mount, pid_t thread)
+{
+    list_for_each (struct quiescence, own, &mount->quiescences, link)
+        if (own->thread == thread || (own->is_dropping && own->server == thread))
+            return true;
+    return false;
+}
 
 static struct quiescence *quiescence_of(fuse_req_t request)
 {
@@ -121,7 +132,10 @@ void quiesce_serve_fsync(fuse_req_t request)
     struct quiescence *own = quiescence_of(request);
     if (own && own->range) {
         own->is_dropping = true;
+        own->server = gettid();
         cache_unlock(mount->cache);
+        if (own->range->len == 0) /* now is the time for the kernel to learn of a new size */
+            statx(own->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &(struct statx){0});
         notify_drop_pages(mount, own->range);
         cache_lock(mount->cache);
         own->is_dropping = false;

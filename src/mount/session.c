@@ -16,6 +16,7 @@
 #define OPCODE_UNKNOWN 0
 
 static __thread int next_backing_id;
+static __thread uint32_t own_opcode;
 
 /* libfuse 3.14 cannot ask for newer features, so they are added to its reply on the way out. */
 static struct {
@@ -34,13 +35,55 @@ static ssize_t read_request(int fd, void *buf, size_t size, void *userdata)
         offer.flags2 = init->flags & FUSE_INIT_EXT ? init->flags2 : 0;
         offer.unique = header->unique;
     }
+    return len;
+}
+
+static uint32_t opcode_for_libfuse(const struct mount *mount, uint32_t opcode)
+{
+    switch (opcode) {
+    case OPCODE_TMPFILE:
+        return FUSE_CREATE;
+    case OPCODE_STATX: /* it costs a request for each file, and tells only the birth time */
+        return mount->has_birth_times ? FUSE_GETATTR : OPCODE_UNKNOWN;
     /*
      * libfuse 3.18 would serve this behind the watchdog's back. After one ENOSYS the kernel sends
      * the older request, which can say all that one call of ours copies.
      */
-    if (len >= (ssize_t)sizeof *header && header->opcode == OPCODE_COPY_FILE_RANGE_64)
-        header->opcode = OPCODE_UNKNOWN;
-    return len;
+    case OPCODE_COPY_FILE_RANGE_64:
+        return OPCODE_UNKNOWN;
+    default:
+        return opcode;
+    }
+}
+
+int session_receive(const struct mount *mount, struct fuse_buf *request)
+{
+    struct fuse_in_header *header = request->mem;
+    long len;
+
+    do /* ENOENT is for a request that was interrupted on its way */
+        len = errno_result(read(mount->channel, header, REQUEST_BYTES));
+    while (len == -EINTR || len == -EAGAIN || len == -ENOENT);
+    if (len < (long)sizeof *header)
+        return len < 0 ? (int)len : -ENODEV;
+    request->size = (size_t)len;
+    own_opcode = header->opcode;
+    header->opcode = opcode_for_libfuse(mount, header->opcode);
+    return 0;
+}
+
+uint32_t session_opcode(void)
+{
+    return own_opcode;
+}
+
+int session_reply(const struct mount *mount, uint64_t unique, int error, const void *bytes,
+                  size_t len)
+{
+    struct fuse_out_header header = {(uint32_t)(sizeof header + len), error, unique};
+    struct iovec iov[] = {{&header, sizeof header}, {(void *)bytes, len}};
+
+    return writev(mount->channel, iov, COUNT_OF(iov)) < 0 ? -errno : 0;
 }
 
 void session_pass_through(int backing_id)
@@ -99,11 +142,12 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     /* Without lock handlers, the kernel keeps locks within the mount. */
     unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
                       FUSE_CAP_POSIX_ACL | FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
-                      FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS;
+                      FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR;
 
     if (mount->coherence == COHERENCE_EXCLUSIVE && mount->has_front)
         wanted |= FUSE_CAP_WRITEBACK_CACHE | FUSE_CAP_CACHE_SYMLINKS;
     connection->want = wanted & connection->capable;
+    connection->max_write = MAX_WRITE_BYTES;
     /* Reads of cached data queue behind these, and a remote source may stall all of its own. */
     connection->max_background = tree_is_remote(mount->tree) ? 512 : 64;
     connection->congestion_threshold = connection->max_background / 4 * 3;

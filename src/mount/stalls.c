@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include "mount/offline.h"
 #include "mount/signals.h"
 
 #define TICK_US 250000
 #define TICKS_FOR_THE_DYING 2
+#define TICKS_FOR_OFFLINE 5
 #define TICKS_FOR_THE_ASKED 5 /* programs do not expect EINTR from a disk that is merely busy */
 #define MAX_RETRIED 256       /* a program that tries again leaves a thread behind each time */
 
@@ -45,6 +47,7 @@ static const struct layout {
     [FUSE_COPY_FILE_RANGE] = {CHANGE, AT(fuse_copy_file_range_in, fh_in),
                               AT(fuse_copy_file_range_in, fh_out),
                               AT(fuse_copy_file_range_in, nodeid_out)},
+    [FUSE_IOCTL] = {CHANGE},
     [FUSE_SETXATTR] = {CHANGE},
     [FUSE_REMOVEXATTR] = {CHANGE},
     [FUSE_UNLINK] = {CHANGE},
@@ -66,6 +69,7 @@ static struct {
     struct list services;
     const struct service *examined; /* by the watchdog, so it must not end */
     unsigned abandoned;
+    unsigned answered_offline; /* of those: so the source is still not answering */
     bool is_watching;
 } stalls = {PTHREAD_MUTEX_INITIALIZER,
             PTHREAD_COND_INITIALIZER,
@@ -119,6 +123,62 @@ static bool concerns(const struct fuse_in_header *header, uint64_t number)
                       number_at(header, layouts[header->opcode].other_inode_at) == number);
 }
 
+/* ---- Answering in its thread's place ---- */
+
+/* Once it has an answer, the kernel may release and forget what the thread is using. Needs the
+ * lock. */
+static void take_references(struct mount *mount, struct service *service)
+{
+    const struct fuse_in_header *header = service->header;
+    const struct layout *layout = &layouts[header->opcode];
+    uint64_t inodes[] = {header->nodeid, number_at(header, layout->other_inode_at)};
+    /* The kernel leaves a 0 in a change of attributes that is not made through a file. */
+    uint64_t files[] = {number_at(header, layout->file_at),
+                        number_at(header, layout->other_file_at)};
+
+    for (size_t i = 0; i < COUNT_OF(inodes); i++) {
+        if (inodes[i])
+            node_get(&(service->inodes[i] = inode_at(mount, inodes[i]))->node);
+        if ((service->files[i] = open_file_of(&(struct fuse_file_info){.fh = files[i]})))
+            service->files[i]->refs++;
+    }
+}
+
+/* Returns whether it is now the caller's to answer. */
+static bool take_over(struct mount *mount, struct service *service, bool offline)
+{
+    cache_lock(mount->cache);
+    bool is_taken = !service->is_answered &&
+                    (!offline || offline_can_answer(mount, service->header)) &&
+                    !atomic_exchange(&service->is_answered, true);
+    if (is_taken)
+        take_references(mount, service);
+    cache_unlock(mount->cache);
+    if (!is_taken)
+        return false;
+
+    pthread_mutex_lock(&stalls.mutex);
+    service->is_abandoned = true;
+    service->is_answered_offline = offline;
+    stalls.abandoned++;
+    stalls.answered_offline += offline;
+    pthread_mutex_unlock(&stalls.mutex);
+    return true;
+}
+
+static bool answer_offline(struct mount *mount, struct service *service)
+{
+    if (!tree_is_remote(mount->tree) || !take_over(mount, service, true))
+        return false;
+    offline_answer(mount, service->header, service->opcode);
+    return true;
+}
+
+bool stalls_answer_offline(struct mount *mount)
+{
+    return own_service && answer_offline(mount, own_service);
+}
+
 /* ---- Serving ---- */
 
 /* The kernel kept these apart with its locks, until it got EINTR. */
@@ -136,9 +196,23 @@ static bool must_wait(const struct service *service)
     return false;
 }
 
-bool stalls_begin(struct service *service, const struct fuse_buf *request)
+static void start_watching(void)
 {
-    *service = (struct service){.header = request->mem};
+    if (!stalls.is_watching)
+        pthread_cond_signal(&stalls.work);
+    stalls.is_watching = true;
+}
+
+void stalls_wake(void)
+{
+    pthread_mutex_lock(&stalls.mutex);
+    start_watching();
+    pthread_mutex_unlock(&stalls.mutex);
+}
+
+bool stalls_begin(struct mount *mount, struct service *service, const struct fuse_buf *request)
+{
+    *service = (struct service){.header = request->mem, .opcode = session_opcode()};
     list_init(&service->link);
     if (effect_of(service->header) == UNTOUCHABLE)
         return true;
@@ -146,14 +220,13 @@ bool stalls_begin(struct service *service, const struct fuse_buf *request)
     own_service = service;
     pthread_mutex_lock(&stalls.mutex);
     list_move_back(&stalls.services, &service->link);
-    if (!stalls.is_watching)
-        pthread_cond_signal(&stalls.work);
-    stalls.is_watching = true;
+    start_watching();
     while (must_wait(service))
         pthread_cond_wait(&stalls.change, &stalls.mutex);
     bool is_wanted = !service->is_abandoned;
+    bool is_offline = stalls.answered_offline > 0;
     pthread_mutex_unlock(&stalls.mutex);
-    return is_wanted;
+    return is_wanted && !(is_offline && answer_offline(mount, service));
 }
 
 bool stalls_claim_reply(uint64_t unique)
@@ -168,7 +241,7 @@ static void clean_up(struct mount *mount, const struct service *service)
     const struct fuse_in_header *header = service->header;
     uint8_t name_at = layouts[header->opcode].new_name_at;
 
-    if (name_at)
+    if (name_at && service->opcode != OPCODE_TMPFILE)
         notify_name(mount, &service->inodes[0]->node, argument_at(header, name_at));
     for (size_t i = 0; i < COUNT_OF(service->inodes); i++) {
         if (service->files[i])
@@ -193,6 +266,7 @@ void stalls_end(struct mount *mount, struct service *service)
         pthread_cond_wait(&stalls.change, &stalls.mutex);
     list_remove(&service->link);
     stalls.abandoned -= service->is_abandoned;
+    stalls.answered_offline -= service->is_answered_offline;
     if (service->is_abandoned)
         pthread_cond_broadcast(&stalls.change);
     pthread_mutex_unlock(&stalls.mutex);
@@ -202,38 +276,10 @@ void stalls_end(struct mount *mount, struct service *service)
 
 /* ---- The watchdog ---- */
 
-/* Once it has an answer, the kernel may release and forget what the thread is using. */
-static void take_references(struct mount *mount, struct service *service)
-{
-    const struct fuse_in_header *header = service->header;
-    const struct layout *layout = &layouts[header->opcode];
-    uint64_t inodes[] = {header->nodeid, number_at(header, layout->other_inode_at)};
-    /* The kernel leaves a 0 in a change of attributes that is not made through a file. */
-    uint64_t files[] = {number_at(header, layout->file_at),
-                        number_at(header, layout->other_file_at)};
-
-    cache_lock(mount->cache);
-    for (size_t i = 0; i < COUNT_OF(inodes); i++) {
-        if (inodes[i])
-            node_get(&(service->inodes[i] = inode_at(mount, inodes[i]))->node);
-        if ((service->files[i] = open_file_of(&(struct fuse_file_info){.fh = files[i]})))
-            service->files[i]->refs++;
-    }
-    cache_unlock(mount->cache);
-}
-
 static void abandon(struct mount *mount, struct service *service)
 {
-    struct fuse_out_header reply = {sizeof reply, -EINTR, service->header->unique};
-
-    if (atomic_exchange(&service->is_answered, true))
-        return;
-    take_references(mount, service);
-    pthread_mutex_lock(&stalls.mutex);
-    service->is_abandoned = true;
-    stalls.abandoned++;
-    pthread_mutex_unlock(&stalls.mutex);
-    if (write(mount->channel, &reply, sizeof reply) > 0)
+    if (take_over(mount, service, false) &&
+        session_reply(mount, service->header->unique, -EINTR, NULL, 0) == 0)
         cache_count(mount->cache, WAIT_INTERRUPTED, 1);
 }
 
@@ -242,12 +288,15 @@ static void examine(struct mount *mount, struct service *service)
 {
     bool may_be_asked = service->ticks >= TICKS_FOR_THE_ASKED && stalls.abandoned < MAX_RETRIED &&
                         effect_of(service->header) == QUESTION;
+    bool is_overdue = service->ticks >= TICKS_FOR_OFFLINE;
 
     stalls.examined = service;
     pthread_mutex_unlock(&stalls.mutex);
     enum fate fate = fate_of_thread((pid_t)service->header->pid);
     if (fate == FATE_DYING || (fate == FATE_ASKED_TO_STOP && may_be_asked))
         abandon(mount, service);
+    else if (is_overdue)
+        answer_offline(mount, service);
     pthread_mutex_lock(&stalls.mutex);
     stalls.examined = NULL;
     pthread_cond_broadcast(&stalls.change);
@@ -259,14 +308,16 @@ static void *watch(void *argument)
     for (;;) {
         while (!stalls.is_watching)
             pthread_cond_wait(&stalls.work, &stalls.mutex);
+        stalls.is_watching = false;
         pthread_mutex_unlock(&stalls.mutex);
         usleep(TICK_US);
+        bool lacks_worker = workers_replenish(argument);
         pthread_mutex_lock(&stalls.mutex);
         list_for_each (struct service, service, &stalls.services, link)
             if (++service->ticks >= TICKS_FOR_THE_DYING && !service->is_answered &&
                 !must_be_answered(argument, service->header))
                 examine(argument, service);
-        stalls.is_watching = !list_is_empty(&stalls.services);
+        stalls.is_watching |= lacks_worker || !list_is_empty(&stalls.services);
     }
     return NULL;
 }

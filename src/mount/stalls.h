@@ -14,7 +14,8 @@ struct service {
     struct list link; /* empty unless it can be abandoned */
     const struct fuse_in_header *header;
     atomic_bool is_answered; /* by its thread or by the watchdog, whichever is first */
-    bool is_abandoned;
+    uint32_t opcode;         /* as the kernel sent it */
+    bool is_abandoned, is_answered_offline;
     unsigned ticks;
     struct inode *inodes[2]; /* these have references once it is abandoned */
     struct open_file *files[2];
@@ -22,9 +23,16 @@ struct service {
 
 int stalls_start(struct mount *mount);
 
-/* Returns false if the request was abandoned before it could begin. It must be ended either way. */
-bool stalls_begin(struct service *service, const struct fuse_buf *request);
+/* Has the watchdog look after the workers too. */
+void stalls_wake(void);
+
+/* Returns false if the request has been answered before it could begin. It must be ended either
+ * way. */
+bool stalls_begin(struct mount *mount, struct service *service, const struct fuse_buf *request);
 void stalls_end(struct mount *mount, struct service *service);
 
 /* Whether this thread may send the reply with this number. */
 bool stalls_claim_reply(uint64_t unique);
+
+/* Answers this thread's request from memory, if that can be done. */
+bool stalls_answer_offline(struct mount *mount);

@@ -13,7 +13,7 @@
 #include "mount/walk.h"
 
 /* What must reach a file that nobody opens, and what must be taken off one again. */
-#define APPLIED_UNASKED (RULE_PIN | RULE_WARM | RULE_KEEP)
+#define APPLIED_UNASKED (RULE_PIN | RULE_KEEP)
 #define LASTING (RULE_PIN | RULE_NOSYNC | RULE_KEEP)
 #define MAX_ERRANDS 4096
 
@@ -36,7 +36,8 @@ static struct {
     unsigned missed_wanted; /* by the errands that found no room */
     bool missed_takes_back;
     pthread_cond_t work;
-    const char *state_path;
+    const char *state_path; /* while it is still to be restored */
+    bool wants_warming, is_warming;
 } steering = {.work = PTHREAD_COND_INITIALIZER};
 
 /* ---- One file ---- */
@@ -79,8 +80,6 @@ static int apply_to_file(struct vmio_file *handle, void *context)
     if (!error && (change->old & ~change->now & RULE_PIN))
         error = handle_unpin(handle, ALL_PAGES);
     mark_file(handle, change);
-    if (!error && (change->now & RULE_WARM))
-        error = warm_gently(handle, ALL_PAGES);
     return error == -ENOBUFS ? 0 : error;
 }
 
@@ -188,7 +187,7 @@ void steer_name(struct mount *mount, const struct node *directory, const char *n
 {
     char path[PATH_MAX];
     char old_path[PATH_MAX];
-    struct errand plan = {.wanted = APPLIED_UNASKED & ~RULE_WARM, .path = path, .old_path = path};
+    struct errand plan = {.wanted = APPLIED_UNASKED, .path = path, .old_path = path};
 
     cache_lock(mount->cache);
     if ((steering.rules || steering.errand_count || steering.running) &&
@@ -295,6 +294,75 @@ static void catch_up(struct mount *mount)
     run_errand(mount, &giving);
 }
 
+/* ---- Warming. It gives way to every reader, so it has a thread of its own. ---- */
+
+static int warm_file(struct vmio_file *handle, void *context)
+{
+    int error = warm_gently(handle, ALL_PAGES);
+
+    return error == -ENOBUFS ? 0 : error;
+}
+
+static int visit_to_warm(struct walk *walk, struct node *node)
+{
+    const struct rules *rules = ((struct rule_walk *)walk)->rules;
+
+    cache_lock(walk->mount->cache);
+    bool is_outdated = rules != steering.rules;
+    cache_unlock(walk->mount->cache);
+    if (is_outdated)
+        return -ECANCELED;
+    if (node->directory)
+        return rules_within(rules, walk->path) & RULE_WARM ? 0 : WALK_SKIP;
+    if ((flags_for_pages(rules_for(rules, walk->path).flags) & RULE_WARM) &&
+        with_file(node, warm_file, NULL))
+        complain(walk->mount, walk->path);
+    return 0;
+}
+
+static void *warm(void *argument)
+{
+    struct mount *mount = argument;
+
+    cache_lock(mount->cache);
+    struct rules *rules = steering.wants_warming ? rules_get(steering.rules) : NULL;
+    const char *state_path = steering.state_path;
+    steering.wants_warming = false;
+    steering.state_path = NULL;
+    cache_unlock(mount->cache);
+
+    struct rule_walk walk = {{mount, visit_to_warm, true}, NULL, rules};
+    int error = rules ? walk_tree(&walk.walk) : 0;
+    if (error && error != -ECANCELED)
+        complain(mount, "");
+    rules_put(rules);
+    if (state_path)
+        state_restore(mount, state_path);
+
+    cache_lock(mount->cache);
+    steering.is_warming = false;
+    pthread_cond_signal(&steering.work);
+    cache_unlock(mount->cache);
+    return NULL;
+}
+
+/* Called with the lock. Warming is only a hint, so it is left out if there is no thread for it. */
+static void start_warming(struct mount *mount)
+{
+    pthread_t thread;
+
+    steering.is_warming =
+        mount->cache->system->thread_start(&thread, "vmio-warm", warm, mount) == 0;
+    if (steering.is_warming) {
+        pthread_detach(thread);
+    } else {
+        steering.wants_warming = false;
+        steering.state_path = NULL;
+    }
+}
+
+/* ---- The thread ---- */
+
 static void *run(void *argument)
 {
     struct mount *mount = argument;
@@ -308,13 +376,10 @@ static void *run(void *argument)
             steering.errand_count--;
         } else if (steering.missed_wanted) {
             catch_up(mount);
-        } else if (steering.state_path) {
-            cache_unlock(mount->cache);
-            state_restore(mount, steering.state_path);
-            cache_lock(mount->cache);
-            steering.state_path = NULL;
+        } else if ((steering.wants_warming || steering.state_path) && !steering.is_warming) {
+            start_warming(mount);
         } else {
-            store_relaxed(&mount->cache->counters[RULES_BUSY], 0);
+            store_relaxed(&mount->cache->counters[RULES_BUSY], steering.is_warming);
             mount->cache->system->wait(&steering.work, &mount->cache->lock, NEVER);
         }
     }
@@ -339,24 +404,29 @@ int steer_start(struct mount *mount, const char *state_path)
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 
-int steer_load(struct mount *mount, const char *path)
+int steer_read(struct mount *mount, const char *path, struct rules **rules)
 {
-    struct rules *rules = NULL;
+    *rules = NULL;
     int error =
-        *path ? rules_load(path, (const char *const[]){mount->source, mount->mountpoint, NULL},
-                           &rules)
-              : 0;
+        *path
+            ? rules_load(path, (const char *const[]){mount->source, mount->mountpoint, NULL}, rules)
+            : 0;
 
-    if (!error && mount->session && (error = check_support(mount, rules))) {
+    if (!error && mount->session && (error = check_support(mount, *rules))) {
         fail(error, "%s: %s", path, last_error());
-        rules_put(rules);
+        rules_put(*rules);
     }
     if (error)
-        return error;
+        *rules = NULL;
+    return error;
+}
 
+void steer_install(struct mount *mount, struct rules *rules)
+{
     cache_lock(mount->cache);
     struct rules *old_rules = steering.rules;
     steering.rules = rules;
+    steering.wants_warming = (rules_within(rules, "") & RULE_WARM) != 0;
     if (rules || old_rules)
         add_errand(mount, (struct errand){.old_rules = old_rules,
                                           .wanted = APPLIED_UNASKED,
@@ -364,5 +434,14 @@ int steer_load(struct mount *mount, const char *path)
                                           .old_path = ""});
     cache_unlock(mount->cache);
     rules_put(old_rules);
-    return 0;
+}
+
+int steer_load(struct mount *mount, const char *path)
+{
+    struct rules *rules;
+    int error = steer_read(mount, path, &rules);
+
+    if (!error)
+        steer_install(mount, rules);
+    return error;
 }

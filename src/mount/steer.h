@@ -7,6 +7,10 @@
 /* Loads, or reloads, the rules; "" means none. On failure the old ones stay. */
 int steer_load(struct mount *mount, const char *path);
 
+/* Its two halves. The second takes the rules over, which may be NULL. */
+int steer_read(struct mount *mount, const char *path, struct rules **rules);
+void steer_install(struct mount *mount, struct rules *rules);
+
 /* Starts the thread that applies rules to files that nobody opens. */
 int steer_start(struct mount *mount, const char *state_path);
 

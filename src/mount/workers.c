@@ -11,9 +11,10 @@
 #include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
-#include "mount/activity.h"
+#include "mount/retry.h"
 #include "mount/stalls.h"
 
 #define MAX_WORKERS 1024
@@ -29,30 +30,78 @@
 #define OVERLAP_NS (NS_PER_MS / 2)
 #define BULK_BYTES (32 * KIB)
 
+/*
+ * A write that waits for a slow source keeps its bytes outside the budget. Beyond so many, further
+ * requests are left with the kernel, unless the source has stalled: then all would wait for good.
+ */
+#define MAX_WAITING_WRITE_BYTES (8 * MIB)
+#define STALL_NS (2 * NS_PER_S)
+
+struct worker {
+    struct mount *mount;
+    struct fuse_buf request;
+};
+
 /* Guarded by mutex. */
 static struct {
     pthread_mutex_t mutex;
-    pthread_cond_t change, call;
-    unsigned reading, busy, spare;
-    uint64_t requests; /* ever */
+    pthread_cond_t change, call, room;
+    unsigned reading, spare;
+    _Atomic unsigned busy; /* read without the mutex too */
+    uint64_t requests;     /* ever */
     uint64_t crowded_until_ns;
+    uint64_t write_bytes;                     /* in the requests that are being served */
+    uint64_t written_bytes, written_since_ns; /* by the engine, and since when that is so */
     uint32_t last_caller;
-    bool has_lookout, halted, ended;
+    bool has_lookout, lacks_spare, halted, ended;
     bool may_linger; /* constant */
-} workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER};
+} workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
+             PTHREAD_COND_INITIALIZER};
 
 static void *work(void *argument);
 
+static void free_worker(struct worker *worker)
+{
+    if (worker->request.mem != MAP_FAILED)
+        munmap(worker->request.mem, REQUEST_BYTES);
+    free(worker);
+}
+
+static int start_worker(struct mount *mount)
+{
+    struct worker *worker = malloc(sizeof *worker);
+    pthread_t thread;
+    if (!worker)
+        return -ENOMEM;
+
+    *worker = (struct worker){mount,
+                              {.mem = mmap(NULL, REQUEST_BYTES, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)}};
+    int error = worker->request.mem == MAP_FAILED
+                    ? -ENOMEM
+                    : mount->cache->system->thread_start(&thread, "vmio-fuse", work, worker);
+    if (error)
+        free_worker(worker);
+    else
+        pthread_detach(thread);
+    return error;
+}
+
 static int add_spare(struct mount *mount)
 {
-    pthread_t thread;
-    int error = mount->cache->system->thread_start(&thread, "vmio-fuse", work, mount);
+    int error = start_worker(mount);
 
-    if (!error) {
-        pthread_detach(thread);
-        workers.spare++;
-    }
+    workers.spare += !error;
+    workers.lacks_spare = error != 0;
     return error;
+}
+
+bool workers_replenish(struct mount *mount)
+{
+    pthread_mutex_lock(&workers.mutex);
+    bool is_lacking = workers.lacks_spare && !workers.reading && !workers.spare && add_spare(mount);
+    pthread_mutex_unlock(&workers.mutex);
+    return is_lacking;
 }
 
 static bool is_crowded(void)
@@ -99,21 +148,53 @@ static void note_caller(const struct mount *mount, const struct fuse_in_header *
     workers.last_caller = header->pid;
 }
 
-static void begin_request(struct mount *mount, const struct fuse_in_header *header)
+static uint64_t write_bytes_of(const struct fuse_in_header *header)
 {
+    return header->opcode == FUSE_WRITE ? header->len : 0;
+}
+
+/* Returns false if no more requests are served. */
+static bool begin_request(struct mount *mount, const struct fuse_in_header *header)
+{
+    bool needs_watchdog = false;
+
     pthread_mutex_lock(&workers.mutex);
-    while (workers.halted)
-        pthread_cond_wait(&workers.change, &workers.mutex);
+    if (workers.halted) {
+        pthread_mutex_unlock(&workers.mutex);
+        return false;
+    }
     note_caller(mount, header);
     workers.requests++;
     workers.busy++;
+    workers.write_bytes += write_bytes_of(header);
     if (--workers.reading == 0 && (is_crowded() || !workers.has_lookout)) {
         if (workers.spare)
             pthread_cond_signal(&workers.call);
         else if (workers.busy < MAX_WORKERS)
-            add_spare(mount);
+            needs_watchdog = add_spare(mount) != 0;
     }
     pthread_mutex_unlock(&workers.mutex);
+    if (needs_watchdog)
+        stalls_wake();
+    return true;
+}
+
+static bool source_has_stalled(const struct mount *mount)
+{
+    uint64_t now_ns = linux_system.monotonic_ns();
+    uint64_t written_bytes = load_relaxed(&mount->cache->counters[IO_WRITE_BYTES]);
+
+    if (written_bytes != workers.written_bytes || !workers.written_since_ns) {
+        workers.written_bytes = written_bytes;
+        workers.written_since_ns = now_ns;
+    }
+    return now_ns - workers.written_since_ns >= STALL_NS;
+}
+
+static void await_room(const struct mount *mount)
+{
+    while (workers.write_bytes > MAX_WAITING_WRITE_BYTES && !source_has_stalled(mount))
+        linux_system.wait(&workers.room, &workers.mutex, workers.written_since_ns + STALL_NS);
 }
 
 /*
@@ -145,11 +226,17 @@ enum next_step {
     STEP_READ_ALONE,
 };
 
-static enum next_step end_request(void)
+static enum next_step end_request(struct worker *worker)
 {
+    uint64_t write_bytes = write_bytes_of(worker->request.mem);
     enum next_step step = STEP_READ;
 
     pthread_mutex_lock(&workers.mutex);
+    if (write_bytes) {
+        workers.write_bytes -= write_bytes;
+        workers.written_since_ns = 0;
+        pthread_cond_broadcast(&workers.room);
+    }
     if (--workers.busy == 0 && workers.halted)
         pthread_cond_broadcast(&workers.change);
     if (workers.reading && workers.reading + workers.spare >= MAX_IDLE_WORKERS) {
@@ -163,6 +250,8 @@ static enum next_step end_request(void)
         workers.spare++;
         stand_by();
     }
+    if (step != STEP_EXIT)
+        await_room(worker->mount);
     pthread_mutex_unlock(&workers.mutex);
     return step;
 }
@@ -184,48 +273,66 @@ static void end_session(void)
     pthread_mutex_unlock(&workers.mutex);
 }
 
-static int receive(const struct mount *mount, struct fuse_buf *buffer)
+/* Whatever waits for an answer gets one: the daemon may go on writing for a long time. */
+static int receive(struct worker *worker)
 {
-    int received;
+    const struct fuse_in_header *header = worker->request.mem;
+    int error;
 
-    do
-        received = fuse_session_receive_buf(mount->session, buffer);
-    while (received == -EINTR || received == -EAGAIN);
-    return received;
+    while (!(error = session_receive(worker->mount, &worker->request)) &&
+           !begin_request(worker->mount, header))
+        if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
+            header->opcode != FUSE_INTERRUPT)
+            session_reply(worker->mount, header->unique, -ENOTCONN, NULL, 0);
+    return error;
+}
+
+/* Many threads may wait, each with a buffer that an earlier write has filled. */
+static void shed_buffer(struct worker *worker, size_t *touched_bytes)
+{
+    size_t used_bytes = round_up(worker->request.size, 64 * KIB);
+
+    if (*touched_bytes > used_bytes && load_relaxed(&workers.busy) > MAX_IDLE_WORKERS) {
+        madvise((char *)worker->request.mem + used_bytes, REQUEST_BYTES - used_bytes,
+                MADV_DONTNEED);
+        *touched_bytes = 0;
+    }
+    *touched_bytes = max_u64(*touched_bytes, min_u64(used_bytes, REQUEST_BYTES));
 }
 
 static void serve(struct mount *mount, const struct fuse_buf *request)
 {
     struct service service;
 
-    if (stalls_begin(&service, request))
-        activity_serve(mount, request);
+    if (stalls_begin(mount, &service, request))
+        serve_with_retries(mount, request);
     stalls_end(mount, &service);
 }
 
 static void *work(void *argument)
 {
-    struct mount *mount = argument;
-    struct fuse_buf buffer = {0};
+    struct worker *worker = argument;
+    struct mount *mount = worker->mount;
+    size_t touched_bytes = 0;
     bool came_soon = false;
 
-    unshare(CLONE_FS); /* for a umask of its own */
     pthread_mutex_lock(&workers.mutex);
     stand_by();
+    await_room(mount);
     pthread_mutex_unlock(&workers.mutex);
-    for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request()) {
+    for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request(worker)) {
         uint64_t idle_since_ns = linux_system.monotonic_ns();
         if (step == STEP_READ_ALONE && came_soon && workers.may_linger)
             linger(mount, idle_since_ns + LINGER_NS);
-        if (receive(mount, &buffer) <= 0) {
+        if (receive(worker)) {
             end_session();
             break;
         }
         came_soon = linux_system.monotonic_ns() - idle_since_ns < 4 * LINGER_NS;
-        begin_request(mount, buffer.mem);
-        serve(mount, &buffer);
+        shed_buffer(worker, &touched_bytes);
+        serve(mount, &worker->request);
     }
-    free(buffer.mem);
+    free_worker(worker);
     return NULL;
 }
 
@@ -247,6 +354,14 @@ bool workers_have_ended(void)
     bool ended = workers.ended;
     pthread_mutex_unlock(&workers.mutex);
     return ended;
+}
+
+bool workers_are_serving(void)
+{
+    pthread_mutex_lock(&workers.mutex);
+    bool are_serving = !workers.ended && !workers.halted;
+    pthread_mutex_unlock(&workers.mutex);
+    return are_serving;
 }
 
 void workers_drain(struct mount *mount)

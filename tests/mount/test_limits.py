@@ -97,8 +97,8 @@ def test_requests_at_their_limits_and_past_them(mount):
         for packet, answer in [
                 (b"get\0" + b"x" * 16379 + b"\0", "unknown option"),
                 (b"get\0" + b"x" * 16380 + b"\0", "at most 16384 bytes"),
-                (b"\0" * 16, "does not know this request"),
-                (b"\0" * 17, "at most 16 words"),
+                (b"\0" * 128, "does not know this request"),
+                (b"\0" * 129, "at most 128 words"),
                 (b"sync", "end in NUL"),
                 (b"pin\0" + b"x/" * 2047 + b"x\0", "x/x: No such file"),
                 (b"pin\0" + b"x/" * 2048 + b"\0", "longer than 4095 bytes"),

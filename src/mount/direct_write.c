@@ -1,0 +1,74 @@
+/*
+ * A write that goes round the kernel's pages, while a mapping has some of them. The kernel drops
+ * them before it sends the write, but a mapping may load them again and store to them, and their
+ * write-back would then undo the write. So they are dropped once more before it is answered, and
+ * until then its bytes are laid over whatever the kernel writes back.
+ */
+#include <string.h>
+
+#include "mount/mount.h"
+
+/* On its thread's stack, and in its inode's list, oldest first. */
+struct direct_write {
+    struct direct_write *next;
+    const char *bytes;
+    uint64_t offset, end;
+};
+
+static struct direct_write **link_to(struct inode *inode, const struct direct_write *write)
+{
+    struct direct_write **link = &inode->direct_writes;
+
+    while (*link != write)
+        link = &(*link)->next;
+    return link;
+}
+
+ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t *offset,
+                     bool appends)
+{
+    struct cache *cache = file->mount->cache;
+    struct inode *inode = file->inode;
+
+    cache_lock(cache);
+    cache_take_turn(cache, &inode->writing);
+    cache_unlock(cache);
+    ssize_t written = file->operations->write(file, bytes, offset, appends);
+    struct direct_write own = {NULL, bytes->iov_base, *offset, *offset + (uint64_t)written};
+    cache_lock(cache);
+    bool has_rival = written > 0 && inode->has_pages && !inode->fastmap;
+    if (has_rival)
+        *link_to(inode, NULL) = &own;
+    cache_end_turn(cache, &inode->writing);
+    cache_unlock(cache);
+    if (!has_rival)
+        return written;
+
+    notify_drop_pages(file->mount, &(struct front_range){inode, (off_t)own.offset, written});
+    cache_lock(cache);
+    *link_to(inode, &own) = own.next;
+    cache_unlock(cache);
+    return written;
+}
+
+int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t offset)
+{
+    struct cache *cache = file->mount->cache;
+    struct inode *inode = file->inode;
+
+    cache_lock(cache);
+    cache_take_turn(cache, &inode->writing);
+    for (const struct direct_write *write = inode->direct_writes; write; write = write->next) {
+        uint64_t start = max_u64(write->offset, offset);
+        uint64_t end = min_u64(write->end, offset + bytes->iov_len);
+        if (start < end)
+            memcpy((char *)bytes->iov_base + (start - offset),
+                   write->bytes + (start - write->offset), end - start);
+    }
+    cache_unlock(cache);
+    int error = handle_write_owed(file->handle, bytes, offset);
+    cache_lock(cache);
+    cache_end_turn(cache, &inode->writing);
+    cache_unlock(cache);
+    return error;
+}
