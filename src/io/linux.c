@@ -65,10 +65,13 @@ static int replace_descriptor(int fd, int other, int flags)
     return error < 0 ? error : 0;
 }
 
+/* Direct only afterwards, as at first: a server that hears of it would refuse unaligned writes. */
 static int linux_redirect(int fd, int other)
 {
-    return replace_descriptor(
-        fd, other, fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND | O_DIRECT | O_NOATIME | O_PATH));
+    int flags = fcntl(fd, F_GETFL);
+    int error = replace_descriptor(fd, other, flags & (O_ACCMODE | O_APPEND | O_NOATIME | O_PATH));
+
+    return !error && (flags & O_DIRECT) ? (int)errno_result(fcntl(fd, F_SETFL, flags)) : error;
 }
 
 static int linux_reopen(int fd)

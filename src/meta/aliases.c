@@ -28,12 +28,37 @@ struct node *node_bound_to(const struct node *directory, const char *name)
     return tree_bound_node(directory->tree, key_of(directory, name));
 }
 
+static uint64_t folded_key_of(const struct node *directory, const char *name)
+{
+    char folded[NAME_MAX + 1];
+
+    for (size_t i = 0; (folded[i] = name[i]); i++)
+        if (name[i] >= 'A' && name[i] <= 'Z')
+            folded[i] = (char)(name[i] + ('a' - 'A'));
+    return key_of(directory, folded);
+}
+
+struct node *directory_bound_to_spelling(const struct node *parent, const char *name)
+{
+    struct treap *link = treap_find(parent->tree->folded_names, folded_key_of(parent, name));
+
+    return link ? CONTAINER_OF(link, struct directory, folded_link)->node : NULL;
+}
+
 void node_bind(struct node *node)
 {
+    struct directory *directory = node->directory;
+
     node->name_link.key = key_of(node->parent, node->name);
     node->is_bound = has_weak_numbers(node_volume(node));
-    if (node->is_bound)
-        treap_insert(&node->tree->bound_nodes, &node->name_link);
+    if (!node->is_bound)
+        return;
+    treap_insert(&node->tree->bound_nodes, &node->name_link);
+    if (directory && !directory_bound_to_spelling(node->parent, node->name)) {
+        directory->folded_link.key = folded_key_of(node->parent, node->name);
+        directory->has_folded_link = true;
+        treap_insert(&node->tree->folded_names, &directory->folded_link);
+    }
 }
 
 void node_unbind(struct node *node)
@@ -41,6 +66,10 @@ void node_unbind(struct node *node)
     if (node->is_bound)
         treap_remove(&node->tree->bound_nodes, &node->name_link);
     node->is_bound = false;
+    if (node->directory && node->directory->has_folded_link) {
+        treap_remove(&node->tree->folded_names, &node->directory->folded_link);
+        node->directory->has_folded_link = false;
+    }
 }
 
 static size_t alias_bytes(const char *name)

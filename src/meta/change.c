@@ -183,16 +183,16 @@ int tree_make(struct node *directory, const char *name, mode_t mode, dev_t devic
 }
 
 /* A server that gives each name a number of its own will also give each its own attributes. */
-static void note_link(struct node *node, struct place *place)
+static void note_link(struct node *node, int own_fd, struct place *place)
 {
     struct vmio_tree *tree = node->tree;
     struct answer answer;
 
-    if (tree_ask(tree, place->descriptor->fd, place->key.name, &answer) || node->is_deleted)
-        return;
-    if (answer.volume->device->traits.local) /* an overlay may have copied it up */
+    /* An overlay may have copied it up. */
+    if (node_volume(node)->device->traits.local && tree_ask(tree, own_fd, "", &answer) == 0)
         node_confirm(node, &answer);
-    if (node->number != answer.st.st_ino)
+    if (tree_ask(tree, place->descriptor->fd, place->key.name, &answer) || node->is_deleted ||
+        node->number != answer.st.st_ino)
         return;
     node->was_linked |= answer.volume->device->traits.is_fuse;
     node_add_alias(node, place->directory, place->key.name);
@@ -212,7 +212,7 @@ int tree_link(struct node *node, struct node *directory, const char *name)
                                           name, AT_SYMLINK_FOLLOW));
         node_doubt_locked(node);
         if (!error && has_weak_numbers(node_volume(node)))
-            note_link(node, &place);
+            note_link(node, source->fd, &place);
         backing_put_and_wait(tree->cache, source);
     }
     close_place(&place);

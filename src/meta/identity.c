@@ -136,7 +136,7 @@ static bool fits(const struct node *node, const struct answer *answer)
         return true;
     /* A number can only have lapsed if nothing of ours keeps the inode in the kernel. */
     if (node->directory)
-        return node->directory->watch_state != WATCH_ON;
+        return node->directory->watch_state != WATCH_ON && !node->directory->descriptor;
     return !node->aliases && node->likeness == likeness_of(answer) && !live_descriptor(node);
 }
 
@@ -159,9 +159,10 @@ bool node_may_have_twin(const struct node *node, const struct answer *answer)
 {
     const struct volume *volume = answer->volume;
 
-    return has_weak_numbers(volume) && !volume->device->traits.local &&
-           (has_links(answer) || node->tree->shows_twice ||
-            (node->parent && directory_folds_case(node->parent->directory)));
+    if (!has_weak_numbers(volume) || has_links(answer))
+        return has_weak_numbers(volume);
+    return !volume->device->traits.local &&
+           (node->tree->shows_twice || (node->parent && directory_folds_case(node->parent->directory)));
 }
 
 /* ---- From a name to a node, without a word to the source ---- */
@@ -361,12 +362,26 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
     bool is_same = directory_open_path(parent, name, &named) == 0;
     if (is_same) {
         is_same = tree_ask(tree, named->fd, "", answer) == 0 && is_same_kind(node, answer) &&
-                  (node->number == answer->st.st_ino || !answer->volume->device->traits.is_fuse) &&
+                  (node->number == answer->st.st_ino || node->directory || !answer->volume->device->traits.is_fuse) &&
                   shares_inode(tree, own, named->fd);
         backing_put_and_wait(tree->cache, named);
     }
     backing_put_and_wait(tree->cache, own);
     return is_same && !node->is_deleted;
+}
+
+/* A server that ignores letter case may show each spelling of a directory as an inode of its own. */
+static bool adopt_spelling(struct node *parent, const char *name, const struct answer *answer)
+{
+    struct node *node = directory_folds_case(parent->directory) ? directory_bound_to_spelling(parent, name) : NULL;
+
+    if (!node || node_has_name(node, parent, name) || !is_same_kind(node, answer))
+        return false;
+    node_get(node);
+    node_confirm(node, answer);
+    node_move(node, parent, name);
+    node_put(node);
+    return true;
 }
 
 static bool resolve_weak(struct node *parent, const struct entry_key *key,
@@ -378,7 +393,9 @@ static bool resolve_weak(struct node *parent, const struct entry_key *key,
 
     if (node && fits(node, answer))
         return false;
-    if (!node || !live_descriptor(node))
+    if (adopt_spelling(parent, key->name, answer))
+        return false;
+    if (!node || !(node->directory || live_descriptor(node)))
         node = tree_find_node(tree, first_id(tree, answer));
     if (!node || node == tree->root || !is_same_kind(node, answer))
         return false;

@@ -48,6 +48,8 @@ struct directory {
     size_t counted_bytes;
 
     bool folds_case; /* by a flag of its own */
+    bool has_folded_link;
+    struct treap folded_link; /* in the tree's folded_names, by its own name in lower case */
 
     uint64_t handle_hash; /* when it was last opened */
     bool is_descriptor_idle;
@@ -98,7 +100,7 @@ struct vmio_tree {
     struct tree_observer observer; /* (c) */
     struct list link;
 
-    struct treap *nodes, *bound_nodes, *aliases, *watches;
+    struct treap *nodes, *bound_nodes, *aliases, *folded_names, *watches;
     uint32_t last_generation;
     struct list descriptors; /* of directories, least recently used first */
     unsigned descriptor_count;
@@ -209,6 +211,9 @@ void directory_probe_flags(struct directory *directory, int fd);
 uint64_t name_key(const struct node *directory, uint64_t hash);
 
 struct node *tree_bound_node(const struct vmio_tree *tree, uint64_t key);
+
+/* A directory that is bound to any spelling of the name, or NULL. */
+struct node *directory_bound_to_spelling(const struct node *parent, const char *name);
 
 /* For node_move: binds the node to its own name if its numbers are weak, and undoes that. */
 void node_bind(struct node *node);

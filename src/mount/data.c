@@ -159,10 +159,14 @@ static void on_fsync(fuse_req_t request, fuse_ino_t number, int data_only,
 {
     struct open_file *file = open_file_of(info);
 
-    if (file)
-        reply_status(request, file->operations->sync(file, ALL_PAGES, data_only));
-    else
+    if (!file) {
         quiesce_serve_fsync(request);
+        return;
+    }
+    front_begin_fsync(file->mount, file->inode);
+    int error = file->operations->sync(file, ALL_PAGES, data_only);
+    front_end_fsync(file->mount, file->inode);
+    reply_status(request, error);
 }
 
 static void on_fallocate(fuse_req_t request, fuse_ino_t number, int mode, off_t offset, off_t len,

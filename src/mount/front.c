@@ -92,7 +92,7 @@ static bool drop_if_still(struct mount *mount, const struct front_range *range,
     struct inode *inode = range->inode;
 
     cache_take_turn(mount->cache, &inode->bars_writers);
-    bool is_still = !has_cached_writer(inode, opening);
+    bool is_still = inode->is_syncing || !has_cached_writer(inode, opening);
     if (is_still)
         drop_at_once(mount, range);
     cache_end_turn(mount->cache, &inode->bars_writers);
@@ -176,6 +176,22 @@ void front_drop_later(struct mount *mount, struct front_range range)
     if (range.len == 0) /* an open must not get ahead of the helper */
         front_doubt(range.inode);
     request_drop(mount, range);
+}
+
+void front_begin_fsync(struct mount *mount, struct inode *inode)
+{
+    cache_lock(mount->cache);
+    inode->is_syncing = true;
+    cache_unlock(mount->cache);
+}
+
+void front_end_fsync(struct mount *mount, struct inode *inode)
+{
+    cache_lock(mount->cache);
+    inode->is_syncing = false;
+    while (inode->bars_writers) /* a drop may be counting on it */
+        cache_sleep(mount->cache, &inode->bars_writers, WAIT_LOCK);
+    cache_unlock(mount->cache);
 }
 
 /* ---- Changes in the source ---- */

@@ -50,6 +50,7 @@ struct inode {
     bool writing;      /* a turn: see direct_write.c */
     bool has_pages;    /* the kernel may have, if only for a mapping */
     bool shows_no_blocks;
+    bool is_syncing; /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
 };
 
@@ -257,6 +258,10 @@ bool front_prepare_open(const struct open_file *file,
                         bool truncates); /* whether it is fit for use */
 void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size);
 void front_renew(const struct open_file *file); /* if it is not current */
+
+/* While the kernel waits for an fsync, the pages can be dropped at any time. */
+void front_begin_fsync(struct mount *mount, struct inode *inode);
+void front_end_fsync(struct mount *mount, struct inode *inode); /* before it is answered */
 
 /* Has the kernel send us its dirty pages. Not while serving a request. */
 void front_collect_dirty(struct mount *mount);

@@ -117,6 +117,8 @@ static void on_link(fuse_req_t request, fuse_ino_t number, fuse_ino_t parent, co
 
     if (!error)
         error = enter_new_name(request, parent, name, &entry);
+    if (!error && entry.ino != number) /* the source shows the new name as another inode */
+        notify_attributes(mount_of(request), inode_at(mount_of(request), number));
     reply_made(request, error, parent, name, &entry);
 }
 

@@ -153,6 +153,8 @@ static bool take_over(struct mount *mount, struct service *service, bool offline
                     !atomic_exchange(&service->is_answered, true);
     if (is_taken)
         take_references(mount, service);
+    if (is_taken && service->opcode == FUSE_FSYNC)
+        service->inodes[0]->is_syncing = false;
     cache_unlock(mount->cache);
     if (!is_taken)
         return false;

@@ -4,8 +4,10 @@ import errno
 import os
 import random
 import stat
+import time
 
 libc = ctypes.CDLL(None, use_errno=True)
+UPLOAD_SECONDS = 0.02
 
 
 def checked(result):
@@ -20,10 +22,12 @@ def summary(st):
 class Player:
     def __init__(self, root, seed, names="abcd"):
         self.root, self.random, self.names, self.fds = root, random.Random(seed), names, []
+        self.trail = []  # for a report: each step's line here, its arguments and its outcome
 
     def path(self):
         depth = self.pick(1, 1, 1, 2, 2, 3)
-        return os.path.join(self.root, *self.random.choices(self.names, k=depth))
+        self.last_path = "/".join(self.random.choices(self.names, k=depth))
+        return os.path.join(self.root, self.last_path)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -35,6 +39,7 @@ class Player:
         flags = self.pick(os.O_RDONLY, os.O_WRONLY, os.O_RDWR, os.O_RDWR) | self.pick(
             0, os.O_CREAT, os.O_CREAT, os.O_CREAT | os.O_EXCL, os.O_TRUNC, os.O_APPEND)
         self.fds.append(os.open(self.path(), flags | os.O_NONBLOCK, 0o644))
+        self.trail.append(f"{self.fds[-1]} is {self.last_path}, with flags {flags:o}")
 
     def by_name(self):
         a, b = self.path(), self.path()
@@ -71,9 +76,13 @@ class Player:
         operation = self.by_handle() if self.fds and self.pick(0, 0, 1) else self.by_name()
         line = operation.__code__.co_firstlineno
         try:
-            return line, operation()
+            outcome = operation()
         except OSError as error:
-            return line, errno.errorcode[error.errno]
+            outcome = errno.errorcode[error.errno]
+        arguments = [str(cell.cell_contents).removeprefix(f"{self.root}/")
+                     for cell in operation.__closure__ or [] if cell.cell_contents is not self]
+        self.trail.append(f"line {line}, {arguments}: {outcome!r:.60}")
+        return line, outcome
 
     def close(self):
         while self.fds:
@@ -83,12 +92,18 @@ class Player:
 class PlainPlayer(Player):
     """Keeps to what any store can do. Some keep an open, deleted file under a hidden name."""
 
+    def rename(self, a, b):
+        """libfuse hides an open target first, and so loses it if the rename then fails."""
+        if not os.path.exists(b) or (os.path.isfile(b) and os.path.isfile(a)
+                                     and os.path.dirname(a) == os.path.dirname(b)):
+            os.rename(a, b)
+
     def by_name(self):
         a, b = self.path(), self.path()
         return self.pick(
             self.open, self.open, self.open, self.open,
             lambda: os.mkdir(a), lambda: os.unlink(a), lambda: os.truncate(a, self.size()),
-            *[lambda: os.path.isdir(b) or os.rename(a, b)] * 2,
+            *[lambda: self.rename(a, b)] * 2,
             lambda: os.path.isdir(a) or os.lstat(a).st_size,
             lambda: sorted(name for name in os.listdir(a) if not name.startswith(".")))
 
@@ -100,6 +115,22 @@ class PlainPlayer(Player):
             lambda: os.pread(fd, size, offset), lambda: os.ftruncate(fd, size),
             lambda: stat.S_ISDIR(os.fstat(fd).st_mode) or os.fstat(fd).st_size,
             *[lambda: (self.fds.remove(fd), os.close(fd))] * 2)
+
+
+class ObjectStorePlayer(PlainPlayer):
+    """rclone uploads a file after its close, and loses track of it if it changes meanwhile."""
+
+    def step(self):
+        if len(self.fds) > 1:
+            self.close()
+            time.sleep(UPLOAD_SECONDS)
+        line, outcome = super().step()
+        if outcome in (None, (None, None)):
+            time.sleep(UPLOAD_SECONDS)
+        return line, outcome
+
+    def rename(self, a, b):
+        return os.path.exists(a), os.path.exists(b)
 
 
 def contents(path):

@@ -1,4 +1,5 @@
 """What reaches the source, and what happens when it cannot."""
+import contextlib
 import errno
 import mmap
 import os
@@ -168,8 +169,12 @@ def test_failed_files_leave_room_for_a_sound_one(mount, small_disk):
 def stuck(mount, small_disk):
     """A mount that holds data for which the source has no room."""
     mounted = mount(source=small_disk("8M"))
-    (mounted.path / "bad\nname").write_bytes(b"x" * 100000)
-    run("dd", "if=/dev/zero", f"of={mounted.source}/filler", "bs=4096", check=False)
+    with pytest.raises(OSError, match="No space"), open(mounted.path / "bad\nname", "wb") as file:
+        file.write(b"x" * 100000)
+        # Not by a child, whose exit would close the file and so reserve room for it.
+        with contextlib.suppress(OSError), open(mounted.source / "filler", "wb", 0) as filler:
+            while filler.write(bytes(4096)):
+                pass
     failed = vmio("sync", mounted.path, check=False)
     assert failed.returncode == 1 and "bad\\nname: No space left" in failed.stderr
     return mounted

@@ -36,11 +36,11 @@ def test_auto_stays_within_its_bounds(mount):
 @pytest.fixture
 def restartable(mount, new_directory):
     state = new_directory() / "state"
-    mounted = mount(f"front=off,state={state}")
-    make_files(mounted.source, 100)
-    (mounted.source / "a b\n").write_bytes(os.urandom(8 * MIB))
-    (mounted.source / "unread").write_bytes(bytes(MIB))
-    return mounted, state
+    source = new_directory()
+    make_files(source, 100)
+    (source / "a b\n").write_bytes(os.urandom(8 * MIB))
+    (source / "unread").write_bytes(bytes(MIB))
+    return mount(f"front=off,state={state}", source=source), state
 
 
 def restored(mounted):

@@ -35,12 +35,12 @@ int fsync(int fd)
     return (int)syscall(SYS_fsync, fd);
 }
 
-/* This one waits afterwards, with an answer that may grow old. */
+/* Of an open file. This one waits afterwards, with an answer that may grow old. */
 int statx(int dirfd, const char *path, int flags, unsigned mask, struct statx *buf)
 {
     int result = (int)syscall(SYS_statx, dirfd, path, flags, mask, buf);
 
-    if (result == 0)
+    if (result == 0 && (flags & AT_STATX_FORCE_SYNC))
         pass_gate(dirfd, "statx");
     return result;
 }

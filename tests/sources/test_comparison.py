@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from player import PlainPlayer, Player, contents, describe
+from player import ObjectStorePlayer, PlainPlayer, Player, contents, describe
 from sources import FOLDS, LOCAL
 
 FIRST_SEED = int(os.environ.get("VMIO_SEED", 0))
@@ -28,12 +28,14 @@ def test_random_operations_match_the_source(new_source, kind, mount, mode, clean
     mounted = mount(mode + ",memory=2M", source=source.path / "cached")
     # The others cache attributes, or hide deleted files, so their own answers depend on time.
     player, summary = (Player, describe) if LOCAL in kind.traits else (PlainPlayer, contents)
+    if kind.name == "rclone":
+        player = ObjectStorePlayer
     names = "abcC" if kind.traits >= {FOLDS, LOCAL} else "abcd"
     actual, expected = player(mounted.path, seed, names), player(plain, seed, names)
     cleanup.callback(actual.close)
     cleanup.callback(expected.close)
-    for step in range(STEPS):
-        assert actual.step() == expected.step(), f"step {step}"
+    for _ in range(STEPS):
+        assert actual.step() == expected.step(), "\n".join(actual.trail)
     actual.close()
     expected.close()
     assert summary(mounted.path) == summary(plain)

@@ -47,6 +47,7 @@ def test_a_move_that_is_larger_than_the_room_and_the_budget_fails(cached, origin
     source.fill(spare_bytes=MIB)
     assert run("mv", path, mounted.path, check=False).returncode == 1
     assert path.read_bytes() == data
+    (mounted.path / path.name).unlink()
 
 
 @on(FILLS, quick="tmpfs xfs")
