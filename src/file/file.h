@@ -206,6 +206,9 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason);
 
 void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size);
 
+/* Whether it has no name left. Sleeps. */
+bool file_is_deleted(struct file *file, struct backing *backing);
+
 /* If no name and no handle is left, gives up all that the cache has of the file. Sleeps. */
 void file_drop_if_deleted(struct file *file, struct backing *backing);
 

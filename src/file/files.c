@@ -270,7 +270,7 @@ static void drop_everything(struct file *file)
     file_thaw(file);
 }
 
-static bool is_deleted(struct file *file, struct backing *backing)
+bool file_is_deleted(struct file *file, struct backing *backing)
 {
     struct file_status status;
 
@@ -285,13 +285,13 @@ static bool is_deleted(struct file *file, struct backing *backing)
 
 void file_drop_if_deleted(struct file *file, struct backing *backing)
 {
-    if (is_deleted(file, backing))
+    if (file_is_deleted(file, backing))
         drop_everything(file);
 }
 
 void file_try_drop_if_deleted(struct file *file)
 {
-    if (is_deleted(file, file->writes->backing) && !file->changing &&
+    if (file_is_deleted(file, file->writes->backing) && !file->changing &&
         list_is_empty(&file->writes->in_flight))
         drop_everything(file);
 }

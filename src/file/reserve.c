@@ -84,16 +84,27 @@ static bool reserve_all(struct writes *writes)
     return !error;
 }
 
+/* A deleted file needs no room. Asking a remote source about every file would cost too much. */
+static int write_instead(struct writes *writes)
+{
+    struct file *file = writes->file;
+    bool may_be_deleted = file->may_be_deleted || file->device->traits.local;
+
+    if (writes->unwritten_pages && may_be_deleted && file_is_deleted(file, writes->backing))
+        return 0;
+    return writes_publish(writes);
+}
+
 int writes_reserve(struct writes *writes)
 {
     struct file *file = writes->file;
 
     if (writes_error(writes))
-        return writes_publish(writes);
+        return write_instead(writes);
     if (file->is_block_device)
         return 0;
     if (file->device->traits.reservation == RESERVE_NEVER)
-        return writes_publish(writes);
+        return write_instead(writes);
 
     bool was_settled = writes_are_settled(writes);
     bool was_empty = file->disk_size == 0;
@@ -105,7 +116,7 @@ int writes_reserve(struct writes *writes)
 
     /* The write itself says best what is wrong, if anything is. */
     if (!has_room || writes_error(writes))
-        return writes_publish(writes);
+        return write_instead(writes);
     if (was_settled && !was_empty)
         writes_settle(writes);
     return 0;
