@@ -239,7 +239,11 @@ static int disk_push(int fd, off_t offset, off_t len)
 /* A store that fails to take the data at a close loses it, as at an fsync. */
 static int disk_publish(int fd)
 {
-    return sim_random(2) ? disk_sync(fd, true) : disk_push(fd, 0, 0);
+    if (sim_random(2))
+        return disk_sync(fd, true);
+    int error = disk_push(fd, 0, 0);
+    descriptors[fd].file->losses += error != 0; /* the caller cannot tell whose write it was */
+    return error;
 }
 
 static void disk_uncache(int fd, off_t offset, off_t len)
@@ -262,14 +266,26 @@ static int disk_truncate(int fd, off_t size)
     return leave(fd, 0);
 }
 
+static bool take_room(struct disk_file *file, uint64_t start, uint64_t end)
+{
+    for (uint64_t page = page_of(start); page < pages_for(end); page++) {
+        if (file->device->is_full && !file->is_allocated[page])
+            return false;
+        file->is_allocated[page] = true;
+    }
+    return true;
+}
+
 static int disk_allocate(int fd, int mode, off_t offset, off_t len)
 {
     struct disk_file *file = visit(fd, 0);
 
     if (fault_strikes(FAULT_META))
         return -ENOSPC;
-    if (mode & ~FALLOC_FL_KEEP_SIZE)
+    if (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE))
         erase(file, (uint64_t)offset, (uint64_t)(offset + len));
+    else if (!take_room(file, (uint64_t)offset, (uint64_t)(offset + len)))
+        return -ENOSPC;
     if (!(mode & FALLOC_FL_KEEP_SIZE))
         grow(file, (uint64_t)(offset + len));
     touch(file);
@@ -321,7 +337,10 @@ static int disk_status(int fd, struct file_status *status)
 
 static int disk_traits(int fd, struct filesystem_traits *traits)
 {
-    *traits = (struct filesystem_traits){.local = !descriptors[fd].file->device->is_remote};
+    const struct disk_device *device = descriptors[fd].file->device;
+
+    *traits =
+        (struct filesystem_traits){.local = !device->is_remote, .reservation = device->reservation};
     return leave(fd, fault_strikes(FAULT_META) ? -EIO : 0);
 }
 

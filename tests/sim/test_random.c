@@ -33,6 +33,8 @@ static void set_up_disk(void)
         disk.devices[i].alignment = alignments[sim_random(COUNT_OF(alignments))];
         disk.devices[i].cuts_transfers_short = sim_random(3) == 0;
         disk.devices[i].is_remote = sim_random(3) == 0;
+        if (!disk.devices[i].is_remote)
+            disk.devices[i].reservation = (enum reservation)sim_random(RESERVE_SHARED + 1);
     }
     for (size_t i = 0; i < DISK_FILES; i++)
         disk_fill(&disk.files[i], sim_random(4) ? sim_random(FILE_BYTES) : 0);

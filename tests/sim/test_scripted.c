@@ -182,6 +182,31 @@ static void a_full_disk_is_retried_ever_more_rarely(void **state)
     assert_int_equal(counter(MEMORY_DIRTY), 0);
 }
 
+static void a_close_takes_room_or_reports_that_there_is_none(void **state)
+{
+    ONE->device->reservation = RESERVE_HOLES;
+    vmio_file *handle = start("memory=4M");
+    vmio_file *other = open_file(OTHER);
+
+    write_pages(ONE, handle, 0, 2);
+    write_pages(OTHER, other, 0, 2);
+    assert_int_equal(vmio_close(handle), 0);
+    assert_int_equal(ONE->write_calls, 0);
+    ONE->device->is_full = true;
+    assert_int_equal(vmio_close(other), -ENOSPC);
+    assert_int_equal(world_sync(ONE, open_file(ONE), 0, 0), 0);
+    ONE->device->is_full = false;
+}
+
+static void a_close_writes_where_room_cannot_be_taken(void **state)
+{
+    vmio_file *handle = start("memory=4M");
+
+    write_pages(ONE, handle, 0, 2);
+    assert_int_equal(vmio_close(handle), 0);
+    assert_int_equal(counter(MEMORY_DIRTY), 0);
+}
+
 static void what_a_failed_fsync_forgot_is_written_again(void **state)
 {
     vmio_file *handle = start("memory=4M");
@@ -208,7 +233,7 @@ static void lost_data_fails_the_file_until_a_discard(void **state)
     vmio_file *handle = start("memory=4M");
 
     lose_evicted_data(handle);
-    assert_int_equal(vmio_close(handle), 0);
+    assert_int_equal(vmio_close(handle), -EIO);
     sim_sleep(60 * NS_PER_S);
     handle = open_file(ONE);
     assert_int_equal(world_sync(ONE, handle, 0, 0), -EIO);
@@ -259,7 +284,7 @@ static void fail_close_and_delete(void)
     ONE->device->is_full = true;
     write_pages(ONE, handle, 0, 2);
     assert_int_equal(world_sync(ONE, handle, 0, 0), -ENOSPC);
-    assert_int_equal(vmio_close(handle), 0);
+    assert_int_equal(vmio_close(handle), -ENOSPC);
     sim_sleep(60 * NS_PER_S);
     assert_int_equal(counter(WRITEBACK_FAILED_FILES), 1);
     ONE->links = 0;
@@ -374,6 +399,8 @@ int main(void)
         STORY(a_slow_device_is_kept_busy_with_a_short_backlog),
         STORY(a_slow_device_does_not_hold_up_a_fast_one),
         STORY(a_full_disk_is_retried_ever_more_rarely),
+        STORY(a_close_takes_room_or_reports_that_there_is_none),
+        STORY(a_close_writes_where_room_cannot_be_taken),
         STORY(what_a_failed_fsync_forgot_is_written_again),
         STORY(lost_data_fails_the_file_until_a_discard),
         STORY(a_discard_does_not_excuse_the_next_loss),
