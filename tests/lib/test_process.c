@@ -46,6 +46,24 @@ static void exit_writes_everything(void **state)
     expect_on_disk("a", 0, 5000, 1);
 }
 
+static void extend_close_and_vanish(void)
+{
+    create_cache("memory=4M,write.on_close=on");
+    vmio_file *file = open_file("a", O_RDWR);
+
+    put(file, 100, 5000, 2);
+    assert_ok(vmio_close(file));
+    _exit(0);
+}
+
+static void a_close_can_write_for_a_process_that_skips_exit(void **state)
+{
+    make_file("a", 100, 1);
+    run_in_child(extend_close_and_vanish, NULL);
+    expect_on_disk("a", 0, 100, 1);
+    expect_on_disk("a", 100, 5000, 2);
+}
+
 static void set_limit(int resource, rlim_t value)
 {
     struct rlimit limit;
@@ -99,13 +117,18 @@ static void a_size_limit_is_an_error_and_no_signal(void **state)
     run_in_child(pass_the_size_limit, NULL);
 }
 
-static void fill_a_disk(void)
+static void enter_small_disk(void)
 {
     assert_ok(mkdir("small", 0700));
     if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
         mount("small", "small", "tmpfs", 0, "size=512k"))
         exit(SKIPPED);
     assert_ok(chdir("small"));
+}
+
+static void fill_a_disk(void)
+{
+    enter_small_disk();
     make_file("ballast", 400 * KIB, 1);
     vmio_file *file = overflow(-ENOSPC);
     assert_ok(unlink("ballast"));
@@ -115,6 +138,24 @@ static void fill_a_disk(void)
 static void a_full_disk_loses_nothing(void **state)
 {
     run_in_child(fill_a_disk, "mounting a small file system needs root");
+}
+
+static void close_on_a_full_disk(void)
+{
+    enter_small_disk();
+    make_file("a", 1, 1);
+    make_file("ballast", 400 * KIB, 1);
+    vmio_file *file = start();
+    put(file, 0, 200 * KIB, 1);
+    assert_fails(vmio_close(file), -ENOSPC, "No space");
+    assert_ok(unlink("ballast"));
+    destroy_cache();
+    expect_on_disk("a", 0, 200 * KIB, 1);
+}
+
+static void a_close_reports_a_full_disk(void **state)
+{
+    run_in_child(close_on_a_full_disk, "mounting a small file system needs root");
 }
 
 static void write_many_files(void)
@@ -223,8 +264,10 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         TEST(a_forked_child_is_refused_and_writes_nothing),
         TEST(exit_writes_everything),
+        TEST(a_close_can_write_for_a_process_that_skips_exit),
         TEST(a_size_limit_is_an_error_and_no_signal),
         TEST(a_full_disk_loses_nothing),
+        TEST(a_close_reports_a_full_disk),
         TEST(closed_dirty_files_do_not_use_up_descriptors),
         TEST(files_that_cannot_be_opened_for_both),
         TEST(a_block_device),

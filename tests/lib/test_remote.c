@@ -9,6 +9,7 @@
 static struct system backing;
 static _Atomic bool is_stalled;
 static _Atomic unsigned stalled_reads;
+static struct timespec server_time; /* of every change, unless it is zero */
 
 static bool is_far(int fd)
 {
@@ -26,13 +27,16 @@ static int far_status(int fd, struct file_status *status)
     if (is_far(fd)) {
         status->st.st_dev = FAR_DEVICE;
         status->st.st_ino = 1;
+        if (server_time.tv_sec)
+            status->st.st_mtim = status->st.st_ctim = server_time;
     }
     return error;
 }
 
 static int far_traits(int fd, struct filesystem_traits *traits)
 {
-    *traits = (struct filesystem_traits){.local = !is_far(fd), .is_fuse = is_far(fd), .has_weak_numbers = is_far(fd)};
+    *traits = (struct filesystem_traits){
+        .local = !is_far(fd), .is_fuse = is_far(fd), .has_weak_numbers = is_far(fd)};
     return 0;
 }
 
@@ -125,12 +129,31 @@ static void latency_widens_the_window(void **state)
     assert_in_range(bytes_ahead_after_2_mib("far"), WINDOW_BYTES, WINDOW_BYTES + 3 * MIB);
 }
 
+static void two_changes_in_one_tick_of_a_skewed_clock_are_seen(void **state)
+{
+    static const time_t skews[] = {-5, -1, 2, 5};
+
+    for (size_t i = 0; i < COUNT_OF(skews); i++) {
+        server_time = (struct timespec){time(NULL) + skews[i], 123456789};
+        start("memory=4M");
+        for (unsigned version = 1; version <= 2; version++) {
+            make_file("far", 5000, version);
+            vmio_file *file = open_file("far", O_RDONLY);
+            expect(file, 0, 5000, version);
+            assert_ok(vmio_close(file));
+        }
+        destroy_cache();
+    }
+    server_time = (struct timespec){0};
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(open_files_with_one_number_stay_apart),
         TEST(a_stalled_store_leaves_threads_for_other_files),
         TEST(latency_widens_the_window),
+        TEST(two_changes_in_one_tick_of_a_skewed_clock_are_seen),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -10,6 +11,7 @@
 #define STALLED_OFFSET (2 * MIB)
 #define STREAM_BYTES (8 * MIB)
 #define CROWD 48
+#define NOBODY 65534
 
 static vmio_file *start(const char *options, size_t size)
 {
@@ -35,6 +37,34 @@ static void stores_reads_and_writes_see_each_other(void **state)
     expect_on_disk("a", 5000, 9000, 2);
     expect_on_disk("a", 30000, 9000, 3);
     assert_int_equal(size_on_disk("a"), 20 * PAGE + 100);
+}
+
+static void store_as_another_user(void)
+{
+    make_file("a", 3 * PAGE, 1);
+    assert_ok(chmod(".", 0777) || chmod("a", 0666));
+    if (geteuid() != 0 || setuid(NOBODY))
+        exit(SKIPPED);
+    assert_ok(prctl(PR_SET_DUMPABLE, 1)); /* as after an exec */
+    create_cache("memory=8M");
+    vmio_file *file = open_file("a", O_RDWR);
+    char *bytes = map(file, 0, 3 * PAGE, READ_WRITE);
+
+    fill(bytes + 100, PAGE, 100, 2);
+    put(file, 2 * PAGE, 10, 3);
+    expect_bytes(bytes + 2 * PAGE, 10, 2 * PAGE, 3);
+    expect(file, 100, PAGE, 2);
+    assert_ok(vmio_msync(cache, bytes, 3 * PAGE));
+    expect_on_disk("a", 0, 100, 1);
+    expect_on_disk("a", 100, PAGE, 2);
+    expect_on_disk("a", 2 * PAGE, 10, 3);
+    destroy_cache();
+    _exit(0); /* the leak checker cannot inspect a process that has changed its user */
+}
+
+static void whoever_may_write_a_file_may_store_to_it(void **state)
+{
+    run_in_child(store_as_another_user, "there is no other user to become");
 }
 
 static void a_read_only_mapping_shows_writes_and_refuses_stores(void **state)
@@ -561,6 +591,7 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest always[] = {
         TEST(stores_reads_and_writes_see_each_other),
+        TEST(whoever_may_write_a_file_may_store_to_it),
         TEST(a_read_only_mapping_shows_writes_and_refuses_stores),
         TEST(a_mapping_outlives_its_handle_and_stores_outlive_the_mapping),
         TEST(the_end_of_the_file_is_a_wall_that_moves),

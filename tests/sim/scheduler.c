@@ -11,7 +11,7 @@
 #include "../testing.h"
 #include "core/cache.h"
 
-#define MAX_THREADS 80
+#define MAX_THREADS 208 /* the cache's pool, one for each remote device, and the users */
 #define MAX_STEPS 2000000
 #define MAX_CPU_S 10 /* for a loop that takes no step */
 #define STEP_NS 1000
