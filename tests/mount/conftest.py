@@ -1,5 +1,6 @@
 """Fixtures for the tests of the mount. VMIO_BUILD names the build directory."""
 import contextlib
+import gzip
 import itertools
 import os
 import tempfile
@@ -7,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import Mount, Plain, run
+from gates import Gates
+from harness import Mount, Plain, kernel_version, run
 
 MODES = ["coherence=watch", "coherence=watch,front=off", "coherence=ttl,ttl=200ms",
          "coherence=exclusive"]
@@ -74,6 +76,34 @@ def small_disk(new_directory, cleanup):
         path.chmod(0o777)
         return path
     return make
+
+
+@pytest.fixture
+def gates(new_directory):
+    return Gates(new_directory())
+
+
+@pytest.fixture
+def needs_fastmap():
+    """Asks the kernel, since vmio's own refusal could be the fault."""
+    try:
+        config = gzip.decompress(Path("/proc/config.gz").read_bytes()).decode()
+    except FileNotFoundError:
+        config = ""
+    if kernel_version() < (6, 9) or "CONFIG_FUSE_PASSTHROUGH is not set" in config:
+        pytest.skip("fastmap needs FUSE passthrough, of Linux 6.9 or later")
+
+
+@pytest.fixture
+def fastmap_mount(needs_fastmap, mount, new_directory):
+    """fastmap_mount(options, source) gives a Mount whose files named db* are fastmap files."""
+    def start(options="", source=None):
+        config = new_directory() / "rules.ini"
+        config.write_text("[db*]\nfastmap = yes\n")
+        mounted = mount(f"config={config},{options}".rstrip(","), source=source)
+        mounted.config = config
+        return mounted
+    return start
 
 
 @pytest.fixture(params=MODES)

@@ -3,6 +3,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -44,6 +45,10 @@ def eventually(condition: Callable[[], object]) -> None:
         waited = time.monotonic() - start
         assert waited < PATIENCE_SECONDS, "the condition never came true"
         time.sleep(min(0.01 + waited / 2, 0.1))  # most conditions start a process
+
+
+def kernel_version() -> tuple[int, ...]:
+    return tuple(int(part) for part in re.findall(r"\d+", os.uname().release)[:2])
 
 
 def mounts_at(path: Path) -> int:

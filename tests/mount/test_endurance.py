@@ -1,5 +1,4 @@
 """Short runs of scripts/endure, and proof that its checks can fail."""
-import contextlib
 import importlib
 import io
 import os
@@ -54,15 +53,12 @@ def test_a_soak_notices_wrong_bytes(endure, scratch):
 
 
 def test_a_soak_notices_a_hang(endure):
-    soak = endure("soak", "--seconds=100", "--threads=2", "--subject=library", "--patience=1")
-    # On a busy machine, the load may stand still for long enough by itself.
-    while soak.poll() is None:
-        load = run("pgrep", "-P", soak.pid, "-x", "soak-load", check=False).stdout
-        if load:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(int(load), signal.SIGSTOP)
-            break
-    expect(soak, 1, "hang")
+    soak = endure("soak", "--seconds=100", "--threads=2", "--subject=library", "--patience=2")
+    find_load = ["pgrep", "-P", soak.pid, "-x", "soak-load"]
+    eventually(lambda: run(*find_load, check=False).stdout)
+    assert soak.poll() is None, "the load stalled or failed by itself"
+    os.kill(int(run(*find_load).stdout), signal.SIGSTOP)
+    expect(soak, 1, "library: hang: no answer")
 
 
 @pytest.mark.parametrize("unit, leak", [("KiB", lambda: b"x" * MIB),

@@ -184,14 +184,12 @@ def test_the_state_file_is_neither_read_nor_supplied_by_another_user(mount, new_
 
 
 @pytest.fixture
-def fast(mount, new_directory):
+def fast(needs_fastmap, mount, new_directory):
     """A mount whose file "db" is USER's, and a fastmap."""
     config = new_directory() / "rules.ini"
     config.write_text("[db]\nfastmap = yes\n")
     mounted = mount("allow_other,suid")
-    result = vmio("ctl", mounted.path, f"config={config}", check=False)
-    if "passthrough" in result.stderr:
-        pytest.skip(result.stderr)
+    vmio("ctl", mounted.path, f"config={config}")
     sh(mounted.path, "echo data >db; chmod 644 db", user=USER)
     assert "fastmap" in vmio("resident", mounted.path / "db").stdout
     return mounted

@@ -220,12 +220,9 @@ def test_by_hand(ruled):
 
 
 @pytest.fixture
-def fast(ruled):
+def fast(needs_fastmap, ruled):
     mounted = ruled("", {"db": 4}, "front=on")
-    result = reload(mounted, "[db*]\nfastmap = yes\n[dbtimed]\ncommit = 100ms\n", check=False)
-    if "passthrough" in result.stderr:
-        pytest.skip(result.stderr)
-    assert result.returncode == 0
+    reload(mounted, "[db*]\nfastmap = yes\n[dbtimed]\ncommit = 100ms\n")
     return mounted
 
 

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import BUILD, PATIENCE_SECONDS, eventually, run
+from gates import Gates
+from harness import PATIENCE_SECONDS, eventually, run
 
 FS_IOC_SETFLAGS = 0x40086602
 
@@ -17,9 +18,7 @@ FS_IOC_SETFLAGS = 0x40086602
 @pytest.fixture
 def mounted(mount, scratch):
     """It has the files f and g."""
-    mounted = mount("coherence=watch,ttl=50ms", prefix=[
-        "env", f"LD_PRELOAD={BUILD}/tests/remote/gate.so", f"GATES={scratch}",
-        "ASAN_OPTIONS=verify_asan_link_order=0"])
+    mounted = mount("coherence=watch,ttl=50ms", prefix=Gates(scratch).prefix)
     for name in "fg":
         (mounted.path / name).write_bytes(b"old")
     mounted.sync()

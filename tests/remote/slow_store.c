@@ -10,7 +10,7 @@
  *
  * While DIRECTORY/.stall exists, no request is answered. While .refuse does, closes fail, and
  * so do all later closes and fsyncs of the same descriptors. While .full does, no file can
- * grow past 4 MiB.
+ * grow past 4 MiB. While .synced does, each directory that is synced adds its path to it.
  */
 #define FUSE_USE_VERSION 312
 
@@ -206,6 +206,17 @@ static int on_opendir(const char *path, struct fuse_file_info *file)
     return REQUEST(access(relative(path), F_OK));
 }
 
+static int on_fsyncdir(const char *path, int data_only, struct fuse_file_info *file)
+{
+    int record = open(".synced", O_WRONLY | O_APPEND);
+
+    if (record >= 0) {
+        dprintf(record, "%s\n", path);
+        close(record);
+    }
+    return 0;
+}
+
 static void *on_init(struct fuse_conn_info *connection, struct fuse_config *config)
 {
     if (fchdir(root)) /* libfuse has just left it */
@@ -252,6 +263,7 @@ int main(int argc, char **argv)
         .listxattr = on_listxattr,
         .opendir = on_opendir,
         .readdir = on_readdir,
+        .fsyncdir = on_fsyncdir,
     };
     struct fuse_args arguments = FUSE_ARGS_INIT(argc - 1, argv + 1);
 

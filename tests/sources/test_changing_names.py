@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from harness import COMMAND_SECONDS, eventually, run, sh
+from holder import Holder
 from sources import LOCAL
-from tools import Holder, abandon, reads
+from tools import abandon, reads
 
 on = pytest.mark.sources
 pytestmark = pytest.mark.changes_source

@@ -5,8 +5,9 @@ import random
 
 import pytest
 
-from harness import MIB, run, sh
-from tools import Holder, opened
+from harness import MIB, kernel_version, run, sh
+from holder import Holder
+from tools import opened
 
 on = pytest.mark.sources
 
@@ -38,10 +39,6 @@ def test_cp_finds_unwritten_data_in_a_sparse_file(cached, mode, cleanup, new_dir
     copy = new_directory() / "copy"
     run("cp", mounted.path / "sparse", copy)
     assert copy.read_bytes() == (bytes(MIB) + DATA).ljust(4 * MIB, b"\0")
-
-
-def kernel_version():
-    return tuple(int(part) for part in os.uname().release.split(".")[:2])
 
 
 @on(quick="bindfs xfs")

@@ -2,8 +2,9 @@
 import pytest
 
 from harness import eventually, run, sh
+from holder import Holder
 from sources import SERVER
-from tools import Holder, abandon, reads
+from tools import abandon, reads
 
 on = pytest.mark.sources
 
