@@ -1,0 +1,66 @@
+"""A write is not undone by another process that stores elsewhere in the same page."""
+import errno
+import mmap
+import os
+import time
+
+import pytest
+
+from harness import MIB, run, sh
+from holder import Holder
+
+PAGE = mmap.PAGESIZE
+DROP_SECONDS = 1.4  # for a change in the source to take effect, if it is going to
+WRITES = 3000
+
+
+@pytest.mark.slow
+def test_without_the_front_copy_no_write_is_lost_or_the_mapping_is_refused(mount, cleanup):
+    mounted = mount("front=off")
+    (mounted.path / "f").write_bytes(bytes(PAGE))
+    writer, storer = (Holder(mounted.path / "f", cleanup) for _ in range(2))
+    refusal = storer.call("mappings.append(mmap.mmap(fd, 0))")
+    if refusal:
+        assert refusal == os.strerror(errno.ENODEV)
+        return
+    cleanup.callback(storer.child.kill)
+    storer.begin("any(mappings[0].__setitem__(-1, n % 256) for n in range(10 ** 10))")
+    assert writer.call(f"sum(os.pwrite(fd, b'%16d' % n, 0) and os.pread(fd, 16, 0) != b'%16d' % n"
+                       f" for n in range({WRITES}))") == 0
+
+
+def hide(mounted, obstacle):
+    if obstacle == "deleted":
+        (mounted.source / "f").unlink()
+    elif obstacle == "detached":
+        run("umount", "-cil", mounted.path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("obstacle", ["slow", "deleted", "detached", "resized"])
+def test_a_change_in_the_source_undoes_no_write_that_is_under_way(mount, gates, cleanup, obstacle):
+    """The write is in the kernel's copy, but not yet in vmio's, since it waits for dirty.max."""
+    mounted = mount("coherence=ttl,ttl=20ms,dirty.max=64K,io.engine=threads", prefix=gates.prefix)
+    sh(mounted.source, f"head -c {2 * PAGE} /dev/zero >f; touch -d @1000 f busy")
+    writer, storer, asker, hog = (Holder(mounted.path / name, cleanup) for name in [*"fff", "busy"])
+    outsider = Holder(mounted.source / "f", cleanup)
+    assert storer.call(f"mappings.append(mmap.mmap(fd, {PAGE})) or mappings[0][0]") == 0
+    hide(mounted, obstacle)
+
+    with gates.closed("write-busy"):
+        hog.begin(f"os.write(fd, bytes({MIB}))")
+        gates.await_caller("write-busy")
+        writer.begin("os.pwrite(fd, b'written', 0)")
+        assert not writer.has_answered(0.1)
+        if obstacle == "resized":
+            assert outsider.write(b"more", 2 * PAGE) == 4
+            time.sleep(0.1)
+            asker.begin("os.fstat(fd).st_size")
+        else:
+            assert outsider.call("os.utime(fd)") is None
+        time.sleep(DROP_SECONDS if obstacle == "slow" else DROP_SECONDS / 3)
+        storer.begin("mappings[0].__setitem__(-1, 1)")
+        storer.has_answered(0.2)  # it may have to wait for the write
+    assert (hog.answer(), writer.answer(), storer.answer()) == (MIB, 7, None)
+    assert writer.fsync() is None
+    assert writer.read(PAGE) == outsider.read(PAGE) == b"written".ljust(PAGE - 1, b"\0") + b"\1"
