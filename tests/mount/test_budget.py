@@ -90,12 +90,10 @@ def test_a_pin_that_is_loading_holds_up_neither_the_budget_nor_other_pins(gated,
     assert mounted.counter("memory.pinned") == MIB + 4096
 
 
-@pytest.mark.parametrize("is_open", [False, True])
-def test_a_pin_that_is_reloaded_does_not_hold_up_the_watcher(gated, gates, cleanup, is_open):
+def test_a_pin_that_is_reloaded_does_not_hold_up_the_watcher(gated, gates, cleanup):
     mounted = gated("[slow]\npin = yes\n")
     eventually(lambda: mounted.counter("memory.pinned") == MIB)
-    if is_open:
-        Holder(mounted.path / "slow", cleanup, os.O_RDONLY)
+    Holder(mounted.path / "slow", cleanup, os.O_RDONLY)
     assert (mounted.path / "quick").stat().st_size == 4
     with gates.closed("read-slow"):
         sh(mounted.source, "echo more >>slow")

@@ -9,7 +9,7 @@ def test_a_source_can_be_required_to_be_a_mount_point(mount, small_disk, new_dir
     cleanup.callback(run, "umount", "-cfl", path, check=False)
     refused = vmio("mount", source, path, "-o", "source.mounted", check=False)
     assert refused.returncode == 1 and not mounts_at(path)
-    assert str(source) in refused.stderr and "mount point" in refused.stderr
+    assert str(source) in refused.stderr and "source.mounted" in refused.stderr
 
     run("mount", "--bind", new_directory(), source)  # it has the device of its parent
     cleanup.callback(run, "umount", "-l", source)

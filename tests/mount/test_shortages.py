@@ -36,12 +36,8 @@ def test_the_mount_serves_again_once_a_shortage_is_over(mount, gates, cleanup, s
 
 
 def test_threads_that_cannot_have_their_own_umask_do_not_mix_them_up(mount, gates, cleanup):
-    """The daemon may also refuse to start, and say why."""
     with gates.closed("no-unshare"):
-        try:
-            mounted = mount(prefix=gates.prefix)
-        except AssertionError:
-            pytest.fail("REFUSED")
+        mounted = mount(prefix=gates.prefix)
         sh(mounted.source, "mkdir 77 0; touch 77/f 0/f")
         callers = {mask: Holder(mounted.path / mask / "f", cleanup) for mask in ("77", "0")}
         with gates.closed("mkdir"):

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,7 +18,6 @@
 #define BUFFER_BYTES (128 << 10) /* or more */
 
 void *glibc_malloc(size_t size) __asm__("__libc_malloc");
-void *glibc_memalign(size_t alignment, size_t size) __asm__("__libc_memalign");
 
 static bool is_refused(const char *name)
 {
@@ -37,10 +37,11 @@ void *malloc(size_t size)
     return size >= BUFFER_BYTES && is_refused("no-buffers") ? NULL : glibc_malloc(size);
 }
 
-void *aligned_alloc(size_t alignment, size_t size)
+void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
 {
-    return size >= BUFFER_BYTES && is_refused("no-buffers") ? NULL
-                                                            : glibc_memalign(alignment, size);
+    if (!addr && fd < 0 && len >= BUFFER_BYTES && is_refused("no-buffers"))
+        return MAP_FAILED;
+    return (void *)syscall(SYS_mmap, addr, len, prot, flags, fd, offset);
 }
 
 int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg)
