@@ -221,9 +221,12 @@ void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uin
     if (inode->node.type != S_IFREG || mount->gathers_writes)
         return;
     cache_lock(mount->cache);
-    bool is_safe = size == inode->told_size || !has_cached_writer(inode, NULL) ||
-                   quiesce_has_thread(mount, asker) ||
-                   drop_by_helper(mount, inode, SIZE_PATIENCE_NS);
+    bool is_safe = (size == inode->told_size && !inode->size_is_withheld) ||
+                   !has_cached_writer(inode, NULL) || quiesce_has_server(mount, asker);
+    /* The helper asks too, when it opens the file, and does not hold the writers still yet. */
+    if (!is_safe && !quiesce_has_caller(mount, asker))
+        is_safe = drop_by_helper(mount, inode, SIZE_PATIENCE_NS);
+    inode->size_is_withheld = !is_safe;
     cache_unlock(mount->cache);
     if (!is_safe) /* it ignores an answer that a notification overtakes */
         notify_attributes(mount, inode);

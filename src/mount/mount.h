@@ -45,10 +45,11 @@ struct inode {
     gid_t gid;
     pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
     uint16_t mode;
-    bool mode_is_news; /* see inode_announce_mode */
-    bool bars_writers; /* a turn: no open for writing completes meanwhile */
-    bool writing;      /* a turn: see direct_write.c */
-    bool has_pages;    /* the kernel may have, if only for a mapping */
+    bool mode_is_news;     /* see inode_announce_mode */
+    bool bars_writers;     /* a turn: no open for writing completes meanwhile */
+    bool writing;          /* a turn: see direct_write.c */
+    bool has_pages;        /* the kernel may have, if only for a mapping */
+    bool size_is_withheld; /* it has ignored told_size: see front_admit_size */
     bool shows_no_blocks;
     bool is_syncing; /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
@@ -274,8 +275,9 @@ void front_collect_dirty(struct mount *mount);
  */
 bool quiesce(struct mount *mount, struct inode *inode, const struct front_range *to_drop);
 
-/* Whether the thread is one of the daemon's, in quiesce. Called with the lock. */
-bool quiesce_has_thread(const struct mount *mount, pid_t thread);
+/* Whether a thread of the daemon's is in quiesce, or acts while it holds. Called with the lock. */
+bool quiesce_has_caller(const struct mount *mount, pid_t thread);
+bool quiesce_has_server(const struct mount *mount, pid_t thread);
 
 /* Answers the request if it is quiesce's own. Such an open has no struct open_file. */
 bool quiesce_serve_open(fuse_req_t request);

@@ -94,10 +94,18 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
 
 /* ---- And as the server ---- */
 
-bool quiesce_has_thread(const struct mount *mount, pid_t thread)
+bool quiesce_has_caller(const struct mount *mount, pid_t thread)
 {
     list_for_each (struct quiescence, own, &mount->quiescences, link)
-        if (own->thread == thread || (own->is_dropping && own->server == thread))
+        if (own->thread == thread)
+            return true;
+    return false;
+}
+
+bool quiesce_has_server(const struct mount *mount, pid_t thread)
+{
+    list_for_each (struct quiescence, own, &mount->quiescences, link)
+        if (own->is_dropping && own->server == thread)
             return true;
     return false;
 }
