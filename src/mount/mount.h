@@ -275,6 +275,9 @@ void front_collect_dirty(struct mount *mount);
  */
 bool quiesce(struct mount *mount, struct inode *inode, const struct front_range *to_drop);
 
+/* Waits a while for the daemon to close its own descriptors, which would fail an unmount. */
+void quiesce_await_end(struct mount *mount);
+
 /* Whether a thread of the daemon's is in quiesce, or acts while it holds. Called with the lock. */
 bool quiesce_has_caller(const struct mount *mount, pid_t thread);
 bool quiesce_has_server(const struct mount *mount, pid_t thread);

@@ -15,6 +15,7 @@
 /* A rename may overtake us. And the kernel reports a refused page once, which the engine remembers.
  */
 #define TRIES 3
+#define END_PATIENCE_NS NS_PER_S
 
 /* Under the cache's lock. */
 struct quiescence {
@@ -89,7 +90,19 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
     while (own.is_dropping) /* the connection was ended under us */
         cache_sleep(mount->cache, &own, WAIT_LOCK);
     list_remove(&own.link);
+    cache_wake(mount->cache, &mount->quiescences);
     return succeeded;
+}
+
+void quiesce_await_end(struct mount *mount)
+{
+    struct cache *cache = mount->cache;
+    uint64_t deadline_ns = cache->system->monotonic_ns() + END_PATIENCE_NS;
+
+    cache_lock(cache);
+    while (!list_is_empty(&mount->quiescences) && cache->system->monotonic_ns() < deadline_ns)
+        cache_sleep_until(cache, &mount->quiescences, WAIT_LOCK, deadline_ns);
+    cache_unlock(cache);
 }
 
 /* ---- And as the server ---- */

@@ -104,6 +104,7 @@ int mount_sync(struct mount *mount)
     if (workers_are_serving()) {
         front_collect_dirty(mount);
         workers_drain(mount);
+        quiesce_await_end(mount);
     }
     int error = fastmap_commit_all(mount);
     return files_sync(&mount->engine->files) ?: error;
