@@ -3,58 +3,56 @@ import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import COMMAND_SECONDS, MIB, VMIO, eventually, make_files, run, sh, vmio
 from holder import Holder
-from stores import SLOW_STORE, fuse_server, marker
+from stores import SLOW_STORE, fuse_server
 
 OUTSIDE_BUDGET_BYTES = 32 * MIB
 CROWD = """
-import os, sys
+import os, threading
 from concurrent.futures import ThreadPoolExecutor
 data = bytes(1 << 20)
 files = [os.open(str(number), os.O_WRONLY | os.O_CREAT) for number in range(128)]
-print(flush=True)
-input()
+start = threading.Barrier(len(files))
+
+def write(fd):
+    start.wait()
+    return os.write(fd, data)
+
 with ThreadPoolExecutor(len(files)) as threads:
-    assert set(threads.map(lambda fd: os.write(fd, data), files)) == {len(data)}
+    assert set(threads.map(write, files)) == {len(data)}
 """
+
+
+@pytest.fixture
+def tmpfs(new_directory, cleanup):
+    path = new_directory()
+    run("mount", "-t", "tmpfs", "tmpfs", path)
+    cleanup.callback(run, "umount", "-l", path)
+    return path
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("front", ["on", "off"])
-def test_writers_that_wait_take_no_memory_of_their_own(mount, new_directory, cleanup, front):
-    disk, store = new_directory(), new_directory()
-    run("mount", "-t", "tmpfs", "tmpfs", disk)
-    cleanup.callback(run, "umount", "-l", disk)
-    cleanup.enter_context(fuse_server(store, SLOW_STORE, disk, store))
+def test_writers_that_wait_take_no_memory_of_their_own(mount, tmpfs, new_directory, cleanup, front):
+    store = new_directory()
+    cleanup.enter_context(fuse_server(store, SLOW_STORE, tmpfs, store, "-odelay=1"))
     mounted = mount(f"memory=16M,front={front}", source=store)
-    crowd = subprocess.Popen([sys.executable, "-Sc", CROWD], cwd=mounted.path,
-                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-    cleanup.callback(crowd.kill)
-    crowd.stdout.readline()
-    with marker(disk / ".stall"):
-        os.write(crowd.stdin.fileno(), b"\n")
-        eventually(lambda: len(os.listdir(f"/proc/{crowd.pid}/task")) > 100)
-        time.sleep(0.5)  # for the daemon to take all the requests that it will
-    crowd.communicate(timeout=COMMAND_SECONDS)
-    assert crowd.returncode == 0
+    run(sys.executable, "-Sc", CROWD, cwd=mounted.path)
     status = Path(f"/proc/{mounted.daemon.pid}/status").read_text()
     assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10 <= 16 * MIB + OUTSIDE_BUDGET_BYTES
-    assert {path.stat().st_size for path in disk.iterdir()} == {MIB}
+    mounted.sync()
+    assert {path.stat().st_size for path in tmpfs.iterdir()} == {MIB}
 
 
 @pytest.mark.slow
-def test_a_walk_goes_on_while_the_budget_shrinks_under_its_inodes(mount, new_directory, cleanup):
-    source = new_directory()
-    run("mount", "-t", "tmpfs", "tmpfs", source)
-    cleanup.callback(run, "umount", "-l", source)
-    make_files(source, 30000)
-    mounted = mount(source=source)
+def test_a_walk_goes_on_while_the_budget_shrinks_under_its_inodes(mount, tmpfs, cleanup):
+    make_files(tmpfs, 30000)
+    mounted = mount(source=tmpfs)
     names = [f"{mounted.path}/d{number // 100}/f{number}" for number in range(30000)]
     for name in names[:25000]:
         os.stat(name)
