@@ -45,7 +45,7 @@ static uint64_t pinnable_pages(const struct cache *cache)
     const struct limits *limits = &cache->limits;
 
     return excess(limits->frames, (uint64_t)limits->data_min_frames + cache->pinned_pages +
- cache->promised_pages +                                      cache->records.frames +
+                                      cache->promised_pages + cache->records.frames +
                                       min_u64(cache->meta.frames, limits->meta_min_frames));
 }
 

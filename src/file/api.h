@@ -80,7 +80,7 @@ struct open_request {
     const char *path;
     int flags;
     mode_t mode;
-    uid_t user; /* whose limits apply to delayed writes, or NO_USER for the process's own */
+    uid_t user;        /* whose limits apply to delayed writes, or NO_USER for the process's own */
     bool is_exclusive; /* nobody else writes the file */
     /*
      * If given, is called with the lock and may sleep. It may refuse the file. Or it may give it

@@ -38,7 +38,8 @@ static int add_device(struct files *files, dev_t id, struct filesystem_traits tr
     return 0;
 }
 
-/* A file system that is unmounted leaves its device number to the next, which may be of any kind. */
+/* A file system that is unmounted leaves its device number to the next, which may be of any kind.
+ */
 int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct device **result)
 {
     struct filesystem_traits traits;

@@ -102,7 +102,7 @@ struct file {
     void *owner;           /* the node that gave it its number, which it keeps alive; or NULL */
     struct writes *writes; /* while it is open for writing, or not yet synced */
     struct ranges pins, nosync, held;
-    struct ranges wired;              /* pinned by mappings that cannot fault */
+    struct ranges wired; /* pinned by mappings that cannot fault */
     struct pinning *pinning;
     uint32_t first_page, page_count;
     uint32_t refs, handles;
@@ -120,7 +120,7 @@ struct file {
     bool has_own_stamp;  /* notifications of writes may be of ours */
     bool lacks_pins;     /* its pinned pages were given up */
     bool is_suspect;     /* someone else has changed it, and the stamp will not tell */
-    bool is_anonymous; /* had no name when opened, so losing the last one says nothing */
+    bool is_anonymous;   /* had no name when opened, so losing the last one says nothing */
 };
 
 struct vmio_file {

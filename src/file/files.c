@@ -127,8 +127,8 @@ static int list_failures(struct files *files, bool wants_all, struct failure **l
         struct failure *failure = malloc(sizeof *failure + strlen(path) + 1);
         if (!failure)
             return fail(-ENOMEM, "out of memory");
-        *failure =
-            (struct failure){*list, writes_error(writes) ?: -ETIMEDOUT, writes->unwritten_pages * PAGE_BYTES};
+        *failure = (struct failure){*list, writes_error(writes) ?: -ETIMEDOUT,
+                                    writes->unwritten_pages * PAGE_BYTES};
         memcpy(failure->path, path, strlen(path) + 1);
         *list = failure;
     }

@@ -168,8 +168,8 @@ static int set_up(struct files *files, struct vmio_file *handle, const struct op
     void *owner = NULL;
     if (request->identify)
         error = request->identify(request->context, handle->backing->fd, &sample.status, &owner);
-    handle->is_exclusive = request->is_exclusive ||
-                           options_value(&files->cache->options, OPTION_WRITE_EXCLUSIVE, 0);
+    handle->is_exclusive =
+        request->is_exclusive || options_value(&files->cache->options, OPTION_WRITE_EXCLUSIVE, 0);
     if (!error)
         error = attach(files, handle, &sample, owner);
     if (!error && !request->identify) /* a tree knows when it gives a file a name */
@@ -294,7 +294,7 @@ static bool may_have_changed(const struct file *file, const struct stat *st)
     const struct writes *writes = file->writes;
 
     if (writes && (writes->syncing || writes->unsynced) && !file->is_suspect &&
- stamp_of(st) == file->seen_stamp)
+        stamp_of(st) == file->seen_stamp)
         return false;
     return stamp_of(st) != file->stamp;
 }

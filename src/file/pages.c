@@ -26,7 +26,7 @@ static bool is_pinned_number(const struct file *file, uint64_t number)
 {
     return ranges_contain(&file->pins, number) || ranges_contain(&file->wired, number) ||
            (file->pinning && number >= file->pinning->range.first &&
- number < file->pinning->range.end);
+            number < file->pinning->range.end);
 }
 
 /* ---- Entering ---- */

@@ -114,7 +114,8 @@ void partials_note_sync(struct writes *writes)
 
     for (uint64_t number = 0; (node = treap_ceiling(writes->partials, number)); number++) {
         const struct page *page = pages_find(writes->file, number = node->key);
-        if (page_is(page, PAGE_WRITING) || epoch_is_after(page->written_epoch, writes->synced_epoch))
+        if (page_is(page, PAGE_WRITING) ||
+            epoch_is_after(page->written_epoch, writes->synced_epoch))
             continue;
         if (page_is(page, PAGE_UNWRITTEN))
             memset(((struct partial *)node)->unsynced, 0, MASK_WORDS * sizeof(uint64_t));

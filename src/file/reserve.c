@@ -14,14 +14,15 @@ static struct page_range next_run(const struct writes *writes, uint64_t from)
 {
     struct page_range run = {bitset_next(&writes->unwritten, from)};
 
-    for (run.end = run.first; run.end < END_OF_PAGES &&
-                              bitset_next(&writes->unwritten, run.end) == run.end;)
+    for (run.end = run.first;
+         run.end < END_OF_PAGES && bitset_next(&writes->unwritten, run.end) == run.end;)
         run.end++;
     return run;
 }
 
 /* Returns the first page from this one on that may lack room. Sleeps. */
-static uint64_t skip_allocated(struct writes *writes, const struct backing *backing, uint64_t number)
+static uint64_t skip_allocated(struct writes *writes, const struct backing *backing,
+                               uint64_t number)
 {
     struct file *file = writes->file;
     struct cache *cache = cache_of(file);

@@ -39,7 +39,7 @@ struct store {
     struct stored_page {
         uint64_t number;
         uint32_t frame; /* held */
-    } *pages;           /* after iov and the offsets */
+    } * pages;          /* after iov and the offsets */
     struct iovec iov[];
 };
 
@@ -86,7 +86,6 @@ static struct page *next_wanted(struct sweep *sweep)
     }
     return NULL;
 }
-
 
 static size_t bytes_in_page(const struct file *file, uint64_t number)
 {
@@ -138,12 +137,13 @@ static void choose_scattered(const struct sweep *sweep, struct run *run)
 
     for (bool goes_on = true; goes_on;) {
         run->numbers[run->count++] = number;
-        for (size_t start = 0, len; (len = partial_next_piece(
-                                         writes, number, &start, bytes_in_page(writes->file, number)));
+        for (size_t start = 0, len; (len = partial_next_piece(writes, number, &start,
+                                                              bytes_in_page(writes->file, number)));
              start += len)
             run->pieces++;
         number = bitset_next(&writes->unwritten, number + 1);
-        const struct page *page = number < sweep->rest.end ? pages_find(writes->file, number) : NULL;
+        const struct page *page =
+            number < sweep->rest.end ? pages_find(writes->file, number) : NULL;
         goes_on = run->count < limit && run->pieces < MAX_SCATTERED_PIECES && is_ready(page) &&
                   is_wanted(sweep, page);
     }

@@ -3,8 +3,8 @@
 
 #include "file/api.h"
 #include "file/dirty.h"
-#include "file/writeback.h"
 #include "file/partial.h"
+#include "file/writeback.h"
 
 bool writes_must_check_source(const struct writes *writes)
 {

@@ -9,8 +9,8 @@
 #include "file/api.h"
 #include "file/dirty.h"
 #include "file/home.h"
-#include "file/writeback.h"
 #include "file/partial.h"
+#include "file/writeback.h"
 
 #define SLICE_PAGES 64
 
@@ -331,8 +331,8 @@ static int write_all(struct write_call *call)
         if (unlikely(writes_error(writes)) && !passes_failure(call))
             error = retry_failed(writes);
         else
-            error = handle_delays_writes(call->handle) ? write_back_later(call)
-                                                       : write_through(call);
+            error =
+                handle_delays_writes(call->handle) ? write_back_later(call) : write_through(call);
     }
     return error;
 }

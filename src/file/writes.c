@@ -4,8 +4,8 @@
 
 #include "core/error.h"
 #include "file/pages.h"
-#include "file/writeback.h"
 #include "file/partial.h"
+#include "file/writeback.h"
 
 /* Closed files are synced in batches, which share the file system's commits. */
 #define CLOSED_FILES_LOW 48
@@ -90,7 +90,7 @@ void writes_touch(struct writes *writes)
 {
     writes->mtime = writes->ctime = cache_of(writes->file)->system->wall_time();
     writes->has_mtime = writes->backing->can_write_back && writes->backing->can_set_time &&
- !writes->file->is_block_device;
+                        !writes->file->is_block_device;
 }
 
 void writes_note_change(struct writes *writes)

@@ -48,8 +48,8 @@ struct writes {
 
     struct sweep background;
     bool sweep_again;
-    struct list in_flight; /* oldest first */
-    uint64_t requests;     /* ever submitted */
+    struct list in_flight;       /* oldest first */
+    uint64_t requests;           /* ever submitted */
     uint64_t discarded_requests; /* nobody wants to hear how the first so many end */
     bool lone_in_flight;         /* a request that no other may overlap */
 

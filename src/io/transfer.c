@@ -1,8 +1,8 @@
 #include "io/transfer.h"
 
 #include <errno.h>
-#include <sys/resource.h>
 #include <limits.h>
+#include <sys/resource.h>
 
 void transfer_append(struct transfer *transfer, void *bytes, size_t len)
 {

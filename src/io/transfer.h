@@ -31,7 +31,7 @@ struct transfer {
 
     off_t reached;       /* the end of the last byte that was moved, or 0 */
     bool refuses_direct; /* the descriptor was switched to buffered I/O for good */
-    int error;    /* -ENODATA if a read met the end of the file too early */
+    int error;           /* -ENODATA if a read met the end of the file too early */
     bool is_lost; /* the kernel accepted the bytes that were moved, and then failed to write them */
 };
 

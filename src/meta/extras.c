@@ -221,7 +221,8 @@ ssize_t node_getxattr(struct node *node, const char *name, void *buf, size_t siz
         return ask_source(node, ASK_VALUE, name, buf, size);
     /* A local file system that lists none may still say "no such attribute", as squashfs does. */
     if (extras.flags & ENTRY_NO_XATTRS)
-        return tree_is_remote(node->tree) ? -EOPNOTSUPP : ask_source(node, ASK_VALUE, name, buf, size);
+        return tree_is_remote(node->tree) ? -EOPNOTSUPP
+                                          : ask_source(node, ASK_VALUE, name, buf, size);
     for (struct xattr xattr = {0}; next_xattr(&extras, &xattr);) {
         if (strcmp(xattr.name, name) != 0)
             continue;

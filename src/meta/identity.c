@@ -162,7 +162,8 @@ bool node_may_have_twin(const struct node *node, const struct answer *answer)
     if (!has_weak_numbers(volume) || has_links(answer))
         return has_weak_numbers(volume);
     return !volume->device->traits.local &&
-           (node->tree->shows_twice || (node->parent && directory_folds_case(node->parent->directory)));
+           (node->tree->shows_twice ||
+            (node->parent && directory_folds_case(node->parent->directory)));
 }
 
 /* ---- From a name to a node, without a word to the source ---- */
@@ -362,7 +363,8 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
     bool is_same = directory_open_path(parent, name, &named) == 0;
     if (is_same) {
         is_same = tree_ask(tree, named->fd, "", answer) == 0 && is_same_kind(node, answer) &&
-                  (node->number == answer->st.st_ino || node->directory || !answer->volume->device->traits.is_fuse) &&
+                  (node->number == answer->st.st_ino || node->directory ||
+                   !answer->volume->device->traits.is_fuse) &&
                   shares_inode(tree, own, named->fd);
         backing_put_and_wait(tree->cache, named);
     }
@@ -370,10 +372,12 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
     return is_same && !node->is_deleted;
 }
 
-/* A server that ignores letter case may show each spelling of a directory as an inode of its own. */
+/* A server that ignores letter case may show each spelling of a directory as an inode of its own.
+ */
 static bool adopt_spelling(struct node *parent, const char *name, const struct answer *answer)
 {
-    struct node *node = directory_folds_case(parent->directory) ? directory_bound_to_spelling(parent, name) : NULL;
+    struct node *node =
+        directory_folds_case(parent->directory) ? directory_bound_to_spelling(parent, name) : NULL;
 
     if (!node || node_has_name(node, parent, name) || !is_same_kind(node, answer))
         return false;

@@ -51,7 +51,7 @@ struct inode {
     bool has_pages;        /* the kernel may have, if only for a mapping */
     bool size_is_withheld; /* it has ignored told_size: see front_admit_size */
     bool shows_no_blocks;
-    bool is_syncing; /* for a caller, so the kernel keeps its writers out */
+    bool is_syncing;          /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
 };
 
