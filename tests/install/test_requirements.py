@@ -16,7 +16,8 @@ def libraries(tmp_path):
     """A copy of pkg-config's files, which is all that set_up can find."""
     path = tmp_path / "pkgconfig"
     path.mkdir()
-    for directory in run("pkg-config", "--variable=pc_path", "pkg-config").stdout.strip().split(":"):
+    search_path = run("pkg-config", "--variable=pc_path", "pkg-config").stdout.strip()
+    for directory in search_path.split(":"):
         for file in Path(directory).glob("*.pc"):
             (path / file.name).write_bytes(file.read_bytes())
     return path
