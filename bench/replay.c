@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/policy.h"
+#include "policy/policy.h"
 
 #define MAX_PAGES (UINT32_C(1) << 24)
 

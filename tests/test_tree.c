@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "lib/fixture.h"
-#include "meta/entries.h"
+#include "meta/directory/entries.h"
 
 #define MANY 3000
 

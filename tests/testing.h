@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "core/base.h"
+#include "util/base.h"
 
 /* From 0 to bound - 1. Any state is a good seed. */
 static inline uint64_t random_below(uint64_t *state, uint64_t bound)

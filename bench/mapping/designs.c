@@ -14,8 +14,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/region.h"
 #include "io/userfault.h"
+#include "util/region.h"
 #undef COUNT_OF
 #include "common.h"
 

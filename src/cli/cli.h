@@ -3,9 +3,9 @@
 
 #include <getopt.h>
 
-#include "mount/log.h"
-#include "mount/protocol.h"
-#include "mount/table.h"
+#include "control/mount_table.h"
+#include "control/protocol.h"
+#include "util/log.h"
 
 #define EXIT_USAGE 2
 

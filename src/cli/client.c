@@ -8,8 +8,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
 #include "io/system.h"
+#include "util/error.h"
 
 #define LISTENING " 00010000 " /* in /proc/net/unix, where each connection has the name too */
 #define CROWDED_PATIENCE_NS NS_PER_S

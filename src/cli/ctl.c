@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/names.h"
-#include "core/units.h"
+#include "options/table.h"
+#include "util/error.h"
+#include "util/units.h"
 
 static void print_value(void *context, const char *const *words)
 {

@@ -6,8 +6,8 @@
 #include <syslog.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/names.h"
+#include "options/table.h"
+#include "util/error.h"
 
 #define MAX_LONG_OPTIONS 8
 

@@ -13,8 +13,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
 #include "mount/daemon.h"
+#include "util/error.h"
 
 #define FUSE_DEVICE "/dev/fuse"
 

@@ -5,9 +5,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/units.h"
 #include "io/system.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define PROGRESS_EVERY_NS (100 * NS_PER_MS)
 

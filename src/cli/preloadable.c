@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
+#include "util/error.h"
 
 static bool find_program(const char *name, char path[PATH_MAX])
 {

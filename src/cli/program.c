@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
+#include "util/error.h"
 
 int run_program(const char *const *words)
 {

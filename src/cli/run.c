@@ -18,11 +18,11 @@
 #include <syslog.h>
 #include <unistd.h>
 
+#include "cache/budget.h"
 #include "cli/cli.h"
-#include "core/budget.h"
-#include "core/error.h"
-#include "core/units.h"
 #include "io/userfault.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define PRELOAD_NAME "libvmio-run.so"
 #define EXIT_CANNOT_RUN 126

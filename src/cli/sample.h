@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/cli.h"
-#include "core/names.h"
+#include "options/table.h"
 
 struct sample {
     uint64_t time_ns;

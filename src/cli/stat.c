@@ -7,8 +7,8 @@
 #include <time.h>
 
 #include "cli/sample.h"
-#include "core/error.h"
-#include "core/units.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define LINES_PER_HEADER 20
 

@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "cli/sample.h"
-#include "core/error.h"
-#include "core/units.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define MAX_ROWS 64
 #define ROW_BYTES 1200

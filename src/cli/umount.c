@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
-#include "core/units.h"
+#include "control/utab.h"
 #include "io/system.h"
-#include "mount/utab.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define PROGRESS_MS 250
 #define EXIT_WAIT_MS 5000 /* the daemon lives on if the mount does, in another namespace */

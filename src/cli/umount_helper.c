@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "core/error.h"
-#include "mount/utab.h"
+#include "control/utab.h"
+#include "util/error.h"
 
 #define PASSED_FLAGS "flnrv"
 #define UMOUNT "/bin/umount" /* PATH may be unset, or a user's */

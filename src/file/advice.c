@@ -1,10 +1,10 @@
 /* What users say about ranges of a file: advice, pins and holds. */
-#include "core/budget.h"
-#include "core/error.h"
-#include "core/units.h"
+#include "cache/budget.h"
 #include "file/api.h"
-#include "file/home.h"
-#include "file/writeback.h"
+#include "file/mapped.h"
+#include "file/writeback/sweep.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define MAX_SCANNED_PAGES page_of(2048 * GIB)
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "file/load.h"
+#include "file/read/load.h"
 #include "vmio.h"
 
 /* ---- files.c: all the files of a cache ---- */

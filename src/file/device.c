@@ -1,8 +1,8 @@
 /* The file systems and block devices that a cache's files are on. */
 #include <stdlib.h>
 
-#include "core/error.h"
-#include "file/writeback.h"
+#include "file/writeback/sweep.h"
+#include "util/error.h"
 
 struct device *device_find(const struct files *files, dev_t id)
 {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "core/error.h"
 #include "file/api.h"
-#include "file/streams.h"
-#include "file/writes.h"
+#include "file/read/streams.h"
+#include "file/write/state.h"
+#include "util/error.h"
 
 /* The cache does what these ask for. */
 #define OWN_FLAGS (O_DIRECT | O_SYNC | O_DSYNC | O_APPEND | O_TRUNC | O_NOATIME)

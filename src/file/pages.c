@@ -2,10 +2,10 @@
 
 #include <string.h>
 
-#include "core/budget.h"
-#include "file/dirty.h"
-#include "file/home.h"
-#include "file/partial.h"
+#include "cache/budget.h"
+#include "file/mapped.h"
+#include "file/write/dirty.h"
+#include "file/write/partial.h"
 
 /* What a page's successor in another frame takes over. */
 #define INHERITED_FLAGS                                                                            \

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "file/file.h"
+#include "file/record.h"
 
 enum placement {
     PLACE_BY_POLICY,

@@ -8,10 +8,10 @@
  */
 #include <limits.h>
 
-#include "core/budget.h"
+#include "cache/budget.h"
 #include "file/api.h"
 #include "file/pages.h"
-#include "file/writes.h"
+#include "file/write/state.h"
 
 /* All the nodes of a block device are one file, and no file system has this inode. */
 #define BLOCK_DEVICE_INODE 0

@@ -5,8 +5,8 @@
 #include <sys/inotify.h>
 #include <unistd.h>
 
-#include "core/base.h"
 #include "io/system.h"
+#include "util/base.h"
 
 uint64_t file_handle_hash(int fd)
 {

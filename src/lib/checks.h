@@ -1,8 +1,8 @@
 /* What the library checks of its callers' arguments. Each returns 0 or an error with its words. */
 #pragma once
 
-#include "core/error.h"
-#include "engine.h"
+#include "engine/engine.h"
+#include "util/error.h"
 
 static inline int check_given(const void *argument, const char *what)
 {

@@ -3,7 +3,7 @@
 #include <limits.h>
 
 #include "lib/checks.h"
-#include "lib/map.h"
+#include "lib/mmap.h"
 
 /* A batch keeps between half of these and all of them at the device. */
 #define BATCH_DEPTH 128

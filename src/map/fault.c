@@ -2,9 +2,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/budget.h"
-#include "file/dirty.h"
-#include "file/writeback.h"
+#include "cache/budget.h"
+#include "file/write/dirty.h"
+#include "file/writeback/sweep.h"
 #include "io/userfault.h"
 #include "map/mapping.h"
 

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "core/budget.h"
-#include "file/dirty.h"
+#include "cache/budget.h"
+#include "file/write/dirty.h"
 #include "io/userfault.h"
 #include "map/huge.h"
 

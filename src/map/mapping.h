@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "file/home.h"
-#include "map/map.h"
+#include "file/mapped.h"
+#include "map/api.h"
 
 #define CHUNK_PAGES (HUGE_PAGE_BYTES / PAGE_BYTES)
 #define MAX_BARS 16

@@ -1,8 +1,8 @@
 /* Keeping mappings right when a call changes their file. */
 #include <sys/mman.h>
 
-#include "core/error.h"
 #include "map/mapping.h"
+#include "util/error.h"
 
 void maps_prepare_slowly(struct vmio_file *handle)
 {

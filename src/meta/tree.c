@@ -7,7 +7,7 @@
 #include <sys/random.h>
 #include <unistd.h>
 
-#include "core/error.h"
+#include "util/error.h"
 
 static void release_owner(void *node)
 {

@@ -8,8 +8,8 @@
  */
 #pragma once
 
-#include "meta/entries.h"
-#include "meta/meta.h"
+#include "meta/api.h"
+#include "meta/directory/entries.h"
 
 #define CHANGE_SLOTS 1024
 #define MAX_VOLUMES 32768U

@@ -10,15 +10,15 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "core/machine.h"
-#include "core/units.h"
-#include "mount/fastmap.h"
-#include "mount/log.h"
-#include "mount/state.h"
-#include "mount/steer.h"
-#include "mount/table.h"
-#include "mount/utab.h"
+#include "control/mount_table.h"
+#include "control/utab.h"
+#include "mount/fastmap/fastmap.h"
+#include "mount/restart/state_file.h"
+#include "mount/rules/apply.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/machine.h"
+#include "util/units.h"
 
 #define SESSION_ENDED SIGUSR1
 #define GIVE_UP SIGUSR2 /* sent for "umount --force" */

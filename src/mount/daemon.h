@@ -1,7 +1,7 @@
 /* A mount's process, from its start to its exit. */
 #pragma once
 
-#include "core/options.h"
+#include "options/options.h"
 
 struct mount_plan {
     const char *source, *mountpoint; /* canonical */

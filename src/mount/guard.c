@@ -13,8 +13,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "core/error.h"
 #include "mount/mount.h"
+#include "util/error.h"
 
 /* Containers seldom have the control file system, but root can make one that nobody else sees. */
 static int open_private_connections(void)

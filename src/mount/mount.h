@@ -5,7 +5,7 @@
 #define FUSE_USE_VERSION 312
 #include <fuse_lowlevel.h>
 
-#include "engine.h"
+#include "engine/engine.h"
 
 #define WALKER_SLOTS 16
 #define NO_ASKER (-1)

@@ -10,8 +10,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "core/iov.h"
 #include "run/preload.h"
+#include "util/iov.h"
 
 #define PART_BYTES (4 * MIB) /* more than any datagram */
 

@@ -4,7 +4,7 @@
 #include <semaphore.h>
 #include <signal.h>
 
-#include "core/base.h"
+#include "util/base.h"
 
 #define RUN_OPTIONS "VMIO_RUN_OPTIONS"
 #define RUN_GLOBS "VMIO_RUN_GLOBS"   /* one a line */

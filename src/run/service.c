@@ -9,8 +9,8 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "core/error.h"
 #include "run/preload.h"
+#include "util/error.h"
 
 #define REPORT_EVERY_MS 500
 

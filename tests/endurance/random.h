@@ -1,7 +1,7 @@
 /* Seeded random numbers, without cmocka. */
 #pragma once
 
-#include "core/base.h"
+#include "util/base.h"
 
 /* From low to high, both included. Any state is a good seed. */
 static inline uint64_t pick(uint64_t *state, uint64_t low, uint64_t high)

@@ -7,6 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/base.h"
+#include "util/base.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

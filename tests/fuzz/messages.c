@@ -4,7 +4,7 @@
 
 #include <unistd.h>
 
-#include "mount/protocol.h"
+#include "control/protocol.h"
 
 static bool is_well_formed(const uint8_t *data, size_t size)
 {

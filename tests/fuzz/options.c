@@ -3,9 +3,9 @@
 
 #include <inttypes.h>
 
-#include "core/error.h"
-#include "core/options.h"
-#include "core/units.h"
+#include "options/options.h"
+#include "util/error.h"
+#include "util/units.h"
 
 #define WHOLE (64 * GIB)
 

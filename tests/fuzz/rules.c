@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/error.h"
-#include "mount/rules.h"
+#include "rules/rules.h"
+#include "util/error.h"
 
 #define MAX_INPUT_BYTES 2000 /* so that what is added to it passes no limit */
 

@@ -4,8 +4,8 @@
 #include <limits.h>
 #include <locale.h>
 
-#include "file/ranges.h"
-#include "mount/state.h"
+#include "cache/ranges.h"
+#include "mount/restart/state_file.h"
 
 #define HEADER "vmio-state 1\n"
 #define TRAILER "end\n"

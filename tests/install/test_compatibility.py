@@ -45,7 +45,7 @@ class Copy:
             f"typedef void failure_report{callback[1]};\n"
             + code.replace(callback[0], "failure_report *report"))
         run("gcc", "-g", "-shared", "-fPIC", "-D_GNU_SOURCE", "-D_FILE_OFFSET_BITS=64", "-Iinclude",
-            "src/empty.c", "-o", "src/libvmio.so", "-Wl,--version-script=src/libvmio.map",
+            "src/empty.c", "-o", "src/libvmio.so", "-Wl,--version-script=src/lib/libvmio.map",
             "-Wl,-soname,libvmio.so.0", *flags, cwd=self.root)
 
     def check(self, *flags):

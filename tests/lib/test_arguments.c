@@ -4,7 +4,7 @@
 #include "fixture.h"
 
 #undef fail /* cmocka's */
-#include "core/error.h"
+#include "util/error.h"
 
 static void options_as_people_type_them(void **state)
 {

@@ -1,6 +1,6 @@
 #include "faults.h"
 
-#include "core/heap.h"
+#include "cache/heap.h"
 #include "scheduler.h"
 
 struct faults faults;

@@ -1,6 +1,6 @@
 #include "invariants.h"
 
-#include "file/dirty.h"
+#include "file/write/dirty.h"
 #include "scheduler.h"
 
 struct counts {

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "core/page.h"
+#include "cache/page.h"
 
 #define FILE_PAGES 200
 #define FILE_BYTES (FILE_PAGES * PAGE_BYTES)

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 #include "../testing.h"
-#include "core/cache.h"
+#include "cache/cache.h"
 
 #define MAX_THREADS 208 /* the cache's pool, one for each remote device, and the users */
 #define MAX_STEPS 2000000

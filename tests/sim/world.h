@@ -2,7 +2,7 @@
 #pragma once
 
 #include "disk.h"
-#include "engine.h"
+#include "engine/engine.h"
 #include "faults.h"
 #include "scheduler.h"
 

@@ -1,6 +1,6 @@
 /* The governor, on a machine that is only arithmetic. */
 #include "../testing.h"
-#include "core/governor.h"
+#include "engine/headroom.h"
 #include "io/system.h"
 
 #define TOTAL (4 * GIB)

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "../testing.h"
-#include "file/pace.h"
-#include "file/readahead.h"
+#include "file/read/readahead.h"
+#include "file/writeback/pace.h"
 #include "io/system.h"
 
 /* ---- Read-ahead ---- */

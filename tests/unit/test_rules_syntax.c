@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "../testing.h"
-#include "mount/rules.h"
+#include "rules/rules.h"
 
 static unsigned flags_for(const char *text, const char *path)
 {

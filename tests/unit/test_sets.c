@@ -1,6 +1,6 @@
 /* The treap, the ranges and the bitset, each against a plain array. */
 #include "../testing.h"
-#include "engine.h"
+#include "engine/engine.h"
 
 #define SPAN 300
 #define STEPS 2000

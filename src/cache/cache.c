@@ -1,0 +1,107 @@
+#include "cache/cache.h"
+
+#include "cache/budget.h"
+#include "util/error.h"
+
+__thread unsigned backing_calls_of_thread;
+
+int cache_init(struct cache *cache, const struct system *system, const struct options *options,
+               const struct tenants *tenants)
+{
+    cache->system = system;
+    cache->tenants = *tenants;
+    cache->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    cache->records = (struct heap){cache, HEAP_RECORDS};
+    cache->meta = (struct heap){cache, HEAP_META};
+    for (int i = 0; i < SLEEP_QUEUES; i++)
+        cache->sleep_queues[i].cond = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+
+    int error = budget_init(cache, options);
+    if (error)
+        return error;
+
+    enum io_engine engine = (enum io_engine)options_value(options, OPTION_IO_ENGINE, 0);
+    error = queue_start(&cache->queue, system, engine);
+    if (error) {
+        budget_destroy(cache);
+        return fail_errno(error, "cannot start io.engine=%s",
+                          names[OPTION_IO_ENGINE].choices[engine]);
+    }
+    cache->options.values[OPTION_IO_ENGINE].number =
+        cache->queue.uring ? IO_ENGINE_URING : IO_ENGINE_THREADS;
+    return 0;
+}
+
+void cache_destroy(struct cache *cache)
+{
+    queue_stop(&cache->queue);
+    budget_destroy(cache);
+}
+
+static struct sleep_queue *queue_of(struct cache *cache, const void *channel)
+{
+    return &cache->sleep_queues[mix64((uintptr_t)channel) % SLEEP_QUEUES];
+}
+
+void cache_sleep_until(struct cache *cache, const void *channel, enum name_id reason,
+                       uint64_t deadline_ns)
+{
+    struct sleep_queue *queue = queue_of(cache, channel);
+
+    cache_count(cache, reason, 1);
+    queue->sleepers++;
+    cache->system->wait(&queue->cond, &cache->lock, deadline_ns);
+    queue->sleepers--;
+}
+
+void cache_sleep(struct cache *cache, const void *channel, enum name_id reason)
+{
+    cache_sleep_until(cache, channel, reason, NEVER);
+}
+
+void cache_wake(struct cache *cache, const void *channel)
+{
+    struct sleep_queue *queue = queue_of(cache, channel);
+
+    if (queue->sleepers)
+        cache->system->wake_all(&queue->cond);
+}
+
+void cache_take_turn(struct cache *cache, bool *taken)
+{
+    while (*taken)
+        cache_sleep(cache, taken, WAIT_LOCK);
+    *taken = true;
+}
+
+void cache_end_turn(struct cache *cache, bool *taken)
+{
+    *taken = false;
+    cache_wake(cache, taken);
+}
+
+static uint64_t next_version(struct cache *cache)
+{
+    return (uint64_t)++cache->last_version << 32;
+}
+
+bool cache_try_close_page(struct cache *cache, struct page *page, uint64_t unless)
+{
+    uint64_t version = next_version(cache);
+    uint64_t state = load_relaxed(&page->state);
+
+    do {
+        if (state & unless)
+            return false;
+    } while (!atomic_compare_exchange_weak(&page->state, &state,
+                                           version | (state & ~(PAGE_VERSION | PAGE_READABLE))));
+    /* A reader that sees any later store to the page must also see the new version. */
+    atomic_thread_fence(memory_order_release);
+    return true;
+}
+
+void cache_reset_page(struct cache *cache, struct page *page, uint64_t state)
+{
+    store_relaxed(&page->state, next_version(cache) | state);
+    atomic_thread_fence(memory_order_release);
+}

@@ -1,0 +1,54 @@
+/*
+ * Finds a page by file and number: a hash table that is chained through the descriptors, so it
+ * costs the same however sparsely a file is cached, and an insertion cannot fail.
+ *
+ * Changes need the cache's lock. A lookup without it may miss a page or return a wrong one, but
+ * never leaves the descriptors; the caller checks the page against its state word.
+ */
+#pragma once
+
+#include "cache/arena.h"
+
+/* A power of two of buckets, one or two per frame. */
+#define INDEX_BYTES_PER_FRAME (2 * sizeof(uint32_t))
+
+struct page_index {
+    struct page *pages;
+    _Atomic uint32_t *buckets;
+    _Atomic uint32_t mask;
+    struct region region;
+};
+
+int index_init(struct page_index *index, const struct arena *arena);
+void index_destroy(struct page_index *index);
+
+/* Sizes the table for the arena's live frames. */
+void index_resize(struct page_index *index, const struct arena *arena);
+
+void index_insert(struct page_index *index, struct page *page, struct file *file, uint64_t number);
+void index_remove(struct page_index *index, struct page *page);
+
+/* Neighbouring pages get neighbouring buckets, so they share cache lines and never collide. */
+static inline _Atomic uint32_t *index_bucket(const struct page_index *index,
+                                             const struct file *file, uint64_t number)
+{
+    uint64_t stretch = (uintptr_t)file + ((number >> 9) << 20);
+    uint64_t start = (stretch * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
+
+    return &index->buckets[(start + (number & 511)) & load_relaxed(&index->mask)];
+}
+
+/* Without the lock, chains may change under the walk, so max_steps must bound it. */
+static inline struct page *index_walk(const struct page_index *index, const struct file *file,
+                                      uint64_t number, uint32_t max_steps)
+{
+    uint32_t frame = load_relaxed(index_bucket(index, file, number));
+
+    for (; frame && max_steps; max_steps--) {
+        struct page *page = &index->pages[frame];
+        if (likely(page_belongs(page, file, number)))
+            return page;
+        frame = load_relaxed(&page->hash_next);
+    }
+    return NULL;
+}

@@ -1,0 +1,209 @@
+/* Ties the layers together, and sees every cache written out when the process exits. */
+#include "engine/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <syslog.h>
+
+#include "cache/budget.h"
+#include "file/writeback/sweep.h"
+#include "util/error.h"
+#include "util/machine.h"
+
+unsigned engine_fork_generation;
+
+static pthread_mutex_t engines_mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct list engines = {&engines, &engines};
+
+static void forget_engines_in_child(void)
+{
+    engine_fork_generation++;
+    engines_mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    list_init(&engines);
+}
+
+__attribute__((constructor)) static void watch_for_forks(void)
+{
+    pthread_atfork(NULL, NULL, forget_engines_in_child);
+}
+
+/* After the program's own exit handlers and destructors, which may still write. */
+__attribute__((destructor(101))) static void sync_at_exit(void)
+{
+    pthread_mutex_lock(&engines_mutex);
+    list_for_each (struct vmio_cache, engine, &engines, link)
+        if (files_sync(&engine->files))
+            syslog(LOG_ERR, "vmio: data was lost at exit: %s", last_error());
+    pthread_mutex_unlock(&engines_mutex);
+}
+
+static bool launder(struct cache *cache)
+{
+    return writeback_launder(&engine_of(cache)->files);
+}
+
+static bool evict_meta(struct cache *cache, uint32_t idle_loads)
+{
+    return meta_evict(&engine_of(cache)->meta, idle_loads);
+}
+
+int engine_create(const struct system *system, const struct options *options,
+                  struct vmio_cache **result)
+{
+    static const struct tenants tenants = {pages_key, pages_evict, pages_move, launder, evict_meta};
+    struct vmio_cache *engine = aligned_alloc(_Alignof(struct vmio_cache), sizeof *engine);
+    if (!engine)
+        return fail(-ENOMEM, "out of memory");
+
+    memset(engine, 0, sizeof *engine);
+    engine->cache.fork_generation = engine_fork_generation;
+    meta_init(&engine->meta, &engine->files);
+    maps_init(&engine->maps, &engine->files);
+    struct options chosen = *options;
+    struct machine_memory machine = machine_memory();
+    auto_budget_choose(engine, &machine, &chosen);
+    int error = cache_init(&engine->cache, system, &chosen, &tenants);
+    if (!error && (error = files_start(&engine->files, &engine->cache)))
+        cache_destroy(&engine->cache);
+    if (error) {
+        free(engine);
+        return error;
+    }
+    list_init(&engine->link);
+    pthread_mutex_lock(&engines_mutex);
+    list_move_back(&engines, &engine->link);
+    pthread_mutex_unlock(&engines_mutex);
+    cache_lock(&engine->cache);
+    error = auto_budget_follow(engine);
+    cache_unlock(&engine->cache);
+    if (error)
+        engine_free(engine);
+    else
+        *result = engine;
+    return error;
+}
+
+void engine_free(struct vmio_cache *engine)
+{
+    pthread_mutex_lock(&engines_mutex);
+    list_remove(&engine->link);
+    pthread_mutex_unlock(&engines_mutex);
+    auto_budget_stop(engine);
+    maps_stop(&engine->maps);
+    meta_stop(&engine->meta);
+    files_stop(&engine->files);
+    cache_destroy(&engine->cache);
+    free(engine);
+}
+
+static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
+{
+    struct cache *cache = &engine->cache;
+    uint64_t value;
+    uint64_t miss_bytes;
+
+    switch (id) {
+    case OPTION_MEMORY:
+    case MEMORY_BUDGET:
+        return cache->limits.budget_bytes;
+    case MEMORY_USED:
+        return budget_used_bytes(cache);
+    case MEMORY_DATA:
+        return budget_data_frames(cache) * PAGE_BYTES + cache->aside_bytes;
+    case MEMORY_META:
+        return cache->meta.frames * PAGE_BYTES;
+    case OPTION_MEMORY_MIN:
+    case OPTION_MEMORY_MAX:
+        return options_value(&cache->options, id, machine_usable_bytes());
+    case MEMORY_PINNED:
+        return cache->pinned_pages * PAGE_BYTES + cache->aside_bytes;
+    case MEMORY_SWAPPABLE:
+        return cache->aside_bytes + (cache->is_locked && !cache->has_swappable_pins
+                                         ? 0
+                                         : cache->pinned_pages * PAGE_BYTES);
+    case READ_HIT_BYTES:
+    case READ_MISS_BYTES:
+        tally_sum(&cache->tally, &value, &miss_bytes);
+        return id == READ_HIT_BYTES ? value : miss_bytes;
+    default:
+        if (id < OPTION_COUNT)
+            return options_value(&cache->options, id, cache->limits.budget_bytes);
+        return files_gauge(&engine->files, id, &value) ? value : load_relaxed(&cache->counters[id]);
+    }
+}
+
+uint64_t engine_get(struct vmio_cache *engine, enum name_id id)
+{
+    cache_lock(&engine->cache);
+    uint64_t value = value_of(engine, id);
+    cache_unlock(&engine->cache);
+    return value;
+}
+
+int engine_get_text(struct vmio_cache *engine, enum name_id id, char *buf, size_t size)
+{
+    cache_lock(&engine->cache);
+    int error = value_format(&engine->cache.options, id, value_of(engine, id), buf, size);
+    cache_unlock(&engine->cache);
+    return error;
+}
+
+struct machine_memory engine_begin_resize(struct vmio_cache *engine)
+{
+    struct cache *cache = &engine->cache;
+
+    /* The turn comes first: a wait for it would outdate what we read of the machine. */
+    cache_take_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    struct machine_memory machine = machine_memory();
+    cache_lock(cache);
+    return machine;
+}
+
+int engine_configure(struct vmio_cache *engine, const struct options *options)
+{
+    int error = budget_configure(&engine->cache, options);
+
+    files_reconfigure(&engine->files);
+    return error;
+}
+
+int engine_set_aside(struct vmio_cache *engine, int64_t bytes)
+{
+    struct cache *cache = &engine->cache;
+
+    cache_lock(cache);
+    cache_take_turn(cache, &cache->resizing);
+    struct options options = cache->options;
+    cache->aside_bytes += (uint64_t)bytes;
+    int error = engine_configure(engine, &options);
+    if (error)
+        cache->aside_bytes -= (uint64_t)bytes;
+    cache_end_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    return error;
+}
+
+int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t count)
+{
+    struct cache *cache = &engine->cache;
+
+    for (size_t i = 0; i < count; i++)
+        if (names[settings[i].id].fixed)
+            return fail(-EINVAL, "%s cannot be changed while the cache runs",
+                        names[settings[i].id].text);
+
+    cache_lock(cache);
+    struct machine_memory machine = engine_begin_resize(engine);
+    struct options options = cache->options;
+    int error = 0;
+    for (size_t i = 0; i < count && !error; i++)
+        error = options_assign(&options, settings[i].id, settings[i].value);
+    if (!error) {
+        auto_budget_choose(engine, &machine, &options);
+        error = engine_configure(engine, &options) ?: auto_budget_follow(engine);
+    }
+    cache_end_turn(cache, &cache->resizing);
+    cache_unlock(cache);
+    return error;
+}

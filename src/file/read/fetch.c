@@ -1,0 +1,194 @@
+#include "file/read/fetch.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_ISLAND_PAGES 8
+#define MAX_FETCHES 512 /* bounds the memory that they take outside the budget */
+
+struct fetch {
+    struct transfer transfer;
+    struct file *file;
+    struct backing *backing;
+    size_t expected_bytes;
+    uint32_t count;
+    uint32_t *frames; /* after iov; each is held */
+    struct iovec iov[];
+};
+
+static enum placement placement_for(const struct vmio_file *handle, uint64_t number,
+                                    enum fetch_purpose purpose)
+{
+    if (purpose == FETCH_KEEP)
+        return PLACE_KEEP;
+    return ranges_contain(&handle->noreuse, number) ? PLACE_PASSING : PLACE_BY_POLICY;
+}
+
+/* Counts the pages of one request, from an absent page to an absent page. */
+static uint32_t run_length(const struct file *file, struct page_range range, uint32_t max_island)
+{
+    uint64_t limit =
+        min_u64(min_u64(range.end, pages_for(file->disk_size)) - range.first, MAX_REQUEST_PAGES);
+    uint32_t length = 1;
+
+    for (uint32_t next = 1; next < limit && next - length <= max_island; next++)
+        if (!pages_find(file, range.first + next))
+            length = next + 1;
+    return length;
+}
+
+static void fill_run(struct fetch *fetch, struct vmio_file *handle, uint64_t first, uint32_t length,
+                     enum fetch_purpose purpose)
+{
+    struct arena *arena = &handle->cache->arena;
+
+    for (uint64_t number = first; number < first + length; number++) {
+        /* Each island page gets a frame of its own, since Btrfs checks what it has read. */
+        struct page *page = pages_find(fetch->file, number)
+                                ? pages_add_scratch(handle->cache)
+                                : pages_add(fetch->file, number, PAGE_READING,
+                                            placement_for(handle, number, purpose));
+        if (!page)
+            return;
+        fetch->frames[fetch->count++] = frame_of(arena, page);
+        transfer_append(&fetch->transfer, page_bytes(arena, page), PAGE_BYTES);
+        if (purpose != FETCH_EXACT && load_relaxed(&page->file))
+            cache_count(handle->cache, READAHEAD_BYTES, PAGE_BYTES);
+    }
+}
+
+static int prepare_run(struct vmio_file *handle, struct page_range *range,
+                       enum fetch_purpose purpose, struct fetch **result)
+{
+    struct file *file = handle->file;
+    struct backing *backing = handle->backing;
+    uint64_t offset = range->first * PAGE_BYTES;
+    uint32_t length = run_length(file, *range, purpose == FETCH_EXACT ? 0 : MAX_ISLAND_PAGES);
+    struct fetch *fetch =
+        malloc(sizeof *fetch + length * (sizeof(struct iovec) + sizeof(uint32_t)));
+    if (!fetch)
+        return -ENOMEM;
+
+    *fetch = (struct fetch){
+        .transfer = backing_transfer(backing, fetch->iov, offset),
+        .file = file,
+        .backing = backing,
+        .frames = (uint32_t *)(void *)(fetch->iov + length),
+    };
+    fill_run(fetch, handle, range->first, length, purpose);
+    if (fetch->count == 0) {
+        free(fetch);
+        return -ENOBUFS;
+    }
+    fetch->expected_bytes = min_u64(fetch->count * PAGE_BYTES, file->disk_size - offset);
+    fetch->transfer.needed_bytes = fetch->expected_bytes;
+    range->first += fetch->count;
+
+    file->refs++;
+    backing_get(backing);
+    file->device->files->fetches++;
+    atomic_fetch_add(&handle->cache->brief_holders, 1);
+    cache_count(handle->cache, IO_READS, 1);
+    cache_count(handle->cache, IO_READ_BYTES, fetch->expected_bytes);
+    *result = fetch;
+    return 0;
+}
+
+struct page *fetch_zeros(struct vmio_file *handle, uint64_t number, enum fetch_purpose purpose)
+{
+    struct page *page =
+        pages_add(handle->file, number, PAGE_READING, placement_for(handle, number, purpose));
+
+    if (!page)
+        return NULL;
+    memset(page_bytes(&handle->cache->arena, page), 0, PAGE_BYTES);
+    pages_publish(handle->cache, page);
+    return page;
+}
+
+int fetch_prepare(struct vmio_file *handle, struct page_range *range, enum fetch_purpose purpose,
+                  struct fetch **fetch)
+{
+    struct file *file = handle->file;
+
+    *fetch = NULL;
+    range->end = min_u64(range->end, pages_for(file_size(file)));
+    for (; range->first < range->end; range->first++) {
+        if (pages_find(file, range->first))
+            continue;
+        if (range->first * PAGE_BYTES < file->disk_size)
+            return prepare_run(handle, range, purpose, fetch);
+        if (!fetch_zeros(handle, range->first, purpose))
+            return -ENOBUFS;
+    }
+    return 0;
+}
+
+/* Takes the lock. */
+static int finish(struct fetch *fetch)
+{
+    struct files *files = fetch->file->device->files;
+    struct cache *cache = files->cache;
+    int error = fetch->transfer.error;
+    size_t tail_bytes = fetch->count * PAGE_BYTES - fetch->expected_bytes;
+
+    memset(frame_bytes(&cache->arena, fetch->frames[fetch->count - 1]) + PAGE_BYTES - tail_bytes, 0,
+           tail_bytes);
+    cache_lock(cache);
+    for (uint32_t i = 0; i < fetch->count; i++) {
+        struct page *page = &cache->arena.pages[fetch->frames[i]];
+        if (error && load_relaxed(&page->file))
+            pages_drop(page, DROP_CLEAN);
+        pages_publish(cache, page);
+    }
+    if (error && error != -ENODATA)
+        cache_count(cache, READ_ERRORS, 1);
+    backing_note_transfer(fetch->backing, &fetch->transfer);
+    backing_put(cache, fetch->backing);
+    file_put(fetch->file);
+    atomic_fetch_sub(&cache->brief_holders, 1);
+    if (--files->fetches == 0)
+        cache_wake(cache, &files->fetches);
+    free(fetch);
+    return error;
+}
+
+int fetch_perform(struct fetch *fetch)
+{
+    const struct system *system = fetch->transfer.system;
+    struct device *device = fetch->file->device;
+    uint64_t start_ns = device->traits.local ? 0 : system->monotonic_ns();
+
+    cache_unlock(cache_of(fetch->file));
+    transfer_perform(&fetch->transfer);
+    int error = finish(fetch);
+    /* Read-ahead is not timed, since it waits behind itself. */
+    if (!device->traits.local && !error)
+        device->latency_ns =
+            readahead_latency_ns(device->latency_ns, system->monotonic_ns() - start_ns);
+    return error;
+}
+
+static void finish_on_queue(struct transfer *transfer)
+{
+    struct fetch *fetch = (struct fetch *)transfer;
+    struct cache *cache = cache_of(fetch->file);
+
+    finish(fetch);
+    cache_unlock(cache);
+}
+
+void fetch_start(struct fetch *fetch)
+{
+    fetch->transfer.done = finish_on_queue;
+    queue_transfer(fetch->file->device->queue, &fetch->transfer);
+}
+
+void fetch_range(struct vmio_file *handle, struct page_range range, enum fetch_purpose purpose)
+{
+    struct fetch *fetch;
+
+    while (handle->file->device->files->fetches < MAX_FETCHES &&
+           fetch_prepare(handle, &range, purpose, &fetch) == 0 && fetch)
+        fetch_start(fetch);
+}

@@ -1,0 +1,46 @@
+#include "file/read/streams.h"
+
+void streams_join(struct vmio_file *handle)
+{
+    struct files *files = handle->file->device->files;
+
+    files->stream_count += list_is_empty(&handle->stream_link);
+    list_move_back(&files->streams, &handle->stream_link);
+    handle->streamed_at = load_relaxed(&handle->cache->policy.now);
+}
+
+void streams_leave(struct vmio_file *handle)
+{
+    handle->file->device->files->stream_count -= !list_is_empty(&handle->stream_link);
+    list_remove(&handle->stream_link);
+}
+
+/* What a stream that rests for so long has read ahead is gone in any case. */
+static uint32_t count_others(struct vmio_file *handle)
+{
+    struct files *files = handle->file->device->files;
+    uint32_t now = load_relaxed(&handle->cache->policy.now);
+
+    for (struct vmio_file *stalest;
+         (stalest = list_first(&files->streams, struct vmio_file, stream_link)) &&
+         now - stalest->streamed_at > 2 * handle->cache->limits.readahead_pages;)
+        streams_leave(stalest);
+    return files->stream_count - !list_is_empty(&handle->stream_link);
+}
+
+uint32_t streams_window_max(struct vmio_file *handle, uint32_t held_pages, uint32_t lag_pages)
+{
+    const struct limits *limits = &handle->cache->limits;
+    uint32_t others = count_others(handle);
+    uint64_t room = limits->readahead_pages - min_u64(lag_pages, limits->readahead_pages / 2);
+    uint64_t spare = handle->cache->arena.free_frames / 2 / (others + 1);
+
+    /* A window may be overshot by a step. Beyond its share it would push the others' out unread. */
+    if (others)
+        room = max_u64(excess(room / (others + 1), held_pages) / 5 * 4, spare);
+    room = min_u64(room, limits->window_max_pages);
+    /* Only free memory is lent to a distant source. Any other would cost a loop its hits. */
+    if (readahead_is_distant(handle->file->device->latency_ns))
+        room = clamp_u64(spare, room, limits->lent_window_pages);
+    return (uint32_t)room;
+}

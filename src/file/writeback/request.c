@@ -1,0 +1,363 @@
+#include "file/writeback/request.h"
+
+#include <stdlib.h>
+
+#include "file/mapped.h"
+#include "file/pages.h"
+#include "file/write/dirty.h"
+#include "file/write/partial.h"
+#include "file/writeback/sweep.h"
+
+#define MAX_GAP_PAGES 4
+
+/* A run with an unaligned end goes through the kernel's cache. A longer one is split first. */
+#define MAX_UNALIGNED_PAGES 16
+
+/* So do pages that were written in part. They need not be neighbours. */
+#define MAX_SCATTERED_PAGES 64
+#define MAX_SCATTERED_PIECES 1024
+
+/* Snapshots of mapped pages lie outside the budget. */
+#define MAX_SNAPSHOT_PAGES 768
+
+/* The pages of one request. */
+struct run {
+    uint64_t numbers[MAX_REQUEST_PAGES];
+    uint32_t count, pieces;
+    bool is_scattered;
+};
+
+struct store {
+    struct transfer transfer;
+    struct list link;
+    struct writes *writes;
+    struct backing *backing;
+    uint64_t sequence;
+    uint64_t expected_stamp; /* of the backing file before the write, if that is to be checked */
+    bool found_change;
+    uint32_t count, dirty_count;
+    struct stored_page {
+        uint64_t number;
+        uint32_t frame; /* held */
+    } * pages;          /* after iov and the offsets */
+    struct iovec iov[];
+};
+
+bool store_is_in_flight(const struct writes *writes, uint64_t requests)
+{
+    const struct store *oldest = list_first(&writes->in_flight, struct store, link);
+
+    return oldest && oldest->sequence < requests;
+}
+
+/* ---- Choosing a run ---- */
+
+static bool is_held_back(const struct page *page)
+{
+    return ranges_contain(&load_relaxed(&page->file)->held, page_number(page));
+}
+
+static bool is_wanted(const struct sweep *sweep, const struct page *page)
+{
+    if (!page_is(page, PAGE_DIRTY) || is_held_back(page))
+        return false;
+    if (!page_is(page, PAGE_DEFERRED) || page_is(page, PAGE_FAILED))
+        return true;
+    return sweep->kind == SWEEP_ALL ||
+           (sweep->kind == SWEEP_FOR_MEMORY && !page_is(page, PAGE_PINNED));
+}
+
+/* Advances the sweep to the next page that it wants. */
+static struct page *next_wanted(struct sweep *sweep)
+{
+    const struct writes *writes = sweep->writes;
+    const struct file *file = writes->file;
+
+    while ((sweep->rest.first = bitset_next(&writes->unwritten, sweep->rest.first)) <
+           sweep->rest.end) {
+        uint64_t number = sweep->rest.first;
+        struct page *page = pages_find(file, number);
+        if (is_wanted(sweep, page))
+            return page;
+        sweep->met_held |= page_is(page, PAGE_DIRTY) && is_held_back(page);
+        sweep->rest.first++;
+        if (sweep->kind == SWEEP_ORDINARY && !writes->failed_pages)
+            sweep->rest.first = max_u64(sweep->rest.first, ranges_end_at(&file->nosync, number));
+    }
+    return NULL;
+}
+
+static size_t bytes_in_page(const struct file *file, uint64_t number)
+{
+    return min_u64(excess(file_size(file), number * PAGE_BYTES), PAGE_BYTES);
+}
+
+static bool is_whole(const struct writes *writes, uint64_t number)
+{
+    size_t bytes = bytes_in_page(writes->file, number);
+
+    return !writes->partials || partial_next_piece(writes, number, &(size_t){0}, bytes) == bytes;
+}
+
+static bool is_ready(const struct page *page)
+{
+    return page && page_is(page, PAGE_READABLE | PAGE_MAPPED) && !page_is(page, PAGE_WRITING);
+}
+
+/* Rewriting a few clean pages is cheaper than a second request, but could undo another's write. */
+static void choose_neighbours(const struct sweep *sweep, struct run *run)
+{
+    const struct writes *writes = sweep->writes;
+    uint64_t first = sweep->rest.first;
+    uint64_t limit = min_u64(sweep->rest.end - first, writes->file->device->limits.request_pages);
+    uint32_t max_gap = writes->is_exclusive && !writes->has_holes ? MAX_GAP_PAGES : 0;
+
+    run->count = 1;
+    for (uint32_t next = 1; next < limit && next - run->count <= max_gap; next++) {
+        const struct page *page = pages_find(writes->file, first + next);
+        if (!is_ready(page) || !is_whole(writes, first + next))
+            break;
+        if (is_wanted(sweep, page))
+            run->count = next + 1;
+        else if (page_is(page, PAGE_UNWRITTEN) || is_held_back(page))
+            break;
+    }
+    if (run->count > MAX_UNALIGNED_PAGES && writes->backing->alignment &&
+        bytes_in_page(writes->file, first + run->count - 1) % writes->backing->alignment)
+        run->count--;
+    for (run->pieces = 0; run->pieces < run->count; run->pieces++)
+        run->numbers[run->pieces] = first + run->pieces;
+}
+
+static void choose_scattered(const struct sweep *sweep, struct run *run)
+{
+    const struct writes *writes = sweep->writes;
+    uint64_t limit = min_u64(writes->file->device->limits.request_pages, MAX_SCATTERED_PAGES);
+    uint64_t number = sweep->rest.first;
+
+    for (bool goes_on = true; goes_on;) {
+        run->numbers[run->count++] = number;
+        for (size_t start = 0, len; (len = partial_next_piece(writes, number, &start,
+                                                              bytes_in_page(writes->file, number)));
+             start += len)
+            run->pieces++;
+        number = bitset_next(&writes->unwritten, number + 1);
+        const struct page *page =
+            number < sweep->rest.end ? pages_find(writes->file, number) : NULL;
+        goes_on = run->count < limit && run->pieces < MAX_SCATTERED_PIECES && is_ready(page) &&
+                  is_wanted(sweep, page);
+    }
+}
+
+/* ---- The end of a request ---- */
+
+static void account_flight(struct store *store, bool succeeded)
+{
+    struct writes *writes = store->writes;
+    struct file *file = writes->file;
+    struct device *device = file->device;
+    uint64_t now_ns = device->files->cache->system->monotonic_ns();
+
+    /* Even a write that failed has made the file as long as it came. */
+    file->disk_size = max_u64(file->disk_size, (uint64_t)store->transfer.reached);
+    file->is_suspect |= store->found_change;
+    writes->has_written_unseen |= store->transfer.reached != 0;
+    if (succeeded) {
+        pace_record(&device->pace, store->dirty_count * PAGE_BYTES, now_ns - device->busy_since_ns);
+        device_update_limits(device);
+    }
+    device->busy_since_ns = now_ns;
+    device->flight_requests--;
+    device->flight_pages -= store->count;
+    writes->lone_in_flight = false;
+    writes_note_change(writes);
+    list_remove(&store->link);
+    backing_note_transfer(store->backing, &store->transfer);
+    backing_put(device->files->cache, store->backing);
+}
+
+static void end_snapshots(struct cache *cache, const struct store *store)
+{
+    uint32_t frames[MAX_REQUEST_PAGES];
+
+    for (uint32_t i = 0; i < store->count; i++)
+        frames[i] = store->pages[i].frame;
+    homes_end_snapshot(cache, frames, store->count);
+}
+
+static void finish(struct transfer *transfer)
+{
+    struct store *store = (struct store *)transfer;
+    struct writes *writes = store->writes;
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+
+    cache_lock(cache);
+    bool was_discarded = store->sequence < writes->discarded_requests;
+    account_flight(store, !transfer->error);
+    if (file->mappings)
+        end_snapshots(cache, store);
+    if (transfer->error && !was_discarded)
+        writeback_note_error(writes, transfer->error);
+    for (uint32_t i = 0; i < store->count; i++) {
+        /* If a writer came meanwhile, the page is now in another frame. */
+        struct page *page = pages_find(file, store->pages[i].number);
+        dirty_end_write(page, !transfer->error || was_discarded);
+        pages_reconsider(cache, page);
+        if (was_discarded)
+            pages_drop(page, DROP_CLEAN);
+        pages_release(cache, &cache->arena.pages[store->pages[i].frame]);
+    }
+    homes_flush(file->device->files);
+    atomic_fetch_sub(&cache->brief_holders, 1);
+    free(store);
+    cache_wake(cache, file);
+    writeback_pump(file->device);
+    writes_tidy(writes);
+    cache_unlock(cache);
+}
+
+/* ---- Its start ---- */
+
+static void add_pieces(struct store *store, const struct page *page, off_t *offsets)
+{
+    struct file *file = store->writes->file;
+    struct transfer *transfer = &store->transfer;
+    char *bytes = page_bytes(&cache_of(file)->arena, page);
+    uint64_t number = page_number(page);
+    size_t end = bytes_in_page(file, number);
+
+    if (!offsets) {
+        transfer_append(transfer, bytes, end);
+        transfer->needed_bytes += end;
+        return;
+    }
+    for (size_t start = 0, len; (len = partial_next_piece(store->writes, number, &start, end));
+         start += len) {
+        offsets[transfer->iov_count] = (off_t)(number * PAGE_BYTES + start);
+        transfer->iov[transfer->iov_count++] = (struct iovec){bytes + start, len};
+        transfer->needed_bytes += len;
+    }
+}
+
+static struct store *gather(struct writes *writes, const struct run *run)
+{
+    struct file *file = writes->file;
+    struct store *store =
+        malloc(sizeof *store + run->pieces * (sizeof(struct iovec) + sizeof(off_t)) +
+               run->count * sizeof(struct stored_page));
+    if (!store)
+        return NULL;
+
+    off_t *offsets = (off_t *)(void *)(store->iov + run->pieces);
+    *store = (struct store){
+        .transfer = backing_transfer(writes->backing, store->iov, run->numbers[0] * PAGE_BYTES),
+        .writes = writes,
+        .backing = writes->backing,
+        .count = run->count,
+        .pages = (struct stored_page *)(void *)(offsets + run->pieces),
+    };
+    backing_get(store->backing);
+    store->transfer.offsets = run->is_scattered ? offsets : NULL;
+    if (file->mappings && !run->is_scattered)
+        homes_snapshot(file, (struct page_range){run->numbers[0], run->numbers[0] + run->count});
+
+    for (uint32_t i = 0; i < run->count; i++) {
+        struct page *page = pages_find(file, run->numbers[i]);
+        if (file->mappings && run->is_scattered)
+            homes_snapshot(file, (struct page_range){run->numbers[i], run->numbers[i] + 1});
+        store->dirty_count += page_is(page, PAGE_DIRTY);
+        store->pages[i] =
+            (struct stored_page){run->numbers[i], frame_of(&cache_of(file)->arena, page)};
+        add_pieces(store, page, run->is_scattered ? offsets : NULL);
+        pages_hold(page);
+        dirty_begin_write(page);
+        if (home_is(page, HOME_OPEN))
+            dirty_mark(page);
+    }
+    return store;
+}
+
+static void check_and_write(struct job *job)
+{
+    struct store *store = (struct store *)job;
+    struct transfer *transfer = &store->transfer;
+    struct file_status status;
+
+    if (store->expected_stamp && transfer->system->status(transfer->fd, &status) == 0)
+        store->found_change = stamp_of(&status.st) != store->expected_stamp;
+    if (transfer->iov_count) /* a truncation may have taken all that we were given */
+        transfer_perform(transfer);
+    finish(transfer);
+}
+
+static void submit(struct store *store)
+{
+    struct writes *writes = store->writes;
+    struct device *device = writes->file->device;
+    struct cache *cache = device->files->cache;
+
+    if (device->flight_requests++ == 0)
+        device->busy_since_ns = cache->system->monotonic_ns();
+    device->flight_pages += store->count;
+    store->sequence = writes->requests++;
+    list_init(&store->link);
+    list_move_back(&writes->in_flight, &store->link);
+    writes_note_change(writes);
+    atomic_fetch_add(&cache->brief_holders, 1);
+    cache_count(cache, IO_WRITES, 1);
+    cache_count(cache, IO_WRITE_BYTES, store->transfer.needed_bytes);
+
+    store->transfer.is_write = true;
+    store->transfer.user = writes->user;
+    store->transfer.done = finish;
+    store->transfer.job.run = check_and_write;
+    if (store->expected_stamp || store->transfer.offsets)
+        pool_submit(&device->queue->pool, &store->transfer.job);
+    else
+        queue_transfer(device->queue, &store->transfer);
+}
+
+enum store_step store_next(struct sweep *sweep)
+{
+    struct writes *writes = sweep->writes;
+    struct file *file = writes->file;
+    struct page *page = next_wanted(sweep);
+    if (!page)
+        return STORE_DONE;
+    if (page_is(page, PAGE_WRITING | PAGE_CHANGING) || writes->lone_in_flight ||
+        file->writeback_paused ||
+        (file->mappings && file->device->flight_pages >= MAX_SNAPSHOT_PAGES))
+        return STORE_BLOCKED;
+
+    struct run run;
+    run.count = run.pieces = 0;
+    run.is_scattered = !is_whole(writes, sweep->rest.first);
+    if (run.is_scattered)
+        choose_scattered(sweep, &run);
+    else
+        choose_neighbours(sweep, &run);
+    uint64_t last = run.numbers[run.count - 1];
+    uint32_t alignment = writes->backing->alignment;
+    bool is_buffered = !alignment || run.is_scattered || bytes_in_page(file, last) % alignment;
+    /*
+     * A write through the kernel's cache goes alone. It may change the descriptor's mode, and its
+     * failure is reported only once, to whichever of the file's writes asks first.
+     */
+    if (is_buffered && !list_is_empty(&writes->in_flight))
+        return STORE_BLOCKED;
+
+    struct store *store = gather(writes, &run);
+    if (!store) {
+        writeback_note_error(writes, -ENOMEM);
+        dirty_mark_failed(page);
+        return STORE_DONE;
+    }
+    if (is_buffered && alignment)
+        store->transfer.mode = TRANSFER_UNALIGNED;
+    store->expected_stamp = writes_must_check_source(writes) ? file->seen_stamp : 0;
+    writes->lone_in_flight = is_buffered || store->expected_stamp;
+    sweep->rest.first = last + 1;
+    submit(store);
+    return STORE_SUBMITTED;
+}

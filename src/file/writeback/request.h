@@ -1,0 +1,15 @@
+/* Backing writes: gathers the next run of a sweep into one request, and accounts for its end. */
+#pragma once
+
+#include "file/write/state.h"
+
+enum store_step {
+    STORE_SUBMITTED,
+    STORE_BLOCKED, /* until a copy, a write in flight or a pause ends; whoever ends it pumps */
+    STORE_DONE,
+};
+
+enum store_step store_next(struct sweep *sweep);
+
+/* Whether any of the file's first so many requests is still in flight. */
+bool store_is_in_flight(const struct writes *writes, uint64_t requests);

@@ -1,0 +1,342 @@
+/* Durability: making written data stable, and what follows when that fails. */
+#include <fcntl.h>
+
+#include "file/api.h"
+#include "file/write/dirty.h"
+#include "file/write/partial.h"
+#include "file/writeback/sweep.h"
+
+bool writes_must_check_source(const struct writes *writes)
+{
+    const struct file *file = writes->file;
+
+    return !writes->is_exclusive && writes_are_settled(writes) && file->disk_size &&
+           file->seen_stamp && !file->is_suspect && !file->is_block_device;
+}
+
+void writes_check_source(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct backing *backing = writes->backing;
+    struct file_status status;
+    uint64_t changes = writes->changes;
+
+    if (!writes_must_check_source(writes))
+        return;
+    backing_get(backing);
+    if (file_status(file, backing->fd, &status) == 0 && writes->changes == changes)
+        file->is_suspect |= stamp_of(&status.st) != file->seen_stamp;
+    backing_put(cache_of(file), backing);
+}
+
+/* As the user who wrote, whom a server that distrusts root may know better. */
+static int set_times_as(const struct system *system, uid_t user, int fd,
+                        const struct timespec times[2])
+{
+    uid_t before = system->write_as(user);
+    int error = system->set_times(fd, times);
+
+    system->write_as(before);
+    return error;
+}
+
+/* Sets the time of the last write on the backing file. Returns whether it has exactly that now. */
+static bool restore_mtime(struct writes *writes, int fd, struct timespec *mtime)
+{
+    struct cache *cache = cache_of(writes->file);
+    struct timespec times[2] = {{.tv_nsec = UTIME_OMIT}, writes->mtime};
+
+    if (!writes->has_mtime)
+        return false;
+    *mtime = writes->mtime;
+    uid_t user = writes->user;
+    cache_count(cache, IO_META_CALLS, 1);
+    cache_unlock(cache);
+    int error = cache->system->set_times(fd, times);
+    if ((error == -EPERM || error == -EACCES) && user != NO_USER)
+        error = set_times_as(cache->system, user, fd, times);
+    cache_lock(cache);
+    return !error;
+}
+
+static uint64_t stamp_after_writing(struct file *file, const struct stat *st,
+                                    const struct timespec *own_mtime, struct timespec sampled_at)
+{
+    uint64_t trusted = trusted_stamp(file, st, sampled_at);
+
+    file->is_suspect |= (uint64_t)st->st_size != file->disk_size;
+    if (file->is_suspect)
+        return 0;
+    /* Another writer would get a time from the kernel's tick, never the very one that we set. */
+    if (own_mtime && own_mtime->tv_nsec && st->st_mtim.tv_nsec == own_mtime->tv_nsec)
+        return stamp_of(st);
+    return trusted;
+}
+
+int writes_settle(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+    struct file_status status;
+    struct timespec mtime = {0};
+    int error = 0;
+
+    cache_take_turn(cache, &writes->settling);
+    if (!writes_are_settled(writes)) {
+        struct backing *backing = writes->backing;
+        uint64_t changes = writes->changes;
+        bool is_still = list_is_empty(&writes->in_flight) && !file->writeback_paused;
+
+        backing_get(backing);
+        bool has_own_mtime = restore_mtime(writes, backing->fd, &mtime);
+        struct timespec now = cache->system->wall_time();
+        error = file_status(file, backing->fd, &status);
+        if (is_still && !file->writeback_paused && writes->changes == changes) {
+            file->stamp =
+                error ? 0
+                      : stamp_after_writing(file, &status.st, has_own_mtime ? &mtime : NULL, now);
+            writes->has_written_unseen &= error != 0;
+            writes->settled_changes = changes;
+        }
+        backing_put(cache, backing);
+    }
+    cache_end_turn(cache, &writes->settling);
+    return error;
+}
+
+/*
+ * Until a file is settled, another writer's change passes for ours. A caller may tell that writer
+ * to go ahead as soon as we return, so a freeze must not put it off.
+ */
+static void settle_before_returning(struct writes *writes)
+{
+    struct file *file = writes->file;
+    uint64_t changes = writes->changes;
+
+    writes_settle(writes);
+    if (writes_are_settled(writes) || writes->changes != changes)
+        return;
+    cache_take_turn(cache_of(file), &file->changing);
+    writes_settle(writes);
+    cache_end_turn(cache_of(file), &file->changing);
+}
+
+/* ---- After a failed fsync ---- */
+
+/*
+ * Linux reports a lost write once, and a later fsync succeeds without it. So whatever was written
+ * since the last good fsync is written again, even if it is still in flight.
+ */
+static bool is_in_doubt(const struct writes *writes, const struct page *page)
+{
+    return epoch_is_after(page->written_epoch, writes->synced_epoch) ||
+           (page_is(page, PAGE_WRITING) && page_is(page, PAGE_UNWRITTEN));
+}
+
+static void hold_if_in_doubt(struct page *page, void *writes)
+{
+    if (is_in_doubt(writes, page))
+        pages_hold(page);
+}
+
+static void write_again(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+
+    /* Held first, since marking one page may evict another. */
+    pages_visit(file, ALL_PAGES, hold_if_in_doubt, writes);
+    for (uint32_t frame = file->first_page; frame; frame = cache->arena.pages[frame].next) {
+        struct page *page = &cache->arena.pages[frame];
+        if (!is_in_doubt(writes, page))
+            continue;
+        if (page_is(page, PAGE_UNWRITTEN) || bitset_reserve(&writes->unwritten, &cache->records))
+            dirty_mark_failed(page);
+        else
+            writes_lose(writes, writes->error, ANYWHERE);
+        pages_release(cache, page);
+    }
+    if (epoch_is_after(writes->departed_epoch, writes->synced_epoch))
+        writes_lose(writes, writes->error, ANYWHERE);
+    cache_wake(cache, &file->device->closed);
+}
+
+/* epoch was the present one when the call that failed began. */
+static int recover(struct writes *writes, int error, uint32_t epoch)
+{
+    writeback_note_error(writes, error);
+    write_again(writes);
+    writes->synced_epoch = epoch;
+    /* With nothing to write again, it is the size that may not be stable. */
+    if (!writes->failed_pages && !writes->users)
+        writes_lose(writes, error, ANYWHERE);
+    writes->unsynced = true;
+    dirty_enlist(writes);
+    writeback_pump(writes->file->device);
+    return writes_fail(writes, error);
+}
+
+int writes_recover(struct writes *writes, int error)
+{
+    return recover(writes, error, writes->file->device->files->epoch++);
+}
+
+/* ---- Syncing ---- */
+
+static int sync_descriptor(struct cache *cache, struct backing *backing, bool data_only)
+{
+    cache_count(cache, IO_SYNCS, 1);
+    backing_get(backing);
+    cache_unlock(cache);
+    int error = cache->system->sync(backing->fd, data_only);
+    cache_lock(cache);
+    backing_put(cache, backing);
+    return error;
+}
+
+int writes_sync_backing(struct writes *writes, bool data_only)
+{
+    struct files *files = writes->file->device->files;
+    uint32_t epoch = files->epoch++;
+
+    writes->unsynced = false;
+    int error = sync_descriptor(files->cache, writes->backing, data_only);
+    if (error)
+        return recover(writes, error, epoch);
+    writes->synced_epoch = epoch;
+    writes->backoff_ns = 0;
+    partials_note_sync(writes);
+    return 0;
+}
+
+/* SeaweedFS, for one, fails a file until its last descriptor is closed, even when it is back. */
+void writes_renew_backing(struct writes *writes)
+{
+    struct file *file = writes->file;
+    struct cache *cache = cache_of(file);
+    struct backing *backing = writes->backing;
+
+    if (!file->device->traits.is_fuse || !writes->failed_pages || !backing->can_write_back ||
+        backing->refs > 1 || writes->syncing || file->changing ||
+        !list_is_empty(&writes->in_flight))
+        return;
+    cache_take_turn(cache, &writes->syncing);
+    file_freeze(file);
+    uint64_t backoff_ns = writes->backoff_ns;
+    writes_sync_backing(writes, true); /* the close might lose what is not synced, unheard */
+    writes->backoff_ns = backoff_ns;
+    writes->errors_at_last_stat = writes->errors;
+    bool is_direct = backing->alignment != 0;
+    cache_count(cache, IO_META_CALLS, 1);
+    cache_unlock(cache);
+    cache->system->reopen(backing->fd);
+    cache->system->set_direct(backing->fd, is_direct);
+    cache_lock(cache);
+    cache_end_turn(cache, &writes->syncing);
+    file_thaw(file);
+}
+
+int writes_sync(struct writes *writes, struct page_range range, bool data_only)
+{
+    struct cache *cache = cache_of(writes->file);
+
+    cache_take_turn(cache, &writes->syncing);
+    int error = writeback_range(writes, range, SWEEP_ALL);
+    if (!error || error == -EBUSY) {
+        settle_before_returning(writes);
+        int sync_error = writes_sync_backing(writes, data_only);
+        error = sync_error ? sync_error : error;
+    }
+    if (writes->lost_error)
+        error = writes_fail(writes, writes->lost_error);
+    cache_end_turn(cache, &writes->syncing);
+    return error;
+}
+
+int writes_flush(struct writes *writes)
+{
+    int error = writeback_range(writes, ALL_PAGES, SWEEP_ORDINARY);
+
+    if (!error)
+        settle_before_returning(writes);
+    return writes->lost_error ? writes_fail(writes, writes->lost_error) : error;
+}
+
+/* A store may find out only now that it cannot keep the data, and says so once, as to an fsync. */
+static int publish_backing(struct writes *writes)
+{
+    struct cache *cache = cache_of(writes->file);
+    struct backing *backing = writes->backing;
+    uint64_t changes = writes->changes;
+    uint32_t epoch = writes->file->device->files->epoch++;
+
+    cache_count(cache, IO_META_CALLS, 1);
+    backing_get(backing);
+    cache_unlock(cache);
+    int error = cache->system->publish(backing->fd);
+    cache_lock(cache);
+    backing_put(cache, backing);
+    if (error)
+        return recover(writes, error, epoch);
+    writes->published_changes = changes;
+    return 0;
+}
+
+int writes_publish(struct writes *writes)
+{
+    struct cache *cache = cache_of(writes->file);
+
+    if (writes->file->device->traits.local)
+        return writes_flush(writes);
+    cache_take_turn(cache, &writes->syncing);
+    int error = writes_flush(writes);
+    if (!error && writes->published_changes != writes->changes)
+        error = publish_backing(writes);
+    cache_end_turn(cache, &writes->syncing);
+    writes_tidy(writes);
+    return error;
+}
+
+int handle_sync(struct vmio_file *handle, struct page_range range, bool data_only)
+{
+    cache_lock(handle->cache);
+    struct writes *writes = handle->file->writes;
+    int error;
+
+    if (writes) {
+        writes_get(writes);
+        error = writes_sync(writes, range, data_only);
+        writes_put(writes);
+    } else {
+        error = sync_descriptor(handle->cache, handle->backing, data_only);
+        if (error)
+            backing_fail(handle->backing, error, "sync");
+    }
+    cache_unlock(handle->cache);
+    return error;
+}
+
+static int with_writes(struct vmio_file *handle, int (*act)(struct writes *))
+{
+    if (!handle->writable)
+        return 0;
+    cache_lock(handle->cache);
+    int error = act(handle->file->writes);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+int handle_flush(struct vmio_file *handle)
+{
+    return with_writes(handle, writes_flush);
+}
+
+int handle_publish(struct vmio_file *handle)
+{
+    return with_writes(handle, writes_publish);
+}
+
+int handle_reserve(struct vmio_file *handle)
+{
+    return with_writes(handle, writes_reserve);
+}

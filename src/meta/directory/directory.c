@@ -1,0 +1,334 @@
+/* What is known of one directory, how far it is trusted, and which directory is evicted next. */
+#include <string.h>
+
+#include "cache/budget.h"
+#include "meta/tree.h"
+
+/*
+ * Directories settle in the cache while there is room, and the rest pass through a short trial. So
+ * a walk of a tree that is too large keeps a budget's worth, instead of pushing out its own start.
+ */
+#define SETTLED_SIXTEENTHS 13
+#define SETTLED_IDLE_TURNOVERS 8
+
+struct entry_key tree_key(const struct vmio_tree *tree, const char *name)
+{
+    size_t len = strlen(name);
+    uint64_t hash = tree->seed;
+
+    if (strcmp(name, SELF) == 0)
+        return SELF_KEY;
+    for (size_t done = 0; done < len; done += sizeof(uint64_t)) {
+        uint64_t word = 0;
+        memcpy(&word, name + done, min_u64(len - done, sizeof word));
+        hash = mix64(hash ^ word) + tree->seed;
+    }
+    /* Positive as an off_t, even after one is added. */
+    return (struct entry_key){max_u64(mix64(hash) >> 2, LISTING_START + 1), name, (uint8_t)len};
+}
+
+/* ---- Use and eviction ---- */
+
+/* In pages loaded, of data and of entries. */
+static uint32_t use_clock(const struct meta *meta)
+{
+    return load_relaxed(&meta->files->cache->policy.now) + (uint32_t)page_of(meta->loaded_bytes);
+}
+
+/* Brings the lists and the node's reference into line with the entries. May free the directory. */
+static void account(struct directory *directory)
+{
+    struct meta *meta = directory->node->tree->meta;
+    size_t before = directory->counted_bytes;
+    size_t bytes = directory->entries.bytes;
+    uint64_t room =
+        budget_meta_max_frames(meta->files->cache) * PAGE_BYTES / 16 * SETTLED_SIXTEENTHS;
+
+    directory->counted_bytes = bytes;
+    meta->loaded_bytes += excess(bytes, before);
+    meta->settled_bytes -= directory->is_settled ? before : 0;
+    directory->is_settled = bytes && (meta->settled_bytes + bytes <= room ||
+                                      (directory->is_settled && bytes <= before));
+    meta->settled_bytes += directory->is_settled ? bytes : 0;
+
+    meta->kept_bytes -= directory->is_kept ? before : 0;
+    directory->is_kept = directory->wants_keeping && meta->kept_bytes + bytes <= room / 2;
+    meta->kept_bytes += directory->is_kept ? bytes : 0;
+
+    directory->last_use = use_clock(meta);
+    if (bytes && !directory->is_kept)
+        list_move_back(directory->is_settled ? &meta->settled : &meta->on_trial,
+                       &directory->use_link);
+    else
+        list_remove(&directory->use_link);
+    if (bytes && !before)
+        node_get(directory->node);
+    if (before && !bytes)
+        node_put(directory->node);
+}
+
+static void keep(struct directory *directory)
+{
+    node_get(directory->node);
+    directory->users++;
+}
+
+void directory_leave(struct directory *directory)
+{
+    directory->users--;
+    if (directory->node->is_deleted && directory->users == 0)
+        directory_clear(directory);
+    account(directory);
+    node_put(directory->node);
+}
+
+void directory_enter(struct directory *directory)
+{
+    struct vmio_tree *tree = directory->node->tree;
+
+    keep(directory);
+    if (node_is_watched(directory->node))
+        return;
+    uint64_t now_ns = tree->cache->system->monotonic_ns();
+    if (directory->trusted_since_ns && now_ns - directory->trusted_since_ns < tree->ttl_ns &&
+        !directory->node->is_deleted)
+        return;
+    directory_expire(directory);
+    directory->trusted_since_ns = now_ns;
+    if (directory->node->is_bound) /* its name may lead to another directory by now */
+        directory_close_descriptor(directory);
+    if (tree->coherence == COHERENCE_WATCH)
+        directory_watch(directory);
+}
+
+void node_keep(struct node *node, bool is_kept)
+{
+    cache_lock(node->tree->cache);
+    node->directory->wants_keeping = is_kept;
+    account(node->directory);
+    cache_unlock(node->tree->cache);
+}
+
+uint64_t directory_valid_ns(const struct directory *directory)
+{
+    const struct vmio_tree *tree = directory->node->tree;
+
+    if (node_is_watched(directory->node))
+        return NEVER;
+    return excess(directory->trusted_since_ns + tree->ttl_ns, tree->cache->system->monotonic_ns());
+}
+
+void directory_clear(struct directory *directory)
+{
+    if (directory->users) {
+        directory_expire(directory);
+        return;
+    }
+    entries_clear(&directory->entries, &directory->node->tree->cache->meta);
+    directory->known_first = directory->known_end = 0;
+    directory->is_stale = false;
+    account(directory);
+}
+
+static struct directory *coldest(const struct meta *meta, const struct list *list,
+                                 uint64_t idle_loads)
+{
+    list_for_each (struct directory, directory, list, use_link)
+        if (directory->users == 0)
+            return use_clock(meta) - directory->last_use >= idle_loads ? directory : NULL;
+    return NULL;
+}
+
+static struct directory *choose_victim(const struct meta *meta, uint32_t idle_loads)
+{
+    if (idle_loads)
+        return coldest(meta, &meta->on_trial, idle_loads)
+                   ?: coldest(meta, &meta->settled, idle_loads);
+
+    uint64_t frames = budget_meta_max_frames(meta->files->cache);
+    return coldest(meta, &meta->settled, SETTLED_IDLE_TURNOVERS * frames)
+               ?: coldest(meta, &meta->on_trial, frames / 16)
+               ?: coldest(meta, &meta->settled, 0) ?: coldest(meta, &meta->on_trial, 0);
+}
+
+bool meta_evict(struct meta *meta, uint32_t idle_loads)
+{
+    struct directory *victim = choose_victim(meta, idle_loads);
+
+    if (victim) {
+        cache_count(meta->files->cache, META_EVICTIONS, 1);
+        directory_clear(victim);
+    }
+    return victim != NULL;
+}
+
+/* ---- Doubt ---- */
+
+void directory_expire(struct directory *directory)
+{
+    struct entry_cursor cursor;
+
+    for (struct entry *entry = entries_seek(&directory->entries, 0, &cursor); entry;
+         entry = entries_next(&cursor))
+        entry->flags = entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL) ? ENTRY_DOUBTFUL : 0;
+    directory->is_stale = directory->entries.bytes || directory->known_end;
+    directory->expired_at = ++directory->node->tree->clock;
+}
+
+bool directory_covers(const struct directory *directory, uint64_t hash)
+{
+    return hash >= directory->known_first && hash < directory->known_end;
+}
+
+bool directory_knows(const struct directory *directory, uint64_t hash)
+{
+    return directory_covers(directory, hash) && !directory->is_stale && !directory->loading &&
+           directory_minds_case(directory);
+}
+
+static size_t name_slot(const struct directory *directory, const struct entry_key *key)
+{
+    return mix64(key->hash + directory->node->link.key) % CHANGE_SLOTS;
+}
+
+static size_t inode_slot(const struct vmio_tree *tree, const struct volume *volume, uint64_t number)
+{
+    return mix64(tree_number_key(tree, volume, number)) % CHANGE_SLOTS;
+}
+
+void tree_doubt_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
+{
+    tree->inode_changed_at[inode_slot(tree, volume, number)] = ++tree->clock;
+}
+
+void tree_doubt_first_name(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
+{
+    size_t slot = inode_slot(tree, volume, number);
+
+    tree->linked_at[slot] = tree->inode_changed_at[slot] = ++tree->clock;
+}
+
+static bool has_other_names(const struct directory *directory, const struct entry *entry)
+{
+    return (entry->links > 1 && !S_ISDIR(entry->mode)) || directory->node->tree->shows_twice ||
+           directory_folds_case(directory);
+}
+
+void directory_doubt(struct directory *directory, const char *name, enum doubt doubt)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct entry_key key = tree_key(tree, name);
+    struct entry *entry = entries_find(&directory->entries, &key);
+
+    tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
+    /* Which spelling has come or gone, only a new listing can say. */
+    bool must_relist = doubt == DOUBT_EXISTENCE && directory_folds_case(directory);
+    directory->is_stale |= must_relist && directory->known_end;
+    if (entry) {
+        if (has_other_names(directory, entry))
+            tree_doubt_inode(tree, tree->volume_table[entry->volume], entry->inode);
+        bool exists =
+            doubt == DOUBT_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL));
+        entry->flags = exists ? 0 : ENTRY_DOUBTFUL;
+    } else if (doubt == DOUBT_EXISTENCE && !must_relist && directory_covers(directory, key.hash)) {
+        keep(directory);
+        directory->is_stale |= !entries_add(&directory->entries, &tree->cache->meta, &key);
+        directory_leave(directory);
+    }
+}
+
+/* ---- Answers ---- */
+
+struct ticket tree_ticket(struct vmio_tree *tree)
+{
+    return (struct ticket){tree->clock, files_overlay_ticket(tree->meta->files)};
+}
+
+bool directory_accepts(const struct directory *directory, const struct entry_key *key,
+                       struct ticket ticket)
+{
+    return directory->expired_at <= ticket.clock &&
+           directory->node->tree->name_changed_at[name_slot(directory, key)] <= ticket.clock;
+}
+
+static void record_absence(struct directory *directory, const struct entry_key *key)
+{
+    struct heap *heap = &directory->node->tree->cache->meta;
+    /* A listing that is being read might bring the name back, so there it needs an entry. */
+    bool needs_entry = !directory_knows(directory, key->hash) &&
+                       (directory->loading || !directory_folds_case(directory));
+    struct entry *entry = needs_entry ? entries_add(&directory->entries, heap, key)
+                                      : entries_find(&directory->entries, key);
+
+    if (entry && needs_entry)
+        entry->flags = ENTRY_ABSENT;
+    else if (entry)
+        entries_remove(&directory->entries, heap, entry);
+}
+
+/* Keeps a bound node's likeness up to date, for the day when its number changes. */
+static enum overlay note_file(struct directory *directory, const struct entry_key *key,
+                              struct answer *answer, struct ticket ticket)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    struct stat record = directory_record_of(directory, key->hash, answer);
+    enum overlay overlay = tree_overlay(tree, &record, &answer->st, ticket.overlay);
+    struct node *node = tree_bound_node(tree, name_key(directory->node, key->hash));
+
+    if (node && node->number == answer->st.st_ino && node_volume(node) == answer->volume)
+        node_confirm(node, answer);
+    return overlay;
+}
+
+enum overlay directory_record(struct directory *directory, const struct entry_key *key,
+                              struct answer *answer, struct ticket ticket)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    enum overlay overlay = OVERLAY_NONE;
+
+    if (answer && S_ISREG(answer->st.st_mode))
+        overlay = note_file(directory, key, answer, ticket);
+    if (!directory_accepts(directory, key, ticket))
+        return overlay;
+    if (!answer) {
+        record_absence(directory, key);
+        return overlay;
+    }
+    bool is_unlisted = directory_folds_case(directory) && !entries_find(&directory->entries, key);
+    struct entry *entry = entries_add(&directory->entries, &tree->cache->meta, key);
+    if (!entry) {
+        directory->is_stale |= directory_covers(directory, key->hash);
+        return overlay;
+    }
+    bool is_whole = entry_pack(entry, &answer->st) && overlay == OVERLAY_NONE;
+    entry->birth_ns = answer->birth_ns;
+    entry->volume = answer->volume->index & (MAX_VOLUMES - 1);
+    entry->is_unlisted |= is_unlisted;
+    entry->sampled_at = (uint32_t)ticket.clock;
+    entry->flags = ENTRY_FETCHED | (is_whole ? ENTRY_ATTRS : 0);
+    return overlay;
+}
+
+bool directory_recall(const struct directory *directory, const struct entry *entry,
+                      struct answer *answer)
+{
+    struct vmio_tree *tree = directory->node->tree;
+    const struct volume *volume = tree->volume_table[entry->volume];
+
+    answer->volume = volume;
+    answer->birth_ns = entry->birth_ns;
+    answer->st = (struct stat){.st_dev = volume->device->id, .st_blksize = volume->block_size};
+    entry_unpack(entry, &answer->st);
+    if (!(entry->flags & ENTRY_ATTRS))
+        return false;
+    size_t slot = inode_slot(tree, volume, entry->inode);
+    uint64_t changed_at =
+        has_other_names(directory, entry) ? tree->inode_changed_at[slot] : tree->linked_at[slot];
+    if ((uint32_t)tree->clock - entry->sampled_at > tree->clock - changed_at)
+        return false;
+    if (S_ISREG(answer->st.st_mode)) {
+        struct stat record = directory_record_of(directory, entry->hash, answer);
+        tree_overlay(tree, &record, &answer->st, NO_TICKET);
+    }
+    return true;
+}

@@ -1,0 +1,235 @@
+/* Calls on a node itself. Most go through /proc, since an O_PATH descriptor allows little else. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "meta/tree.h"
+#include "util/error.h"
+
+/* ---- Opening ---- */
+
+struct file_attempt {
+    struct node *node;
+    struct open_request request;
+    struct vmio_file *handle;
+    uint64_t name_key;
+};
+
+static int identify(void *context, int fd, struct file_status *status, void **owner)
+{
+    struct file_attempt *attempt = context;
+    struct node *node = attempt->node;
+    struct answer answer;
+    int error = tree_take_status(node->tree, fd, "", status, &answer);
+
+    if (!error && !node_recognizes(node, attempt->name_key, fd, &answer))
+        error = -ESTALE;
+    if (error)
+        return fail_errno(error, "cannot open %s", attempt->request.path);
+    attempt->request.is_exclusive =
+        node->tree->coherence == COHERENCE_EXCLUSIVE && !node_may_have_twin(node, &answer);
+    node_claim_file(node, status, owner);
+    return 0;
+}
+
+static int open_by_name(void *context, int dirfd, const char *name)
+{
+    struct file_attempt *attempt = context;
+    struct vmio_tree *tree = attempt->node->tree;
+
+    attempt->request.dirfd = dirfd;
+    attempt->request.path = name;
+    attempt->name_key = attempt->node->name_link.key;
+    cache_unlock(tree->cache);
+    int error = handle_open(tree->meta->files, &attempt->request, &attempt->handle);
+    cache_lock(tree->cache);
+    return error == -EISDIR || error == -EINVAL || error == -ENXIO ? -ESTALE : error;
+}
+
+static int open_held(struct file_attempt *attempt)
+{
+    struct backing *held = attempt->node->held;
+    char path[FD_PATH_BYTES];
+
+    attempt->request.flags &= ~O_NOFOLLOW;
+    backing_get(held);
+    int error = open_by_name(attempt, AT_FDCWD, fd_path(held->fd, path));
+    backing_put(attempt->node->tree->cache, held);
+    return error;
+}
+
+int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle)
+{
+    /* Nothing is truncated until we know that it is the right file. */
+    struct file_attempt attempt = {
+        node,
+        {
+            .flags = (flags & ~(O_TRUNC | O_CREAT | O_EXCL)) | O_NOFOLLOW,
+            .user = user,
+            .identify = identify,
+            .context = &attempt,
+        }};
+
+    if ((flags & O_TRUNC) && (flags & O_ACCMODE) == O_RDONLY)
+        attempt.request.flags |= O_RDWR;
+    cache_lock(node->tree->cache);
+    int error = node->held && !node->parent ? open_held(&attempt)
+                                            : node_reach(node, open_by_name, &attempt);
+    if (error == -ESTALE && node->held && node->is_deleted) /* while we looked for it */
+        error = open_held(&attempt);
+    if (!error && (attempt.request.flags & O_ACCMODE) != O_RDONLY)
+        node_doubt_locked(node);
+    cache_unlock(node->tree->cache);
+
+    if (!error && (flags & O_TRUNC) && (error = handle_truncate(attempt.handle, 0)))
+        handle_close(attempt.handle, false);
+    *handle = attempt.handle;
+    return error;
+}
+
+/* ---- Attributes ---- */
+
+/* One call on a node, made without the lock. */
+struct call {
+    struct node *node;
+    struct backing *descriptor;
+    struct stat record;
+    char path[FD_PATH_BYTES];
+};
+
+static int begin_call(struct call *call, struct node *node)
+{
+    call->node = node;
+    cache_lock(node->tree->cache);
+    int error = node_descriptor(node, &call->descriptor);
+    call->record = node_record(node);
+    cache_unlock(node->tree->cache);
+    if (!error)
+        fd_path(call->descriptor->fd, call->path);
+    cache_count(node->tree->cache, IO_META_CALLS, 1);
+    return error;
+}
+
+static int end_call(struct call *call, bool may_have_changed, long result)
+{
+    struct node *node = call->node;
+    struct cache *cache = node->tree->cache;
+    struct answer answer;
+
+    cache_lock(cache);
+    if (may_have_changed)
+        node_doubt_locked(node);
+    /* An overlay may have copied it up, under a new number. */
+    if (may_have_changed && has_weak_numbers(node_volume(node)) &&
+        node_volume(node)->device->traits.local &&
+        tree_ask(node->tree, call->descriptor->fd, "", &answer) == 0)
+        node_confirm(node, &answer);
+    backing_put_and_wait(cache, call->descriptor);
+    cache_unlock(cache);
+    return (int)result;
+}
+
+/* A write takes privileges off a file, so one that came before them must not reach it after. */
+static int write_before_privileges(const struct call *call)
+{
+    return files_write_inode(call->node->tree->meta->files, &call->record);
+}
+
+int node_chmod(struct node *node, mode_t mode)
+{
+    struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
+
+    if (node->type == S_IFREG && (mode & (S_ISUID | S_ISGID)))
+        error = write_before_privileges(&call);
+    return end_call(&call, true, error ?: errno_result(chmod(call.path, mode & ALLPERMS)));
+}
+
+int node_chown(struct node *node, uid_t uid, gid_t gid)
+{
+    struct call call;
+
+    return begin_call(&call, node)
+               ?: end_call(
+                      &call, true,
+                      errno_result(fchownat(call.descriptor->fd, "", uid, gid, AT_EMPTY_PATH)));
+}
+
+static int set_times(void *path, const struct timespec times[2])
+{
+    return (int)errno_result(utimensat(AT_FDCWD, path, times, 0));
+}
+
+int node_set_times(struct node *node, const struct timespec times[2])
+{
+    struct call call;
+
+    return begin_call(&call, node)
+               ?: end_call(&call, true,
+                           files_set_times(node->tree->meta->files, &call.record, times, set_times,
+                                           call.path));
+}
+
+int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
+{
+    struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
+
+    if (value && strcmp(name, "security.capability") == 0)
+        error = write_before_privileges(&call);
+    if (!error)
+        error = (int)errno_result(value ? setxattr(call.path, name, value, size, flags)
+                                        : removexattr(call.path, name));
+    return end_call(&call, true, error);
+}
+
+int node_sync_directory(struct node *node, bool data_only)
+{
+    const struct system *system = node->tree->cache->system;
+    struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
+
+    int fd = system->open(AT_FDCWD, call.path, O_RDONLY | O_DIRECTORY, 0);
+    if (fd < 0)
+        return end_call(&call, false, fd);
+    cache_count(node->tree->cache, IO_SYNCS, 1);
+    error = system->sync(fd, data_only);
+    system->close(fd);
+    return end_call(&call, false, error);
+}
+
+int node_file_attributes(struct node *node, unsigned long request, bool changes, void *argument)
+{
+    const struct system *system = node->tree->cache->system;
+    struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
+
+    /* An immutable or append-only file could not take what is still unwritten. */
+    if (changes && (error = files_write_inode(node->tree->meta->files, &call.record)))
+        return end_call(&call, false, error);
+    int fd = system->open(AT_FDCWD, call.path, O_RDONLY | O_NONBLOCK, 0);
+    if (fd < 0)
+        return end_call(&call, false, fd);
+    error = (int)errno_result(ioctl(fd, request, argument));
+    system->close(fd);
+    return end_call(&call, changes, error);
+}
+
+int node_statvfs(struct node *node, struct statvfs *st)
+{
+    struct call call;
+
+    return begin_call(&call, node)
+               ?: end_call(&call, false, errno_result(fstatvfs(call.descriptor->fd, st)));
+}

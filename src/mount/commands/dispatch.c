@@ -1,0 +1,194 @@
+#include "mount/commands/dispatch.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "mount/commands/activity.h"
+#include "mount/fastmap/fastmap.h"
+#include "mount/rules/apply.h"
+#include "util/error.h"
+#include "util/units.h"
+
+#define PAIRS (-1) /* as a count of arguments */
+
+/* Sends: the name, the value as text, and the value as a number unless it is a choice. */
+static int send_value(const struct conversation *conversation, enum name_id id)
+{
+    char text[PATH_MAX];
+    struct vmio_cache *engine = conversation->mount->engine;
+    bool is_number = names[id].unit <= UNIT_MS;
+
+    return engine_get_text(engine, id, text, sizeof text)
+               ?: SEND(conversation->socket, MORE_FOLLOWS, names[id].text, text,
+                       is_number ? DECIMAL(engine_get(engine, id)) : "");
+}
+
+static int get_all(struct conversation *conversation)
+{
+    int error = 0;
+
+    for (int id = 0; id < NAME_COUNT && !error; id++)
+        error = send_value(conversation, (enum name_id)id);
+    return error;
+}
+
+static int get(struct conversation *conversation)
+{
+    int id = name_find(conversation->request.words[1]);
+
+    return id < 0 ? id : send_value(conversation, (enum name_id)id);
+}
+
+/* Takes pairs of a name and a value, and puts all of them in force or none. */
+static int set(struct conversation *conversation)
+{
+    const char *const *words = conversation->request.words + 1;
+    struct mount *mount = conversation->mount;
+    struct setting settings[MESSAGE_MAX_WORDS / 2] = {0};
+    const char *config = NULL;
+    struct rules *rules = NULL;
+    size_t count = 0;
+
+    for (; words[0] && words[1]; words += 2) {
+        int id = name_find(words[0]);
+        if (id < 0)
+            return id;
+        settings[count++] = (struct setting){(enum name_id)id, words[1]};
+        if (id == OPTION_CONFIG)
+            config = words[1];
+    }
+    int error = config ? steer_read(mount, config, &rules) : 0;
+    if (error || (error = engine_set(mount->engine, settings, count))) {
+        rules_put(rules);
+        return error;
+    }
+    if (config)
+        steer_install(mount, rules);
+    for (size_t i = 0; i < count && !error; i++)
+        error = send_value(conversation, settings[i].id);
+    return error;
+}
+
+static void send_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
+{
+    const struct conversation *conversation = context;
+    char size[UNIT_TEXT_BYTES];
+
+    SEND(conversation->socket, MORE_FOLLOWS, path, strerrordesc_np(-error) ?: "unknown error",
+         format_rough_size(unwritten_bytes, size));
+}
+
+static int list_failures(struct conversation *conversation)
+{
+    int count =
+        files_report_failures(&conversation->mount->engine->files, send_failure, conversation);
+
+    return count < 0 ? count : 0;
+}
+
+static int list_unwritten(struct conversation *conversation)
+{
+    int count =
+        files_report_unwritten(&conversation->mount->engine->files, send_failure, conversation);
+
+    return count < 0 ? count : 0;
+}
+
+int mount_sync(struct mount *mount)
+{
+    if (mount->can_reconnect && engine_get(mount->engine, MEMORY_DIRTY))
+        tree_reconnect(mount->tree);
+    if (workers_are_serving()) {
+        front_collect_dirty(mount);
+        workers_drain(mount);
+        quiesce_await_end(mount);
+    }
+    int error = fastmap_commit_all(mount);
+    return files_sync(&mount->engine->files) ?: error;
+}
+
+static int sync_all(struct conversation *conversation)
+{
+    return mount_sync(conversation->mount);
+}
+
+static int sync_or_give_up(struct conversation *conversation)
+{
+    return mount_sync_or_give_up(conversation->mount);
+}
+
+static int quit(struct conversation *conversation)
+{
+    int error = exit_when_stalled(conversation->mount, conversation->socket);
+
+    kill(getpid(), SIGUSR2);
+    return error;
+}
+
+static int discard_node(struct mount *mount, struct node *node)
+{
+    struct vmio_file *handle;
+
+    if (node->type != S_IFREG)
+        return node->directory ? -EISDIR : -EINVAL;
+    /* For reading, since a failed file may be read-only by now. */
+    int error =
+        node_open_cached(node, &handle) ? node_open_file(node, O_RDONLY, NO_USER, &handle) : 0;
+    if (error)
+        return error;
+    error = fastmap_discard(mount, (struct inode *)node, handle);
+    handle_close(handle, false);
+    node_doubt(node);
+    front_drop(mount, (struct inode *)node);
+    return error;
+}
+
+static int discard(struct conversation *conversation)
+{
+    const char *path = conversation->request.words[1];
+    struct node *node = tree_find_unwritten(conversation->mount->tree, path);
+    int error = node ? 0 : tree_resolve(conversation->mount->tree, path, &node);
+
+    if (!error) {
+        error = discard_node(conversation->mount, node);
+        node_release(node);
+    }
+    return error ? fail_errno(error, "cannot discard") : 0;
+}
+
+int perform_verb(struct conversation *conversation)
+{
+    static const struct {
+        const char *name;
+        int arguments;
+        int (*perform)(struct conversation *);
+    } verbs[] = {
+        {"get-all", 0, get_all},
+        {"get", 1, get},
+        {"set", PAIRS, set},
+        {"failures", 0, list_failures},
+        {"unwritten", 0, list_unwritten},
+        {"sync", 0, sync_all},
+        {"sync-or-give-up", 0, sync_or_give_up},
+        {"quit", 0, quit},
+        {"activity", 0, activity_send},
+        {"curve", 0, activity_send_curve},
+        {"resident", 1, act_by_hand},
+        {"pin", 1, act_by_hand},
+        {"unpin", 1, act_by_hand},
+        {"warm", 1, act_by_hand},
+        {"evict", 1, act_by_hand},
+        {"discard", 1, discard},
+    };
+    const struct message *request = &conversation->request;
+
+    for (size_t i = 0; i < COUNT_OF(verbs); i++)
+        if (strcmp(request->words[0], verbs[i].name) == 0 &&
+            (verbs[i].arguments == PAIRS ? request->count > 1 && request->count % 2
+                                         : request->count == 1 + verbs[i].arguments))
+            return verbs[i].perform(conversation);
+    return fail(-EINVAL, "the daemon does not know this request; it may be of another version");
+}

@@ -1,0 +1,17 @@
+/* What the daemon does for the command. protocol.h has the framing. */
+#pragma once
+
+#include "control/protocol.h"
+#include "mount/mount.h"
+
+struct conversation {
+    struct mount *mount;
+    int socket;
+    struct message request;
+};
+
+/* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
+int perform_verb(struct conversation *conversation);
+
+/* resident, pin, unpin, warm and evict. */
+int act_by_hand(struct conversation *conversation);

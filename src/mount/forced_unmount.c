@@ -1,0 +1,123 @@
+/*
+ * A forced unmount writes what it can, but must end though the source does not answer. No call to
+ * the source can be called back, so the waiting is done by other threads, and watched from here.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "mount/mount.h"
+#include "util/error.h"
+#include "util/log.h"
+#include "util/units.h"
+
+#define REMOTE_PATIENCE_NS (5 * NS_PER_S)
+#define LOCAL_PATIENCE_NS (30 * NS_PER_S) /* a disk may have to spin up */
+#define LAST_PATIENCE_NS NS_PER_S         /* for a source that has used up its time before */
+#define LOOK_US 10000
+
+struct errand {
+    struct mount *mount;
+    atomic_int users; /* its thread, and whoever waits for it */
+    int error, socket;
+};
+
+static _Atomic uint64_t progress_at_timeout = UINT64_MAX;
+
+static uint64_t progress_of(const struct mount *mount)
+{
+    return load_relaxed(&mount->cache->counters[IO_WRITE_BYTES]) +
+           load_relaxed(&mount->cache->counters[IO_SYNCS]);
+}
+
+/* Returns false if the source stalls while both are still using the errand. */
+static bool await_errand(struct errand *errand)
+{
+    const struct mount *mount = errand->mount;
+    uint64_t patience_ns = tree_is_remote(mount->tree) ? REMOTE_PATIENCE_NS : LOCAL_PATIENCE_NS;
+    uint64_t progress = progress_of(mount);
+    uint64_t deadline_ns = linux_system.monotonic_ns() +
+                           (progress == progress_at_timeout ? LAST_PATIENCE_NS : patience_ns);
+
+    while (errand->users > 1 && linux_system.monotonic_ns() < deadline_ns) {
+        usleep(LOOK_US);
+        if (progress != progress_of(mount))
+            deadline_ns = linux_system.monotonic_ns() + patience_ns;
+        progress = progress_of(mount);
+    }
+    if (errand->users > 1)
+        progress_at_timeout = progress;
+    return errand->users == 1;
+}
+
+static void leave(struct errand *errand)
+{
+    if (--errand->users == 0)
+        free(errand);
+}
+
+static struct errand *start(struct mount *mount, void *(*run)(void *), int socket)
+{
+    struct errand *errand = malloc(sizeof *errand);
+    pthread_t thread;
+
+    if (errand)
+        *errand = (struct errand){mount, 2, .socket = socket};
+    if (!errand || mount->cache->system->thread_start(&thread, "vmio-force", run, errand)) {
+        free(errand);
+        return NULL;
+    }
+    pthread_detach(thread);
+    return errand;
+}
+
+static void *sync_all(void *argument)
+{
+    struct errand *errand = argument;
+
+    errand->error = mount_sync(errand->mount);
+    leave(errand);
+    return NULL;
+}
+
+int mount_sync_or_give_up(struct mount *mount)
+{
+    struct errand *errand = start(mount, sync_all, -1);
+    int error = -EAGAIN;
+
+    if (!errand)
+        return fail(error, "the daemon cannot start a thread");
+    if (!await_errand(errand))
+        error = fail(-ETIMEDOUT, "the source %s does not answer", mount->source);
+    else if ((error = errand->error))
+        fail_errno(error, "cannot write everything to %s", mount->source);
+    leave(errand);
+    return error;
+}
+
+void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
+{
+    log_line(LOG_ERR, "cannot write %s of %s: %s", ROUGH_SIZE(unwritten_bytes), path,
+             strerror(-error));
+}
+
+static void *exit_at_stall(void *argument)
+{
+    struct errand *errand = argument;
+
+    await_errand(errand);
+    if (files_report_unwritten(&errand->mount->engine->files, log_failure, NULL) > 0)
+        log_line(LOG_ERR, "that data is lost");
+    /* Even our exit may have to wait for the source, and would keep the socket open. */
+    shutdown(errand->socket, SHUT_RDWR);
+    _exit(EXIT_FAILURE);
+}
+
+int exit_when_stalled(struct mount *mount, int socket)
+{
+    return start(mount, exit_at_stall, dup(socket))
+               ? 0
+               : fail(-EAGAIN, "the daemon cannot start a thread");
+}

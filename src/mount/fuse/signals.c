@@ -1,0 +1,43 @@
+#include "mount/fuse/signals.h"
+
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BIT(signal) (UINT64_C(1) << ((signal)-1))
+#define HARMLESS                                                                                   \
+    (BIT(SIGCHLD) | BIT(SIGCONT) | BIT(SIGSTOP) | BIT(SIGTSTP) | BIT(SIGTTIN) | BIT(SIGTTOU) |     \
+     BIT(SIGURG) | BIT(SIGWINCH))
+#define STOPPING (BIT(SIGINT) | BIT(SIGTERM) | BIT(SIGQUIT))
+
+static uint64_t mask_in(const char *line, const char *label)
+{
+    return strncmp(line, label, strlen(label)) ? 0 : strtoull(line + strlen(label), NULL, 16);
+}
+
+/* The signal that kills a process stays pending until it is gone. */
+enum fate fate_of_thread(pid_t thread)
+{
+    uint64_t pending = 0;
+    uint64_t kept_off = 0;
+    uint64_t caught = 0;
+    char line[128];
+
+    snprintf(line, sizeof line, "/proc/%d/status", (int)thread);
+    FILE *status = fopen(line, "re");
+    if (!status)
+        return FATE_NONE;
+    while (fgets(line, sizeof line, status)) {
+        pending |= mask_in(line, "SigPnd:") | mask_in(line, "ShdPnd:");
+        kept_off |= mask_in(line, "SigBlk:") | mask_in(line, "SigIgn:");
+        caught |= mask_in(line, "SigCgt:");
+    }
+    fclose(status);
+
+    pending &= ~kept_off;
+    if (pending & ~caught & ~HARMLESS)
+        return FATE_DYING;
+    return pending & STOPPING ? FATE_ASKED_TO_STOP : FATE_NONE;
+}

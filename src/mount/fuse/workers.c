@@ -1,0 +1,388 @@
+/*
+ * The threads that serve requests. libfuse's own loop stops at ten, which a few stalled requests
+ * use up, and cancels its threads in the middle of their work.
+ *
+ * The kernel gives each request to the reader that has slept longest, and waking it takes longer
+ * than most requests do. So while there is one caller, one thread reads and serves, and stays awake
+ * for a moment in between. A spare one steps in if that thread is held up.
+ */
+#include <fcntl.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "mount/fuse/retry.h"
+#include "mount/fuse/watchdog.h"
+
+#define MAX_WORKERS 1024
+#define MAX_IDLE_WORKERS 6 /* each keeps a buffer for the largest write */
+#define DRAIN_POLLS 1000
+#define DRAIN_POLL_MS 1
+
+#define LINGER_NS (NS_PER_MS / 20)
+#define LOOKOUT_NS NS_PER_MS
+
+/* For how long after a sign of it several threads read. */
+#define MANY_CALLERS_NS (5 * NS_PER_MS)
+#define OVERLAP_NS (NS_PER_MS / 2)
+#define BULK_BYTES (32 * KIB)
+
+/*
+ * A write that waits for a slow source keeps its bytes outside the budget. Beyond so many, further
+ * requests are left with the kernel, unless the source has stalled: then all would wait for good.
+ */
+#define MAX_WAITING_WRITE_BYTES (8 * MIB)
+#define STALL_NS (2 * NS_PER_S)
+
+struct worker {
+    struct mount *mount;
+    struct fuse_buf request;
+};
+
+/* Guarded by mutex. */
+static struct {
+    pthread_mutex_t mutex;
+    pthread_cond_t change, call, room;
+    unsigned reading, spare;
+    _Atomic unsigned busy; /* read without the mutex too */
+    uint64_t requests;     /* ever */
+    uint64_t crowded_until_ns;
+    uint64_t write_bytes;                     /* in the requests that are being served */
+    uint64_t written_bytes, written_since_ns; /* by the engine, and since when that is so */
+    uint32_t last_caller;
+    bool has_lookout, lacks_spare, halted, ended;
+    bool may_linger; /* constant */
+} workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
+             PTHREAD_COND_INITIALIZER};
+
+static void *work(void *argument);
+
+static void free_worker(struct worker *worker)
+{
+    if (worker->request.mem != MAP_FAILED)
+        munmap(worker->request.mem, REQUEST_BYTES);
+    free(worker);
+}
+
+static int start_worker(struct mount *mount)
+{
+    struct worker *worker = malloc(sizeof *worker);
+    pthread_t thread;
+    if (!worker)
+        return -ENOMEM;
+
+    *worker = (struct worker){mount,
+                              {.mem = mmap(NULL, REQUEST_BYTES, PROT_READ | PROT_WRITE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)}};
+    int error = worker->request.mem == MAP_FAILED
+                    ? -ENOMEM
+                    : mount->cache->system->thread_start(&thread, "vmio-fuse", work, worker);
+    if (error)
+        free_worker(worker);
+    else
+        pthread_detach(thread);
+    return error;
+}
+
+static int add_spare(struct mount *mount)
+{
+    int error = start_worker(mount);
+
+    workers.spare += !error;
+    workers.lacks_spare = error != 0;
+    return error;
+}
+
+bool workers_replenish(struct mount *mount)
+{
+    pthread_mutex_lock(&workers.mutex);
+    bool is_lacking = workers.lacks_spare && !workers.reading && !workers.spare && add_spare(mount);
+    pthread_mutex_unlock(&workers.mutex);
+    return is_lacking;
+}
+
+static bool is_crowded(void)
+{
+    return linux_system.monotonic_ns() < workers.crowded_until_ns;
+}
+
+/* The kernel sends these when it likes, on nobody's behalf. */
+static bool is_farewell(uint32_t opcode)
+{
+    return opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR || opcode == FUSE_FORGET ||
+           opcode == FUSE_BATCH_FORGET;
+}
+
+/* Whether its caller may send more before this is answered: read-ahead, or asynchronous I/O. */
+static bool may_overlap(const struct fuse_in_header *header)
+{
+    const struct fuse_read_in *in = (const void *)(header + 1); /* a write's is laid out alike */
+
+    if (header->opcode != FUSE_READ && header->opcode != FUSE_WRITE)
+        return false;
+    return in->size >= BULK_BYTES || (in->flags & O_DIRECT) ||
+           (header->opcode == FUSE_READ && !(in->read_flags & FUSE_READ_LOCKOWNER));
+}
+
+static void expect_crowd(uint64_t for_ns)
+{
+    workers.crowded_until_ns =
+        max_u64(workers.crowded_until_ns, linux_system.monotonic_ns() + for_ns);
+}
+
+static void note_caller(const struct mount *mount, const struct fuse_in_header *header)
+{
+    if (is_farewell(header->opcode)) {
+        if (tree_is_remote(mount->tree)) /* a close waits for the store, and its caller does not */
+            expect_crowd(OVERLAP_NS);
+        return;
+    }
+    /* Write-back has no pid, nor has a caller outside our namespace. */
+    if (!header->pid || header->pid != workers.last_caller)
+        expect_crowd(MANY_CALLERS_NS);
+    else if (may_overlap(header))
+        expect_crowd(OVERLAP_NS);
+    workers.last_caller = header->pid;
+}
+
+static uint64_t write_bytes_of(const struct fuse_in_header *header)
+{
+    return header->opcode == FUSE_WRITE ? header->len : 0;
+}
+
+/* Returns false if no more requests are served. */
+static bool begin_request(struct mount *mount, const struct fuse_in_header *header)
+{
+    bool needs_watchdog = false;
+
+    pthread_mutex_lock(&workers.mutex);
+    if (workers.halted) {
+        pthread_mutex_unlock(&workers.mutex);
+        return false;
+    }
+    note_caller(mount, header);
+    workers.requests++;
+    workers.busy++;
+    workers.write_bytes += write_bytes_of(header);
+    if (--workers.reading == 0 && (is_crowded() || !workers.has_lookout)) {
+        if (workers.spare)
+            pthread_cond_signal(&workers.call);
+        else if (workers.busy < MAX_WORKERS)
+            needs_watchdog = add_spare(mount) != 0;
+    }
+    pthread_mutex_unlock(&workers.mutex);
+    if (needs_watchdog)
+        stalls_wake();
+    return true;
+}
+
+static bool source_has_stalled(const struct mount *mount)
+{
+    uint64_t now_ns = linux_system.monotonic_ns();
+    uint64_t written_bytes = load_relaxed(&mount->cache->counters[IO_WRITE_BYTES]);
+
+    if (written_bytes != workers.written_bytes || !workers.written_since_ns) {
+        workers.written_bytes = written_bytes;
+        workers.written_since_ns = now_ns;
+    }
+    return now_ns - workers.written_since_ns >= STALL_NS;
+}
+
+static void await_room(const struct mount *mount)
+{
+    while (workers.write_bytes > MAX_WAITING_WRITE_BYTES && !source_has_stalled(mount))
+        linux_system.wait(&workers.room, &workers.mutex, workers.written_since_ns + STALL_NS);
+}
+
+/*
+ * Returns when this spare thread should read. While requests are coming, one spare looks out, and
+ * steps in when none has been taken for a whole period.
+ */
+static void stand_by(void)
+{
+    uint64_t seen = workers.requests - 1;
+
+    for (;;) {
+        bool is_quiet = seen == workers.requests;
+        if (workers.reading == 0 && (is_crowded() || workers.busy == 0 || is_quiet))
+            break;
+        bool looks_out = !workers.has_lookout && !is_quiet;
+        seen = workers.requests;
+        workers.has_lookout |= looks_out;
+        linux_system.wait(&workers.call, &workers.mutex,
+                          looks_out ? linux_system.monotonic_ns() + LOOKOUT_NS : NEVER);
+        workers.has_lookout &= !looks_out;
+    }
+    workers.spare--;
+    workers.reading++;
+}
+
+enum next_step {
+    STEP_EXIT,
+    STEP_READ,
+    STEP_READ_ALONE,
+};
+
+static enum next_step end_request(struct worker *worker)
+{
+    uint64_t write_bytes = write_bytes_of(worker->request.mem);
+    enum next_step step = STEP_READ;
+
+    pthread_mutex_lock(&workers.mutex);
+    if (write_bytes) {
+        workers.write_bytes -= write_bytes;
+        workers.written_since_ns = 0;
+        pthread_cond_broadcast(&workers.room);
+    }
+    if (--workers.busy == 0 && workers.halted)
+        pthread_cond_broadcast(&workers.change);
+    if (workers.reading && workers.reading + workers.spare >= MAX_IDLE_WORKERS) {
+        step = STEP_EXIT;
+    } else if (is_crowded()) {
+        workers.reading++;
+    } else if (workers.reading == 0) {
+        workers.reading++;
+        step = STEP_READ_ALONE;
+    } else {
+        workers.spare++;
+        stand_by();
+    }
+    if (step != STEP_EXIT)
+        await_room(worker->mount);
+    pthread_mutex_unlock(&workers.mutex);
+    return step;
+}
+
+static void linger(const struct mount *mount, uint64_t until_ns)
+{
+    struct pollfd device = {mount->channel, POLLIN};
+
+    while (poll(&device, 1, 0) == 0 && linux_system.monotonic_ns() < until_ns)
+        ;
+}
+
+static void end_session(void)
+{
+    pthread_mutex_lock(&workers.mutex);
+    if (!workers.ended)
+        kill(getpid(), SIGUSR1);
+    workers.ended = true;
+    pthread_mutex_unlock(&workers.mutex);
+}
+
+/* Whatever waits for an answer gets one: the daemon may go on writing for a long time. */
+static int receive(struct worker *worker)
+{
+    const struct fuse_in_header *header = worker->request.mem;
+    int error;
+
+    while (!(error = session_receive(worker->mount, &worker->request)) &&
+           !begin_request(worker->mount, header))
+        if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
+            header->opcode != FUSE_INTERRUPT)
+            session_reply(worker->mount, header->unique, -ENOTCONN, NULL, 0);
+    return error;
+}
+
+/* Many threads may wait, each with a buffer that an earlier write has filled. */
+static void shed_buffer(struct worker *worker, size_t *touched_bytes)
+{
+    size_t used_bytes = round_up(worker->request.size, 64 * KIB);
+
+    if (*touched_bytes > used_bytes && load_relaxed(&workers.busy) > MAX_IDLE_WORKERS) {
+        madvise((char *)worker->request.mem + used_bytes, REQUEST_BYTES - used_bytes,
+                MADV_DONTNEED);
+        *touched_bytes = 0;
+    }
+    *touched_bytes = max_u64(*touched_bytes, min_u64(used_bytes, REQUEST_BYTES));
+}
+
+static void serve(struct mount *mount, const struct fuse_buf *request)
+{
+    struct service service;
+
+    if (stalls_begin(mount, &service, request))
+        serve_with_retries(mount, request);
+    stalls_end(mount, &service);
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct mount *mount = worker->mount;
+    size_t touched_bytes = 0;
+    bool came_soon = false;
+
+    pthread_mutex_lock(&workers.mutex);
+    stand_by();
+    await_room(mount);
+    pthread_mutex_unlock(&workers.mutex);
+    for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request(worker)) {
+        uint64_t idle_since_ns = linux_system.monotonic_ns();
+        if (step == STEP_READ_ALONE && came_soon && workers.may_linger)
+            linger(mount, idle_since_ns + LINGER_NS);
+        if (receive(worker)) {
+            end_session();
+            break;
+        }
+        came_soon = linux_system.monotonic_ns() - idle_since_ns < 4 * LINGER_NS;
+        shed_buffer(worker, &touched_bytes);
+        serve(mount, &worker->request);
+    }
+    free_worker(worker);
+    return NULL;
+}
+
+int workers_start(struct mount *mount)
+{
+    cpu_set_t cpus;
+
+    /* On one processor it would only keep the caller from running. */
+    workers.may_linger = sched_getaffinity(0, sizeof cpus, &cpus) || CPU_COUNT(&cpus) > 1;
+    pthread_mutex_lock(&workers.mutex);
+    int error = stalls_start(mount) ?: add_spare(mount);
+    pthread_mutex_unlock(&workers.mutex);
+    return error;
+}
+
+bool workers_have_ended(void)
+{
+    pthread_mutex_lock(&workers.mutex);
+    bool ended = workers.ended;
+    pthread_mutex_unlock(&workers.mutex);
+    return ended;
+}
+
+bool workers_are_serving(void)
+{
+    pthread_mutex_lock(&workers.mutex);
+    bool are_serving = !workers.ended && !workers.halted;
+    pthread_mutex_unlock(&workers.mutex);
+    return are_serving;
+}
+
+void workers_drain(struct mount *mount)
+{
+    struct pollfd device = {mount->channel, POLLIN};
+
+    /* Twice in a row, since a request that has just been read is not counted yet. */
+    for (int polls = 0, quiet = 0; polls < DRAIN_POLLS && quiet < 2; polls++) {
+        bool is_queued = poll(&device, 1, 0) > 0 && !(device.revents & POLLERR);
+        pthread_mutex_lock(&workers.mutex);
+        quiet = is_queued || workers.busy ? 0 : quiet + 1;
+        pthread_mutex_unlock(&workers.mutex);
+        poll(NULL, 0, DRAIN_POLL_MS);
+    }
+}
+
+void workers_halt(void)
+{
+    pthread_mutex_lock(&workers.mutex);
+    workers.halted = true;
+    while (workers.busy)
+        pthread_cond_wait(&workers.change, &workers.mutex);
+    pthread_mutex_unlock(&workers.mutex);
+}

@@ -1,0 +1,103 @@
+/* Passing on to the kernel what has changed in the source. */
+#include <syslog.h>
+
+#include "file/write/state.h"
+#include "mount/rules/apply.h"
+#include "util/log.h"
+
+/*
+ * The kernel ignores an answer that a notification overtakes, and then reads up to its old size. So
+ * the watcher must not repeat what an open has told it. This mutex puts the two in order.
+ */
+static pthread_mutex_t outdating = PTHREAD_MUTEX_INITIALIZER;
+
+void changes_found_at_open(struct mount *mount, const struct open_file *file)
+{
+    cache_lock(mount->cache);
+    uint64_t stamp = file->handle->file->stamp ?: UNKNOWN_STAMP;
+    cache_unlock(mount->cache);
+    node_doubt(&file->inode->node);
+
+    pthread_mutex_lock(&outdating);
+    notify_attributes(mount, file->inode);
+    cache_lock(mount->cache);
+    file->inode->attribute_stamp = stamp;
+    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&outdating);
+}
+
+/* If the file is open, it must have been opened or revalidated since the change. */
+static void notify_attributes_if_outdated(struct mount *mount, struct inode *inode)
+{
+    pthread_mutex_lock(&outdating);
+    cache_lock(mount->cache);
+    const struct file *record = inode->opens ? inode->opens->handle->file : NULL;
+    bool is_current = record && record->stamp && writes_are_settled(record->writes) &&
+                      inode->attribute_stamp == record->stamp;
+    if (!is_current && inode->attribute_stamp)
+        inode->attribute_stamp = DROPPED_STAMP;
+    cache_unlock(mount->cache);
+    if (!is_current)
+        notify_attributes(mount, inode);
+    pthread_mutex_unlock(&outdating);
+}
+
+static void on_node_changed(void *context, struct node *node, bool was_written)
+{
+    struct mount *mount = context;
+    struct inode *inode = (struct inode *)node;
+
+    cache_lock(mount->cache);
+    inode->changes_heard++;
+    if (was_written && (inode->front.stamp || inode->front.edition))
+        front_doubt(inode);
+    struct open_file *file = inode->opens;
+    if (file)
+        file->refs++;
+    cache_unlock(mount->cache);
+
+    if (file) { /* otherwise its pages are checked when it is next opened */
+        if (open_file_revalidate(file))
+            open_file_poll_soon(file); /* the drop may wait, and other files' changes must not */
+        open_file_put(file);
+    }
+    cache_lock(mount->cache);
+    bool is_kept = (inode->lookups || inode == mount->root) && !inode->mode_is_news;
+    inode->mode_asker = NO_ASKER; /* an answer from before this change may be on its way */
+    cache_unlock(mount->cache);
+    if (is_kept && node->directory)
+        notify_drop_pages(mount, &(struct front_range){inode}); /* its listing */
+    else if (is_kept)
+        notify_attributes_if_outdated(mount, inode);
+}
+
+static void on_name_changed(void *context, struct node *directory, const char *name)
+{
+    struct mount *mount = context;
+
+    notify_name(mount, directory, name);
+    steer_name(mount, directory, name, NULL, NULL);
+}
+
+static void on_limit_reached(void *context, const char *resource)
+{
+    static atomic_flag is_logged = ATOMIC_FLAG_INIT;
+
+    if (!atomic_flag_test_and_set(&is_logged))
+        log_line(LOG_WARNING,
+                 "out of inotify %s, so changes in the source may take up to ttl to show; "
+                 "raise fs.inotify.max_user_%s",
+                 resource, resource);
+}
+
+static void on_mount_entered(void *context)
+{
+    chores_plan(context);
+}
+
+struct tree_observer changes_observer(struct mount *mount)
+{
+    return (struct tree_observer){sizeof(struct inode), mount,
+                                  on_name_changed,      on_node_changed,
+                                  on_limit_reached,     on_mount_entered};
+}

@@ -1,0 +1,301 @@
+/* Requests on attributes. */
+#include <fcntl.h>
+#include <linux/fs.h>
+#include <linux/fuse.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <sys/sysmacros.h>
+
+#include "mount/fastmap/fastmap.h"
+
+#define ACL_PREFIX "system.posix_acl_"
+#define ACCESS_ACL ACL_PREFIX "access"
+
+static struct statx_timestamp timestamp_of(struct timespec time)
+{
+    return (struct statx_timestamp){time.tv_sec, (uint32_t)time.tv_nsec};
+}
+
+struct statx_reply statx_reply_of(const struct answer *answer, double valid_seconds)
+{
+    const struct stat *st = &answer->st;
+    uint64_t valid_ns = (uint64_t)(valid_seconds * (double)NS_PER_S);
+    uint64_t birth_ns = answer->birth_ns > 0 ? (uint64_t)answer->birth_ns : 0;
+
+    return (struct statx_reply){
+        .valid_seconds = valid_ns / NS_PER_S,
+        .valid_ns = (uint32_t)(valid_ns % NS_PER_S),
+        .statx =
+            {
+                .stx_mask = STATX_BASIC_STATS | (birth_ns ? STATX_BTIME : 0),
+                .stx_blksize = (uint32_t)st->st_blksize,
+                .stx_nlink = (uint32_t)st->st_nlink,
+                .stx_uid = st->st_uid,
+                .stx_gid = st->st_gid,
+                .stx_mode = (uint16_t)st->st_mode,
+                .stx_ino = st->st_ino,
+                .stx_size = (uint64_t)st->st_size,
+                .stx_blocks = (uint64_t)st->st_blocks,
+                .stx_atime = timestamp_of(st->st_atim),
+                .stx_btime = {(int64_t)(birth_ns / NS_PER_S), (uint32_t)(birth_ns % NS_PER_S)},
+                .stx_ctime = timestamp_of(st->st_ctim),
+                .stx_mtime = timestamp_of(st->st_mtim),
+                .stx_rdev_major = major(st->st_rdev),
+                .stx_rdev_minor = minor(st->st_rdev),
+            },
+    };
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
+{
+    struct mount *mount = mount_of(request);
+    struct inode *inode = inode_at(mount, number);
+    struct answer answer;
+    int error = node_stat(&inode->node, &answer);
+
+    if (error) {
+        reply_status(request, error);
+        return;
+    }
+    pid_t asker = fuse_req_ctx(request)->pid;
+    if (session_opcode() != FUSE_SETATTR) /* for which the kernel holds the writers still */
+        front_admit_size(mount, asker, inode, (uint64_t)answer.st.st_size);
+    double seconds = inode_publish(mount, asker, inode, &answer);
+    if (session_opcode() == OPCODE_STATX) {
+        struct statx_reply reply = statx_reply_of(&answer, seconds);
+        fuse_reply_buf(request, (const char *)&reply, sizeof reply);
+    } else {
+        fuse_reply_attr(request, &answer.st, seconds);
+    }
+}
+
+static int set_size(fuse_req_t request, struct inode *inode, uint64_t size,
+                    const struct fuse_file_info *info)
+{
+    struct open_file *file = info ? open_file_of(info) : NULL;
+    bool is_by_name = !file || !file->handle->writable;
+
+    drop_setid_bits(request, inode);
+    int error = is_by_name ? open_file_for_change(request, inode, &file) : 0;
+    if (error)
+        return error;
+    error = file->operations->truncate(file, size);
+    if (!error)
+        error = open_file_sync_change(file, ALL_PAGES);
+    if (is_by_name)
+        open_file_put(file);
+    return error;
+}
+
+static struct timespec time_to_set(int wanted, int set_flag, int now_flag, struct timespec given,
+                                   struct timespec now)
+{
+    if (wanted & now_flag)
+        return now;
+    return wanted & set_flag ? given : (struct timespec){.tv_nsec = UTIME_OMIT};
+}
+
+static int set_times_with(struct node *node, const struct stat *st, int wanted, struct timespec now)
+{
+    struct timespec times[2] = {
+        time_to_set(wanted, FUSE_SET_ATTR_ATIME, FUSE_SET_ATTR_ATIME_NOW, st->st_atim, now),
+        time_to_set(wanted, FUSE_SET_ATTR_MTIME, FUSE_SET_ATTR_MTIME_NOW, st->st_mtim, now),
+    };
+
+    return node_set_times(node, times);
+}
+
+static int set_times(struct mount *mount, struct node *node, const struct stat *st, int wanted)
+{
+    /* Writes take their time from our clock, and the kernel's tick may lag behind it. */
+    int error = set_times_with(node, st, wanted, mount->cache->system->wall_time());
+
+    return error == -EPERM
+               ? set_times_with(node, st, wanted, (struct timespec){.tv_nsec = UTIME_NOW})
+               : error;
+}
+
+/*
+ * chown(-1, -1) arrives with nothing to set, and still moves ctime and clears setuid. The kernel
+ * lets anyone's through, as it sends the same before a write, which clears the bits by itself.
+ */
+static int chown_nothing(fuse_req_t request, struct node *node)
+{
+    uid_t caller = fuse_req_ctx(request)->uid;
+    struct answer answer;
+    int error = node_stat(node, &answer);
+
+    if (error ||
+        ((answer.st.st_mode & (S_ISUID | S_ISGID)) && caller != 0 && caller != answer.st.st_uid))
+        return error;
+    return node_chown(node, (uid_t)-1, (gid_t)-1);
+}
+
+static int set_attributes(fuse_req_t request, struct inode *inode, const struct stat *st,
+                          int wanted, const struct fuse_file_info *info)
+{
+    const int times = FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW |
+                      FUSE_SET_ATTR_MTIME_NOW;
+    struct node *node = &inode->node;
+    int error = 0;
+
+    if ((wanted & ~FUSE_SET_ATTR_CTIME) == 0) {
+        if (fastmap_has_writer(mount_of(request), inode)) /* this is all that we hear of a write */
+            drop_setid_bits(request, inode);
+        return chown_nothing(request, node);
+    }
+    if (wanted & (FUSE_SET_ATTR_UID | FUSE_SET_ATTR_GID))
+        error = node_chown(node, wanted & FUSE_SET_ATTR_UID ? st->st_uid : (uid_t)-1,
+                           wanted & FUSE_SET_ATTR_GID ? st->st_gid : (gid_t)-1);
+    if (!error && (wanted & FUSE_SET_ATTR_MODE))
+        error = node_chmod(node, st->st_mode);
+    if (!error && (wanted & FUSE_SET_ATTR_SIZE) &&
+        !(error = set_size(request, inode, (uint64_t)st->st_size, info)))
+        growth_note(mount_of(request), inode, (uint64_t)st->st_size);
+    if (!error && (wanted & times))
+        error = set_times(mount_of(request), node, st, wanted);
+    return error;
+}
+
+static void on_setattr(fuse_req_t request, fuse_ino_t number, struct stat *st, int wanted,
+                       struct fuse_file_info *info)
+{
+    int error = set_attributes(request, inode_at(mount_of(request), number), st, wanted, info);
+
+    if (error)
+        reply_status(request, error);
+    else
+        on_getattr(request, number, info);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t number)
+{
+    struct node *node = node_at(request, number);
+    struct statvfs st;
+    int error = node_statvfs(node, &st);
+
+    if (error == -ESTALE)
+        error = node_statvfs(node_at(request, FUSE_ROOT_ID), &st);
+    if (error)
+        reply_status(request, error);
+    else
+        fuse_reply_statfs(request, &st);
+}
+
+/* The kernel has checked the caller's right to these four, which it makes for chattr and lsattr. */
+static void on_ioctl(fuse_req_t request, fuse_ino_t number, unsigned command, void *address,
+                     struct fuse_file_info *info, unsigned flags, const void *in, size_t in_len,
+                     size_t out_len)
+{
+    bool changes = command == FS_IOC_SETFLAGS || command == FS_IOC_FSSETXATTR;
+    struct fsxattr value = {0}; /* the flags are an int, as its first field is */
+
+    if ((!changes && command != FS_IOC_GETFLAGS && command != FS_IOC_FSGETXATTR) ||
+        in_len > sizeof value || out_len > sizeof value) {
+        reply_status(request, -ENOTTY);
+        return;
+    }
+    if (in_len)
+        memcpy(&value, in, in_len);
+    int error = node_file_attributes(node_at(request, number), command, changes, &value);
+    if (!error && changes)
+        notify_attributes(mount_of(request), inode_at(mount_of(request), number));
+    if (error)
+        reply_status(request, error);
+    else
+        fuse_reply_ioctl(request, 0, &value, out_len);
+}
+
+/* ---- Extended attributes ---- */
+
+/* Only root may learn of trusted attributes, and the daemon may be root when the caller is not. */
+static ssize_t hide_trusted(char *list, size_t len)
+{
+    char *kept = list;
+
+    for (const char *name = list, *end = list + len; name < end;) {
+        size_t size = strlen(name) + 1;
+        if (strncmp(name, "trusted.", strlen("trusted.")) != 0)
+            kept = (char *)memmove(kept, name, size) + size;
+        name += size;
+    }
+    return kept - list;
+}
+
+/* A size of 0 asks only for the length. Frees bytes. */
+static void reply_xattr(fuse_req_t request, char *bytes, ssize_t len, size_t size)
+{
+    if (len < 0 || (size && (size_t)len > size))
+        reply_status(request, len < 0 ? len : -ERANGE);
+    else if (size)
+        fuse_reply_buf(request, bytes, (size_t)len);
+    else
+        fuse_reply_xattr(request, (size_t)len);
+    free(bytes);
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
+{
+    if (strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0)
+        inode_resume_notices(mount_of(request), inode_at(mount_of(request), number));
+
+    char *value = malloc(size + 1);
+    ssize_t len = value ? node_getxattr(node_at(request, number), name, value, size) : -ENOMEM;
+
+    /* The kernel asks for this to check rights, and would fail the access with our error. */
+    if (len == -EOPNOTSUPP && strcmp(name, ACCESS_ACL) == 0)
+        len = -ENODATA;
+    reply_xattr(request, value, len, size);
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t number, size_t size)
+{
+    char *list = malloc(XATTR_LIST_MAX);
+    ssize_t len = list ? node_listxattr(node_at(request, number), list, XATTR_LIST_MAX) : -ENOMEM;
+
+    if (len > 0 && fuse_req_ctx(request)->uid != 0)
+        len = hide_trusted(list, (size_t)len);
+    reply_xattr(request, list, len, size);
+}
+
+/* The source would do this for the caller, but does not for a daemon that is root. */
+static int drop_setgid_of_outsider(fuse_req_t request, struct node *node)
+{
+    struct answer answer;
+
+    if (paying_user(request) == NO_USER || node_stat(node, &answer) ||
+        !(answer.st.st_mode & S_ISGID) || caller_is_in_group(request, answer.st.st_gid))
+        return 0;
+    return node_chmod(node, answer.st.st_mode & (mode_t)~S_ISGID);
+}
+
+static void on_setxattr(fuse_req_t request, fuse_ino_t number, const char *name, const char *value,
+                        size_t size, int flags)
+{
+    struct node *node = node_at(request, number);
+    int error = node_setxattr(node, name, value, size, flags);
+
+    if (!error && strcmp(name, ACCESS_ACL) == 0) {
+        error = drop_setgid_of_outsider(request, node);
+        inode_announce_mode(mount_of(request), (struct inode *)node);
+    }
+    reply_status(request, error);
+}
+
+static void on_removexattr(fuse_req_t request, fuse_ino_t number, const char *name)
+{
+    reply_status(request, node_setxattr(node_at(request, number), name, NULL, 0, 0));
+}
+
+void add_attribute_operations(struct fuse_lowlevel_ops *operations)
+{
+    operations->getattr = on_getattr;
+    operations->setattr = on_setattr;
+    operations->statfs = on_statfs;
+    operations->ioctl = on_ioctl;
+    operations->getxattr = on_getxattr;
+    operations->listxattr = on_listxattr;
+    operations->setxattr = on_setxattr;
+    operations->removexattr = on_removexattr;
+}

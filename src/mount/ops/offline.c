@@ -1,0 +1,152 @@
+#include "mount/ops/offline.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#define CAPABILITY_XATTR "security.capability"
+#define ACCESS_ACL_XATTR "system.posix_acl_access"
+
+static const char *xattr_name_of(const struct fuse_in_header *header)
+{
+    return (const char *)(header + 1) + sizeof(struct fuse_getxattr_in);
+}
+
+/* Called with the lock. */
+static struct node *child_of(struct mount *mount, const struct fuse_in_header *header)
+{
+    const char *name = (const char *)(header + 1);
+    struct node *child = strlen(name) <= NAME_MAX
+                             ? node_bound_to(&inode_at(mount, header->nodeid)->node, name)
+                             : NULL;
+
+    return child && node_leads_to_unwritten(child) ? child : NULL;
+}
+
+bool offline_can_answer(struct mount *mount, const struct fuse_in_header *header)
+{
+    const struct inode *inode = inode_at(mount, header->nodeid);
+    const struct fuse_open_in *open = (const void *)(header + 1);
+
+    switch (header->opcode) {
+    case FUSE_LOOKUP:
+        return child_of(mount, header) != NULL;
+    case FUSE_GETATTR:
+        return inode->opens || node_leads_to_unwritten(&inode->node);
+    case FUSE_GETXATTR:
+        if (strcmp(xattr_name_of(header), CAPABILITY_XATTR) == 0)
+            return inode->opens != NULL;
+        return strcmp(xattr_name_of(header), ACCESS_ACL_XATTR) == 0 &&
+               node_leads_to_unwritten(&inode->node);
+    case FUSE_OPEN: /* another user's rights would have to be confirmed */
+        return (open->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY && !inode->fastmap &&
+               (header->uid == 0 || header->uid == mount->owner) &&
+               node_leads_to_unwritten(&inode->node);
+    default:
+        return false;
+    }
+}
+
+/* Of a directory on the way we may have only the rights, which are all that a path needs. */
+static int recall_attributes(struct mount *mount, struct inode *inode, struct answer *answer)
+{
+    int error = node_stat_cached(&inode->node, answer);
+
+    cache_lock(mount->cache);
+    if (error && S_ISDIR(inode->mode)) {
+        *answer = (struct answer){
+            {.st_mode = inode->mode, .st_nlink = 1, .st_uid = inode->uid, .st_gid = inode->gid}};
+        error = 0;
+    }
+    cache_unlock(mount->cache);
+    return error ? -ENOTCONN : 0;
+}
+
+static struct fuse_attr attr_of(const struct stat *st)
+{
+    return (struct fuse_attr){
+        .ino = st->st_ino,
+        .size = (uint64_t)st->st_size,
+        .blocks = (uint64_t)st->st_blocks,
+        .atime = (uint64_t)st->st_atim.tv_sec,
+        .mtime = (uint64_t)st->st_mtim.tv_sec,
+        .ctime = (uint64_t)st->st_ctim.tv_sec,
+        .atimensec = (uint32_t)st->st_atim.tv_nsec,
+        .mtimensec = (uint32_t)st->st_mtim.tv_nsec,
+        .ctimensec = (uint32_t)st->st_ctim.tv_nsec,
+        .mode = st->st_mode,
+        .nlink = (uint32_t)st->st_nlink,
+        .uid = st->st_uid,
+        .gid = st->st_gid,
+        .blksize = (uint32_t)st->st_blksize,
+    };
+}
+
+static int answer_lookup(struct mount *mount, const struct fuse_in_header *header)
+{
+    struct fuse_entry_param entry;
+    struct answer answer;
+
+    cache_lock(mount->cache);
+    struct inode *inode = (struct inode *)child_of(mount, header);
+    if (inode)
+        node_get(&inode->node);
+    cache_unlock(mount->cache);
+    int error = inode ? recall_attributes(mount, inode, &answer) : -ENOTCONN;
+    if (error && inode)
+        node_release(&inode->node);
+    if (error)
+        return error;
+
+    inode_enter(mount, (pid_t)header->pid, inode, &answer, &entry);
+    struct fuse_entry_out out = {entry.ino, entry.generation, .attr = attr_of(&entry.attr)};
+    if (session_reply(mount, header->unique, 0, &out, sizeof out))
+        inode_forget(mount, inode, 1);
+    return 0;
+}
+
+static int answer_getattr(struct mount *mount, const struct fuse_in_header *header, uint32_t opcode)
+{
+    struct inode *inode = inode_at(mount, header->nodeid);
+    struct answer answer;
+    int error = recall_attributes(mount, inode, &answer);
+    if (error)
+        return error;
+
+    inode_publish(mount, (pid_t)header->pid, inode, &answer);
+    struct fuse_attr_out attr = {.attr = attr_of(&answer.st)};
+    struct statx_reply statx = statx_reply_of(&answer, 0);
+    if (opcode == OPCODE_STATX)
+        session_reply(mount, header->unique, 0, &statx, sizeof statx);
+    else
+        session_reply(mount, header->unique, 0, &attr, sizeof attr);
+    return 0;
+}
+
+static int answer_open(struct mount *mount, const struct fuse_in_header *header)
+{
+    struct open_file *file;
+
+    if (open_file_offline(mount, inode_at(mount, header->nodeid), &file))
+        return -ENOTCONN;
+    struct fuse_open_out out = {(uintptr_t)file,
+                                FOPEN_DIRECT_IO | FOPEN_KEEP_CACHE | FOPEN_NOFLUSH};
+    if (session_reply(mount, header->unique, 0, &out, sizeof out))
+        open_file_put(file);
+    return 0;
+}
+
+void offline_answer(struct mount *mount, const struct fuse_in_header *header, uint32_t opcode)
+{
+    int error;
+
+    if (header->opcode == FUSE_LOOKUP)
+        error = answer_lookup(mount, header);
+    else if (header->opcode == FUSE_GETATTR)
+        error = answer_getattr(mount, header, opcode);
+    else if (header->opcode == FUSE_OPEN)
+        error = answer_open(mount, header);
+    else /* The source drops capabilities at a write by itself. An unknown ACL admits only root. */
+        error = strcmp(xattr_name_of(header), CAPABILITY_XATTR) == 0 ? -ENODATA : -EACCES;
+    if (error)
+        session_reply(mount, header->unique, error, NULL, 0);
+}

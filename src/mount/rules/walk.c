@@ -1,0 +1,101 @@
+#include "mount/rules/walk.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "util/error.h"
+
+#define LISTED_AT_ONCE 16
+#define GIVE_WAY_US 50000
+
+static int walk_node(struct walk *walk, struct node *node);
+
+static int walk_child(struct walk *walk, struct node *directory, const struct listed *listed)
+{
+    size_t len = strlen(walk->path);
+    size_t room = sizeof walk->path - len;
+    struct answer answer;
+    struct node *child;
+    int error = 0;
+
+    if (!S_ISDIR(listed->st.st_mode) && !S_ISREG(listed->st.st_mode))
+        return 0;
+    if ((size_t)snprintf(walk->path + len, room, "%s%s", len ? "/" : "", listed->name) >= room) {
+        walk->has_left_out = true;
+    } else if (tree_lookup(directory, listed->name, &answer, &child) == 0) {
+        error = walk_node(walk, child);
+        node_release(child);
+    }
+    walk->path[len] = '\0';
+    return error;
+}
+
+static int walk_node(struct walk *walk, struct node *node)
+{
+    int error = node->directory || node->type == S_IFREG ? walk->visit(walk, node) : 0;
+    if (error || !node->directory)
+        return error == WALK_SKIP ? 0 : error;
+
+    struct listed *listed = malloc(LISTED_AT_ONCE * sizeof *listed);
+    int count = listed ? 1 : -ENOMEM;
+    for (uint64_t position = LISTING_START; count > 0 && !error;) {
+        count = tree_list(node, position, walk->wants_attributes, listed, LISTED_AT_ONCE);
+        for (int i = 0; i < count && !error; i++) {
+            position = listed[i].position;
+            error = walk_child(walk, node, &listed[i]);
+        }
+    }
+    free(listed);
+    if (count < 0 && count != -ESTALE && count != -ENOENT && count != -EACCES)
+        return fail_errno(count, "cannot list %s", walk->path);
+    return error;
+}
+
+int walk_tree(struct walk *walk)
+{
+    struct node *node;
+    int error = tree_resolve(walk->mount->tree, walk->path, &node);
+    if (error)
+        return fail_errno(error, "cannot find %s", walk->path);
+
+    error = walk_node(walk, node);
+    node_release(node);
+    if (!error && walk->has_left_out)
+        return fail(-ENAMETOOLONG, "paths of more than %d bytes were left out", PATH_MAX - 1);
+    return error;
+}
+
+int with_file(struct node *node, int (*act)(struct vmio_file *handle, void *context), void *context)
+{
+    struct vmio_file *handle;
+    int error = node_open_file(node, O_RDONLY, NO_USER, &handle);
+    if (error)
+        return error == -ESTALE ? 0 : error;
+
+    error = act(handle, context);
+    handle_close(handle, false);
+    return error;
+}
+
+int warm_gently(struct vmio_file *handle, struct page_range range)
+{
+    struct vmio_cache *engine = engine_of(handle->cache);
+    uint64_t missed = engine_get(engine, READ_MISS_BYTES);
+    int error = 0;
+
+    range.end = min_u64(range.end, pages_for(file_size(handle->file)));
+    for (; !error && range.first < range.end; range.first += MAX_REQUEST_PAGES) {
+        for (uint64_t now; (now = engine_get(engine, READ_MISS_BYTES)) != missed; missed = now)
+            usleep(GIVE_WAY_US);
+        struct page_range step = {range.first, min_u64(range.first + MAX_REQUEST_PAGES, range.end)};
+        cache_lock(handle->cache);
+        bool has_room = handle->cache->arena.free_frames >=
+                        step.end - step.first + handle->cache->limits.readahead_pages;
+        error = has_room ? load_range(handle, step, true) : -ENOBUFS;
+        cache_unlock(handle->cache);
+    }
+    return error;
+}

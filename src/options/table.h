@@ -1,0 +1,111 @@
+/* The one table of options and counters. Every face takes its names, defaults and help from here.
+ */
+#pragma once
+
+#include "util/base.h"
+
+enum name_id {
+    OPTION_MEMORY,
+    OPTION_MEMORY_MIN,
+    OPTION_MEMORY_MAX,
+    OPTION_META_MIN,
+    OPTION_DIRTY_MAX,
+    OPTION_DIRTY_BACKLOG,
+    OPTION_DIRTY_AGE,
+    OPTION_WRITE_EXCLUSIVE,
+    OPTION_WRITE_ON_CLOSE,
+    OPTION_READAHEAD_MAX,
+    OPTION_READAHEAD_BEHIND,
+    OPTION_IO_ENGINE,
+    OPTION_COHERENCE,
+    OPTION_TTL,
+    OPTION_FRONT,
+    OPTION_CONFIG,
+    OPTION_STATE,
+    OPTION_RO,
+    OPTION_ALLOW_OTHER,
+    OPTION_SOURCE_MOUNTED,
+    OPTION_COUNT,
+
+    MEMORY_BUDGET = OPTION_COUNT,
+    MEMORY_USED,
+    MEMORY_DATA,
+    MEMORY_META,
+    MEMORY_DIRTY,
+    MEMORY_SWAPPABLE,
+    MEMORY_PINNED,
+    READ_HIT_BYTES,
+    READ_MISS_BYTES,
+    READ_ERRORS,
+    IO_READS,
+    IO_READ_BYTES,
+    IO_WRITES,
+    IO_WRITE_BYTES,
+    IO_SYNCS,
+    IO_META_CALLS,
+    IO_DIRECT_OPENS,
+    IO_BUFFERED_OPENS,
+    READAHEAD_BYTES,
+    READAHEAD_WASTED_BYTES,
+    WRITEBACK_WAKEUPS,
+    WRITEBACK_IDLE_WAKEUPS,
+    WRITEBACK_ERRORS,
+    WRITEBACK_FAILED_FILES,
+    WRITEBACK_ERRNO,
+    WRITEBACK_BACKLOG,
+    MAPPING_FAULTS,
+    MAPPING_ERRORS,
+    META_EVICTIONS,
+    META_UNWATCHED,
+    META_OVERFLOWS,
+    RULES_ERRORS,
+    RULES_BUSY,
+    WAIT_READ,
+    WAIT_WRITE,
+    WAIT_THROTTLE,
+    WAIT_MEMORY,
+    WAIT_LOCK,
+    WAIT_INTERRUPTED,
+    NAME_COUNT,
+};
+
+enum unit_kind {
+    UNIT_COUNT,
+    UNIT_BYTES,
+    UNIT_SHARE, /* bytes, which may be given as a percentage */
+    UNIT_MS,    /* the last that is a number */
+    UNIT_SWITCH,
+    UNIT_CHOICE,
+    UNIT_PATH,
+};
+
+/* Who takes an option. A mount takes all three. */
+enum scope {
+    SCOPE_CACHE = 1,
+    SCOPE_TREE = 2,
+    SCOPE_MOUNT = 4,
+    SCOPE_ALL = SCOPE_CACHE | SCOPE_TREE | SCOPE_MOUNT,
+};
+
+enum coherence {
+    COHERENCE_AUTO,
+    COHERENCE_WATCH,
+    COHERENCE_TTL,
+    COHERENCE_EXCLUSIVE,
+};
+
+struct name {
+    const char *text;
+    enum unit_kind unit;
+    const char *help;
+    /* Options only. */
+    enum scope scope;
+    const char *default_text;
+    bool fixed;             /* cannot change once the cache runs */
+    const char *choices[5]; /* in the order of their enum */
+};
+
+extern const struct name names[NAME_COUNT];
+
+/* Returns the id, or an error that suggests the nearest name. Letter case does not matter. */
+int name_find(const char *text);

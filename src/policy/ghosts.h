@@ -1,0 +1,30 @@
+/* Remembers when evicted pages were last used, in eight bytes each. It may forget or confuse them.
+ */
+#pragma once
+
+#include "util/region.h"
+
+#define GHOST_BYTES_PER_FRAME 32
+
+struct ghost {
+    uint32_t last_use;
+    uint16_t tag : 15; /* 0 in an empty slot */
+    uint16_t from_main : 1;
+    uint16_t eviction; /* how many pages its queue had evicted, coarsely */
+};
+
+struct ghosts {
+    struct region region;
+    uint32_t bucket_count;
+    uint32_t added;
+};
+
+int ghosts_init(struct ghosts *ghosts, uint32_t max_frames);
+void ghosts_destroy(struct ghosts *ghosts);
+
+/* Fits the table to a number of frames. A large change forgets everything. */
+void ghosts_resize(struct ghosts *ghosts, uint32_t frames);
+
+/* key must be well mixed. */
+void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost);
+bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost);

@@ -1,0 +1,21 @@
+/* What the machine has to offer. */
+#pragma once
+
+#include "util/base.h"
+
+uint64_t machine_ram_bytes(void);
+
+/* Each is the machine's, or that of the process's cgroup where that is tighter. */
+struct machine_memory {
+    uint64_t total_bytes;     /* that can be used without being throttled */
+    uint64_t available_bytes; /* with the kernel's cache of files, which it can drop */
+    unsigned stalled_percent; /* of the last ten seconds, in which all tasks waited for memory */
+    uint64_t limit_bytes;     /* that can be used at all */
+};
+
+/* Reads files of /proc and /sys, so it is not for a thread that holds the cache's lock. */
+struct machine_memory machine_memory(void);
+
+/* As they were last read. Making a cache reads them, so these are safe under a cache's lock. */
+uint64_t machine_usable_bytes(void); /* total_bytes */
+uint64_t machine_limit_bytes(void);
