@@ -82,7 +82,7 @@ static uint64_t key_of_frame(void *context, uint32_t frame)
 {
     struct cache *cache = context;
 
-    return cache->tenants.page_key(&cache->arena.pages[frame]);
+    return cache->reclaim_ops.page_key(&cache->arena.pages[frame]);
 }
 
 static bool claim_frame(void *context, uint32_t frame)
@@ -90,8 +90,8 @@ static bool claim_frame(void *context, uint32_t frame)
     struct cache *cache = context;
     struct page *page = &cache->arena.pages[frame];
 
-    /* Watched first, so that a hold which ends just now still unparks the page. */
-    page_set(page, PAGE_WATCHED);
+    /* First, so that a hold which ends just now still unparks the page. */
+    page_set(page, PAGE_SLOW_RELEASE);
     return cache_try_close_page(cache, page, PAGE_UNEVICTABLE);
 }
 
@@ -101,13 +101,13 @@ static bool evict_data(struct cache *cache, enum policy_queue incoming)
 
     if (frame == POLICY_NONE)
         return false;
-    cache->tenants.evict_page(&cache->arena.pages[frame]);
+    cache->reclaim_ops.evict_page(&cache->arena.pages[frame]);
     return true;
 }
 
 static bool evict_meta(struct cache *cache, uint64_t idle_loads)
 {
-    return cache->tenants.evict_meta(cache, (uint32_t)min_u64(idle_loads, INT32_MAX));
+    return cache->reclaim_ops.evict_meta(cache, (uint32_t)min_u64(idle_loads, INT32_MAX));
 }
 
 uint32_t budget_meta_max_frames(const struct cache *cache)
@@ -168,7 +168,7 @@ static void await_frame(struct cache *cache)
 
 static bool await_nodes(struct cache *cache)
 {
-    bool are_coming = cache->tenants.reclaim_nodes && cache->tenants.reclaim_nodes(cache);
+    bool are_coming = cache->reclaim_ops.reclaim_nodes && cache->reclaim_ops.reclaim_nodes(cache);
 
     if (are_coming)
         await_frame(cache);
@@ -180,7 +180,7 @@ int budget_wait(struct cache *cache)
     char budget[UNIT_TEXT_BYTES];
     char pinned[UNIT_TEXT_BYTES];
 
-    if (cache->tenants.launder(cache) || atomic_load(&cache->brief_holders)) {
+    if (cache->reclaim_ops.launder(cache) || atomic_load(&cache->brief_holders)) {
         await_frame(cache);
         return 0;
     }
@@ -246,7 +246,7 @@ static uint32_t retire_frames(struct cache *cache, uint32_t end, uint32_t count)
     while (count && frame > 1) {
         struct page *page = &arena->pages[--frame];
         if (arena_is_free(arena, frame) ||
-            (load_relaxed(&page->file) && cache->tenants.move_page(page))) {
+            (load_relaxed(&page->file) && cache->reclaim_ops.move_page(page))) {
             arena_retire(arena, frame);
             count--;
         }

@@ -34,7 +34,7 @@ bool budget_wait_for_meta(struct cache *cache);
 
 /*
  * Locks the arena against swap while anything is pinned, where the system allows it. Single frames
- * would each need a VMA. The caller has the resizing turn. Sleeps.
+ * would each need a VMA. The caller has the resizing sleep lock. Sleeps.
  */
 void budget_lock_pins(struct cache *cache);
 

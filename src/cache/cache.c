@@ -6,10 +6,10 @@
 __thread unsigned backing_calls_of_thread;
 
 int cache_init(struct cache *cache, const struct system *system, const struct options *options,
-               const struct tenants *tenants)
+               const struct reclaim_ops *reclaim_ops)
 {
     cache->system = system;
-    cache->tenants = *tenants;
+    cache->reclaim_ops = *reclaim_ops;
     cache->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     cache->records = (struct heap){cache, HEAP_RECORDS};
     cache->meta = (struct heap){cache, HEAP_META};
@@ -67,14 +67,14 @@ void cache_wake(struct cache *cache, const void *channel)
         cache->system->wake_all(&queue->cond);
 }
 
-void cache_take_turn(struct cache *cache, bool *taken)
+void sleep_lock(struct cache *cache, bool *taken)
 {
     while (*taken)
         cache_sleep(cache, taken, WAIT_LOCK);
     *taken = true;
 }
 
-void cache_end_turn(struct cache *cache, bool *taken)
+void sleep_unlock(struct cache *cache, bool *taken)
 {
     *taken = false;
     cache_wake(cache, taken);

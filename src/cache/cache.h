@@ -10,7 +10,7 @@
 #define SLEEP_QUEUES 64
 
 /* How the budget asks the layers above for memory. All are called with the lock, and keep it. */
-struct tenants {
+struct reclaim_ops {
     uint64_t (*page_key)(const struct page *page);
     /* Frees a clean page that the policy has claimed. */
     void (*evict_page)(struct page *page);
@@ -20,7 +20,7 @@ struct tenants {
     bool (*launder)(struct cache *cache);
     /* Evicts a directory that has been idle for at least this many page loads, if there is one. */
     bool (*evict_meta)(struct cache *cache, uint32_t idle_loads);
-    /* May be NULL. Has a face give up nodes. Returns whether any are on their way. */
+    /* May be NULL. Has a front end give up nodes. Returns whether any are on their way. */
     bool (*reclaim_nodes)(struct cache *cache);
 };
 
@@ -40,13 +40,13 @@ struct limits {
 
 /* (c) constant; (l) lock; (a) atomic; (s) see the type */
 struct cache {
-    struct page_index index;     /* (s) */
-    const struct system *system; /* (c) */
-    unsigned fork_generation;    /* (c) */
-    struct tenants tenants;      /* (c) once its face serves */
-    struct arena arena;          /* (s) */
-    struct policy policy;        /* (s) */
-    struct tally tally;          /* (s) */
+    struct page_index index;        /* (s) */
+    const struct system *system;    /* (c) */
+    unsigned fork_generation;       /* (c) */
+    struct reclaim_ops reclaim_ops; /* (c) once its front end serves */
+    struct arena arena;             /* (s) */
+    struct policy policy;           /* (s) */
+    struct tally tally;             /* (s) */
 
     pthread_mutex_t lock;
     struct options options;             /* (l) */
@@ -57,7 +57,7 @@ struct cache {
     uint32_t pinned_pages;              /* (l) */
     uint32_t promised_pages;            /* (l) to pins that are loading */
     bool is_locked, has_swappable_pins; /* (l) see budget_lock_pins */
-    bool resizing;                      /* (l) a turn */
+    bool resizing;                      /* (l) a sleep lock */
     _Atomic uint32_t brief_holders;     /* (a) see budget_wait */
     _Atomic uint64_t counters[NAME_COUNT]; /* (a) */
     struct sleep_queue {
@@ -68,7 +68,7 @@ struct cache {
 };
 
 int cache_init(struct cache *cache, const struct system *system, const struct options *options,
-               const struct tenants *tenants);
+               const struct reclaim_ops *reclaim_ops);
 void cache_destroy(struct cache *cache);
 
 static inline void cache_lock(struct cache *cache)
@@ -81,7 +81,7 @@ static inline void cache_unlock(struct cache *cache)
     pthread_mutex_unlock(&cache->lock);
 }
 
-/* Lets a face tell which of its requests reached the source. */
+/* Lets a front end tell which of its requests reached the source. */
 extern __thread unsigned backing_calls_of_thread __attribute__((tls_model("initial-exec")));
 
 static inline void cache_count(struct cache *cache, enum name_id counter, uint64_t amount)
@@ -101,9 +101,10 @@ void cache_sleep_until(struct cache *cache, const void *channel, enum name_id re
                        uint64_t deadline_ns);
 void cache_wake(struct cache *cache, const void *channel);
 
-/* A turn is a lock that may be kept across sleeps and I/O: a flag that the cache's lock guards. */
-void cache_take_turn(struct cache *cache, bool *taken);
-void cache_end_turn(struct cache *cache, bool *taken);
+/* A sleep lock is a lock that may be kept across sleeps and I/O: a flag that the cache's lock
+ * guards. */
+void sleep_lock(struct cache *cache, bool *taken);
+void sleep_unlock(struct cache *cache, bool *taken);
 
 /* Makes a page unreadable, unless its state has any of the given bits. */
 bool cache_try_close_page(struct cache *cache, struct page *page, uint64_t unless);

@@ -11,23 +11,23 @@
  * The state word: a version in the upper half, then flags, then the number of holds.
  *
  * A hold keeps the frame and its bytes as they are. Anyone may add one to a READABLE page, and
- * drop one unless it is the last on a WATCHED page. Everything else needs the cache's lock.
+ * drop one unless it is the last on a SLOW_RELEASE page. Everything else needs the cache's lock.
  * Whoever clears READABLE also gives the page a new version.
  */
 #define PAGE_HOLDS UINT64_C(0xffff)
 #define PAGE_VERSION (~UINT64_C(0xffffffff))
-#define PAGE_READABLE (UINT64_C(1) << 16)  /* in the index, with the file's present bytes */
-#define PAGE_READING (UINT64_C(1) << 17)   /* being read from the backing file */
-#define PAGE_CHANGING (UINT64_C(1) << 18)  /* a writer is copying into it */
-#define PAGE_UNWRITTEN (UINT64_C(1) << 19) /* the backing file lacks these bytes */
-#define PAGE_DIRTY (UINT64_C(1) << 20)     /* unwritten, and no write in flight carries them */
-#define PAGE_WRITING (UINT64_C(1) << 21)   /* a write of this page number is in flight */
-#define PAGE_DEFERRED (UINT64_C(1) << 22)  /* unwritten, and nosync or held back */
-#define PAGE_FAILED (UINT64_C(1) << 23)    /* unwritten, after a failed attempt */
-#define PAGE_PINNED (UINT64_C(1) << 24)    /* unknown to the policy */
-#define PAGE_WATCHED (UINT64_C(1) << 25)   /* the last hold must be dropped under the lock */
-#define PAGE_MARKED (UINT64_C(1) << 26)    /* its reader starts the next read-ahead */
-#define PAGE_MAPPED (UINT64_C(1) << 27)    /* its bytes are at home, not in its frame */
+#define PAGE_READABLE (UINT64_C(1) << 16)     /* in the index, with the file's present bytes */
+#define PAGE_READING (UINT64_C(1) << 17)      /* being read from the backing file */
+#define PAGE_CHANGING (UINT64_C(1) << 18)     /* a writer is copying into it */
+#define PAGE_UNWRITTEN (UINT64_C(1) << 19)    /* the backing file lacks these bytes */
+#define PAGE_DIRTY (UINT64_C(1) << 20)        /* unwritten, and no write in flight carries them */
+#define PAGE_WRITING (UINT64_C(1) << 21)      /* a write of this page number is in flight */
+#define PAGE_DEFERRED (UINT64_C(1) << 22)     /* unwritten, and nosync or held back */
+#define PAGE_FAILED (UINT64_C(1) << 23)       /* unwritten, after a failed attempt */
+#define PAGE_PINNED (UINT64_C(1) << 24)       /* unknown to the policy */
+#define PAGE_SLOW_RELEASE (UINT64_C(1) << 25) /* the last hold must be dropped under the lock */
+#define PAGE_MARKED (UINT64_C(1) << 26)       /* its reader starts the next read-ahead */
+#define PAGE_MAPPED (UINT64_C(1) << 27)       /* its bytes are in a mapping, not in its frame */
 
 #define PAGE_UNEVICTABLE (PAGE_HOLDS | PAGE_UNWRITTEN | PAGE_WRITING | PAGE_PINNED)
 
@@ -50,7 +50,7 @@ struct page {
         } slab; /* (l) */
     };
     struct policy_node policy;
-    char *home; /* (l) while it is MAPPED: see file/mapped.h */
+    char *address; /* (l) while it is MAPPED: see file/mapped.h */
 };
 
 _Static_assert(sizeof(struct page) == CACHE_LINE_BYTES, "a hit reads one line of descriptor");
@@ -113,7 +113,7 @@ static inline bool page_try_release(struct page *page)
 {
     uint64_t now = load_relaxed(&page->state);
 
-    while ((now & PAGE_HOLDS) > ((now & PAGE_WATCHED) ? 1 : 0))
+    while ((now & PAGE_HOLDS) > ((now & PAGE_SLOW_RELEASE) ? 1 : 0))
         if (atomic_compare_exchange_weak(&page->state, &now, now - 1))
             return true;
     return false;

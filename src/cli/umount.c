@@ -25,7 +25,7 @@ static void print_progress(void *context, const char *const *words)
         fprintf(stderr, "\rwriting: %s left\033[K", ROUGH_SIZE(strtoull(words[2], NULL, 10)));
 }
 
-/* A second conversation, since the first is waiting. */
+/* A second connection, since the first is waiting. */
 static void show_progress_until_answer(const struct client *client)
 {
     struct pollfd answer = {client->socket, POLLIN};

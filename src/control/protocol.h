@@ -3,7 +3,7 @@
  *
  * The daemon listens on an abstract socket named "vmio/MAJOR:MINOR/RANDOM", after the mount's
  * device. Each side checks who the other is, and the random part keeps anyone from taking the name
- * first. A message is a packet of words that each end in NUL. A request begins with a verb. Its
+ * first. A message is a packet of words that each end in NUL. A request begins with a command. Its
  * answer is any number of messages that begin with "+", and then one that begins with an errno, 0
  * for success.
  */

@@ -5,10 +5,10 @@
 #include "engine/headroom.h"
 #include "util/error.h"
 
-static struct governor_view view_of(const struct machine_memory *machine,
+static struct headroom_view view_of(const struct machine_memory *machine,
                                     const struct options *options)
 {
-    return (struct governor_view){
+    return (struct headroom_view){
         .machine = *machine,
         .min_bytes = options_value(options, OPTION_MEMORY_MIN, machine->total_bytes),
         .max_bytes = min_u64(options_value(options, OPTION_MEMORY_MAX, machine->total_bytes),
@@ -20,7 +20,7 @@ void auto_budget_choose(struct vmio_cache *engine, const struct machine_memory *
                         struct options *options)
 {
     const struct cache *cache = &engine->cache;
-    struct governor_view view = view_of(machine, options);
+    struct headroom_view view = view_of(machine, options);
 
     if (!options->is_auto)
         return;
@@ -32,13 +32,13 @@ void auto_budget_choose(struct vmio_cache *engine, const struct machine_memory *
     if (!cache->options.is_auto) {
         view.calm_ns = NEVER;
         view.machine.stalled_percent = 0; /* or a new cache could not begin above its least */
-        options->values[OPTION_MEMORY].number = governor_budget(&view);
+        options->values[OPTION_MEMORY].number = headroom_budget(&view);
         return;
     }
     uint64_t now_ns = cache->system->monotonic_ns();
     view.dirty_bytes = engine->files.unwritten_pages * PAGE_BYTES;
     view.calm_ns = now_ns - engine->auto_budget.shrunk_ns;
-    options->values[OPTION_MEMORY].number = governor_budget(&view);
+    options->values[OPTION_MEMORY].number = headroom_budget(&view);
     if (options->values[OPTION_MEMORY].number < view.budget_bytes)
         engine->auto_budget.shrunk_ns = now_ns;
 }
@@ -53,11 +53,11 @@ static uint64_t adjust(struct vmio_cache *engine)
     auto_budget_choose(engine, &machine, &options);
     if (options.is_auto && options.values[OPTION_MEMORY].number != cache->limits.budget_bytes)
         engine_configure(engine, &options); /* if it cannot, the next look tries again */
-    cache_end_turn(cache, &cache->resizing);
-    return cache->system->monotonic_ns() + governor_pause_ns(&machine);
+    sleep_unlock(cache, &cache->resizing);
+    return cache->system->monotonic_ns() + headroom_pause_ns(&machine);
 }
 
-static void *govern(void *argument)
+static void *follow_machine(void *argument)
 {
     struct vmio_cache *engine = argument;
     struct cache *cache = &engine->cache;
@@ -81,7 +81,7 @@ int auto_budget_follow(struct vmio_cache *engine)
         system->wake_one(&own->change);
     } else if (engine->cache.options.is_auto) {
         own->change = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
-        int error = system->thread_start(&own->thread, "vmio-governor", govern, engine);
+        int error = system->thread_start(&own->thread, "vmio-auto", follow_machine, engine);
         if (error) {
             engine->cache.options.is_auto = false;
             return fail_errno(error, "cannot start the thread for memory=auto");

@@ -1,5 +1,4 @@
-/* The thread that applies the governor's decisions while memory=auto. Guarded by the cache's lock.
- */
+/* The thread that resizes the budget while memory=auto. Guarded by the cache's lock. */
 #pragma once
 
 #include "cache/cache.h"
@@ -15,7 +14,7 @@ struct auto_budget {
 struct vmio_cache;
 
 /*
- * If the options say "auto", fills in the budget. Under auto already, that is the governor's next
+ * If the options say "auto", fills in the budget. Under auto already, that is the next
  * step from the present one. The engine's cache may be still to be made, and zeroed.
  */
 void auto_budget_choose(struct vmio_cache *engine, const struct machine_memory *machine,

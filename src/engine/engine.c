@@ -50,7 +50,8 @@ static bool evict_meta(struct cache *cache, uint32_t idle_loads)
 int engine_create(const struct system *system, const struct options *options,
                   struct vmio_cache **result)
 {
-    static const struct tenants tenants = {pages_key, pages_evict, pages_move, launder, evict_meta};
+    static const struct reclaim_ops reclaim_ops = {pages_key, pages_evict, pages_move, launder,
+                                                   evict_meta};
     struct vmio_cache *engine = aligned_alloc(_Alignof(struct vmio_cache), sizeof *engine);
     if (!engine)
         return fail(-ENOMEM, "out of memory");
@@ -62,7 +63,7 @@ int engine_create(const struct system *system, const struct options *options,
     struct options chosen = *options;
     struct machine_memory machine = machine_memory();
     auto_budget_choose(engine, &machine, &chosen);
-    int error = cache_init(&engine->cache, system, &chosen, &tenants);
+    int error = cache_init(&engine->cache, system, &chosen, &reclaim_ops);
     if (!error && (error = files_start(&engine->files, &engine->cache)))
         cache_destroy(&engine->cache);
     if (error) {
@@ -152,8 +153,8 @@ struct machine_memory engine_begin_resize(struct vmio_cache *engine)
 {
     struct cache *cache = &engine->cache;
 
-    /* The turn comes first: a wait for it would outdate what we read of the machine. */
-    cache_take_turn(cache, &cache->resizing);
+    /* The sleep lock comes first: a wait for it would outdate what we read of the machine. */
+    sleep_lock(cache, &cache->resizing);
     cache_unlock(cache);
     struct machine_memory machine = machine_memory();
     cache_lock(cache);
@@ -173,13 +174,13 @@ int engine_set_aside(struct vmio_cache *engine, int64_t bytes)
     struct cache *cache = &engine->cache;
 
     cache_lock(cache);
-    cache_take_turn(cache, &cache->resizing);
+    sleep_lock(cache, &cache->resizing);
     struct options options = cache->options;
     cache->aside_bytes += (uint64_t)bytes;
     int error = engine_configure(engine, &options);
     if (error)
         cache->aside_bytes -= (uint64_t)bytes;
-    cache_end_turn(cache, &cache->resizing);
+    sleep_unlock(cache, &cache->resizing);
     cache_unlock(cache);
     return error;
 }
@@ -203,7 +204,7 @@ int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t
         auto_budget_choose(engine, &machine, &options);
         error = engine_configure(engine, &options) ?: auto_budget_follow(engine);
     }
-    cache_end_turn(cache, &cache->resizing);
+    sleep_unlock(cache, &cache->resizing);
     cache_unlock(cache);
     return error;
 }

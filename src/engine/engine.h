@@ -1,4 +1,4 @@
-/* The engine, as its faces see it. This header is private; vmio.h is the public one. */
+/* The engine, as its front ends see it. This header is private; vmio.h is the public one. */
 #pragma once
 
 #include "engine/auto_budget.h"
@@ -36,10 +36,11 @@ int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t
  */
 int engine_set_aside(struct vmio_cache *engine, int64_t bytes);
 
-/* Called with the lock. Takes the resizing turn, and looks at the machine without the lock. */
+/* Called with the lock. Takes the resizing sleep lock, and looks at the machine without the lock.
+ */
 struct machine_memory engine_begin_resize(struct vmio_cache *engine);
 
-/* Called with the lock and that turn. Puts options in force; on failure the old ones stay. */
+/* Called with the lock and that sleep lock. Puts options in force; on failure the old ones stay. */
 int engine_configure(struct vmio_cache *engine, const struct options *options);
 
 /* Rises in a forked child, where the caches of the parent have neither memory nor threads. */

@@ -7,7 +7,7 @@
 #define FASTEST_PROGRAM_BYTES_PER_MS (8 * MIB)
 
 /* What others may take before we have noticed. The kernel's front copy lives there meanwhile. */
-static uint64_t headroom_bytes(const struct governor_view *view)
+static uint64_t headroom_bytes(const struct headroom_view *view)
 {
     uint64_t headroom = clamp_u64(view->machine.total_bytes / 10, 16 * MIB, 4 * GIB);
 
@@ -15,7 +15,7 @@ static uint64_t headroom_bytes(const struct governor_view *view)
            (view->machine.stalled_percent >= STALLED_PERCENT ? headroom / 2 : 0);
 }
 
-uint64_t governor_budget(const struct governor_view *view)
+uint64_t headroom_budget(const struct headroom_view *view)
 {
     uint64_t headroom = headroom_bytes(view);
     uint64_t fitting = excess(view->resident_bytes + view->machine.available_bytes, headroom);
@@ -30,7 +30,7 @@ uint64_t governor_budget(const struct governor_view *view)
     return clamp_u64(round_down(budget, KIB), view->min_bytes, view->max_bytes);
 }
 
-uint64_t governor_pause_ns(const struct machine_memory *machine)
+uint64_t headroom_pause_ns(const struct machine_memory *machine)
 {
     return clamp_u64(machine->available_bytes / FASTEST_PROGRAM_BYTES_PER_MS / 2, 20, 250) *
            NS_PER_MS;

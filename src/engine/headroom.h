@@ -3,7 +3,7 @@
 
 #include "util/machine.h"
 
-struct governor_view {
+struct headroom_view {
     struct machine_memory machine;
     uint64_t budget_bytes;
     uint64_t resident_bytes; /* of the budget */
@@ -13,7 +13,7 @@ struct governor_view {
 };
 
 /* Logic alone. The budget stays as it is while the view changes little. */
-uint64_t governor_budget(const struct governor_view *view);
+uint64_t headroom_budget(const struct headroom_view *view);
 
 /* How soon to look again, so that a program cannot use up what is available in between. */
-uint64_t governor_pause_ns(const struct machine_memory *machine);
+uint64_t headroom_pause_ns(const struct machine_memory *machine);

@@ -68,7 +68,7 @@ static int advise(struct vmio_file *handle, struct page_range range, enum vmio_a
         return 0;
     case VMIO_DONTNEED:
         pages_drop_range(file, range, DROP_UNPINNED);
-        homes_flush(file->device->files);
+        mapped_flush(file->device->files);
         return 0;
     case VMIO_NOSYNC:
     case VMIO_AUTOSYNC:
@@ -85,10 +85,10 @@ int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_a
     return error;
 }
 
-int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held)
+int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held_back)
 {
     cache_lock(handle->cache);
-    int error = assign_rule(handle->file, &handle->file->held, range, held);
+    int error = assign_rule(handle->file, &handle->file->held_back, range, held_back);
     cache_unlock(handle->cache);
     return error;
 }
@@ -124,9 +124,9 @@ static void lock_pins_if(struct cache *cache, bool is_needed)
 {
     if (!is_needed)
         return;
-    cache_take_turn(cache, &cache->resizing);
+    sleep_lock(cache, &cache->resizing);
     budget_lock_pins(cache);
-    cache_end_turn(cache, &cache->resizing);
+    sleep_unlock(cache, &cache->resizing);
 }
 
 /* The range joins the pins only once all of it is in, so a failure leaves them as they were. */
@@ -202,7 +202,7 @@ static unsigned char public_state(const struct page *page)
         return 0;
     return VMIO_PAGE_RESIDENT | (page_is(page, PAGE_UNWRITTEN) ? VMIO_PAGE_DIRTY : 0) |
            (page_is(page, PAGE_PINNED) ? VMIO_PAGE_PINNED : 0) |
-           (home_is(page, HOME_HUGE) ? VMIO_PAGE_HUGE : 0);
+           (mapped_is(page, MAPPED_HUGE) ? VMIO_PAGE_HUGE : 0);
 }
 
 static void note_lowest(struct page *page, void *lowest)

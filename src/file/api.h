@@ -1,6 +1,6 @@
 /*
- * What the faces may do with files. These calls take the cache's lock themselves, unless they say
- * otherwise, and mean what their namesakes in vmio.h do. Each failure leaves its words in
+ * What the front ends may do with files. These calls take the cache's lock themselves, unless they
+ * say otherwise, and mean what their namesakes in vmio.h do. Each failure leaves its words in
  * last_error. Offsets are not negative, and no range passes INT64_MAX.
  */
 #pragma once
@@ -138,7 +138,7 @@ ssize_t handle_write(struct vmio_file *handle, const struct iovec *iov, size_t l
  * For bytes that their writer takes for written, and that nobody will offer again. If they cannot
  * all be kept, the file stays failed until it is discarded, or truncated to before the loss.
  */
-int handle_write_owed(struct vmio_file *handle, const struct iovec *bytes, uint64_t offset);
+int handle_write_acknowledged(struct vmio_file *handle, const struct iovec *bytes, uint64_t offset);
 
 bool handle_delays_writes(const struct vmio_file *handle);
 
@@ -167,7 +167,7 @@ int handle_wire(struct vmio_file *handle, struct page_range range);
 
 bool handle_is_pinned(struct vmio_file *handle); /* all of it, for good */
 int handle_unpin(struct vmio_file *handle, struct page_range range);
-int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held);
+int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held_back);
 /* Skips pages that are absent; it may stop short of a resident one. */
 uint64_t handle_next_resident(struct vmio_file *handle, uint64_t first);
 

@@ -25,7 +25,7 @@ static void end_writes(struct writes *writes)
 {
     struct file *file = writes->file;
 
-    while (writes->tidying)
+    while (writes->is_cleaning_up)
         cache_sleep(cache_of(file), &file->device->closed, WAIT_WRITE);
     file_freeze(file);
     writes_abandon(writes);
@@ -354,9 +354,9 @@ void files_let_go(struct files *files, const struct stat *st)
     struct writes *writes = lock_and_get_writes(files, st);
 
     if (writes && writes->users == 1 && !writes_error(writes)) {
-        if (writes->counted_pages || (writes->unsynced && !writes->tidying))
+        if (writes->counted_pages || (writes->unsynced && !writes->is_cleaning_up))
             writes_sync(writes, ALL_PAGES, true);
-        while (writes->tidying)
+        while (writes->is_cleaning_up)
             cache_sleep(files->cache, &writes->file->device->closed, WAIT_WRITE);
     }
     put_writes_and_unlock(files, writes, 0);
@@ -382,7 +382,7 @@ int files_set_times(struct files *files, const struct stat *st, const struct tim
 
     if (writes) {
         writes_check_source(writes);
-        cache_take_turn(cache, &writes->settling);
+        sleep_lock(cache, &writes->settling);
     }
     cache_unlock(cache);
     int error = set(context, times);
@@ -396,6 +396,6 @@ int files_set_times(struct files *files, const struct stat *st, const struct tim
             writes->mtime = mtime.tv_nsec == UTIME_NOW ? cache->system->wall_time() : mtime;
         writes->changes++; /* the stamp has moved, and it is our doing */
     }
-    cache_end_turn(cache, &writes->settling);
+    sleep_unlock(cache, &writes->settling);
     return put_writes_and_unlock(files, writes, error);
 }

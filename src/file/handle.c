@@ -304,7 +304,8 @@ int handle_revalidate(struct vmio_file *handle)
     struct file_status status;
 
     cache_lock(handle->cache);
-    /* A first look without the file's turn, so that a stalled source does not stop its writers. */
+    /* A first look without the file's sleep lock, so that a stalled source does not stop its
+     * writers. */
     int error = file_status(handle->file, handle->backing->fd, &status);
     if (!error && may_have_changed(handle->file, &status.st))
         error = file_refresh(handle->file, handle->backing->fd, REFRESH_POLL);

@@ -11,13 +11,13 @@ static struct files *files_of(const struct page *page)
     return load_relaxed(&page->file)->device->files;
 }
 
-void home_enter(struct page *page, char *address, unsigned tags)
+void mapped_enter(struct page *page, char *address, unsigned tags)
 {
-    page->home = address + tags;
+    page->address = address + tags;
     page_set(page, PAGE_MAPPED);
 }
 
-void homes_vacate(struct cache *cache, const uint32_t *frames, size_t count)
+void mapped_vacate_frames(struct cache *cache, const uint32_t *frames, size_t count)
 {
     for (size_t first = 0, end = 1; first < count; first = end++) {
         while (end < count && frames[end] == frames[end - 1] + 1)
@@ -27,10 +27,10 @@ void homes_vacate(struct cache *cache, const uint32_t *frames, size_t count)
     }
 }
 
-void homes_flush(struct files *files)
+void mapped_flush(struct files *files)
 {
     if (files->left_bytes)
-        madvise(files->left_home, files->left_bytes, MADV_DONTNEED_LOCKED);
+        madvise(files->left_address, files->left_bytes, MADV_DONTNEED_LOCKED);
     files->left_bytes = 0;
 }
 
@@ -38,25 +38,25 @@ void homes_flush(struct files *files)
 static void note_split(const struct page *page)
 {
     const struct file *file = load_relaxed(&page->file);
-    uint64_t first = page_number(page) - page_of((uintptr_t)home_of(page) % HUGE_PAGE_BYTES);
+    uint64_t first = page_number(page) - page_of((uintptr_t)mapped_address(page) % HUGE_PAGE_BYTES);
 
     for (uint64_t number = first; number < first + page_of(HUGE_PAGE_BYTES); number++) {
         struct page *part = pages_find(file, number);
-        if (part && home_is(part, HOME_HUGE))
-            part->home -= HOME_HUGE;
+        if (part && mapped_is(part, MAPPED_HUGE))
+            part->address -= MAPPED_HUGE;
     }
 }
 
-void home_leave(struct files *files, struct page *page)
+void mapped_leave(struct files *files, struct page *page)
 {
-    if (home_is(page, HOME_HUGE))
+    if (mapped_is(page, MAPPED_HUGE))
         note_split(page);
-    if (page_is(page, PAGE_MAPPED) && !home_is(page, HOME_UNWATCHED)) {
-        if (home_of(page) != files->left_home + files->left_bytes ||
+    if (page_is(page, PAGE_MAPPED) && !mapped_is(page, MAPPED_NO_USERFAULT)) {
+        if (mapped_address(page) != files->left_address + files->left_bytes ||
             files->left_bytes >= HUGE_PAGE_BYTES)
-            homes_flush(files);
+            mapped_flush(files);
         if (files->left_bytes == 0)
-            files->left_home = home_of(page);
+            files->left_address = mapped_address(page);
         files->left_bytes += PAGE_BYTES;
     }
     page_clear(page, PAGE_MAPPED);
@@ -64,47 +64,48 @@ void home_leave(struct files *files, struct page *page)
 
 /* ---- Stores ---- */
 
-int home_open(struct page *page)
+int mapped_open(struct page *page)
 {
-    int error = userfault_protect(files_of(page)->userfault, home_of(page), PAGE_BYTES, false);
+    int error =
+        userfault_protect(files_of(page)->userfault, mapped_address(page), PAGE_BYTES, false);
 
-    if (!error && !home_is(page, HOME_OPEN))
-        page->home += HOME_OPEN;
+    if (!error && !mapped_is(page, MAPPED_OPEN))
+        page->address += MAPPED_OPEN;
     return error;
 }
 
 static bool can_be_closed(const struct page *page)
 {
-    return page && home_is(page, HOME_OPEN) && !home_is(page, HOME_UNWATCHED);
+    return page && mapped_is(page, MAPPED_OPEN) && !mapped_is(page, MAPPED_NO_USERFAULT);
 }
 
-void home_clear_past_end(struct file *file)
+void mapped_clear_past_end(struct file *file)
 {
     size_t used = file_size(file) % PAGE_BYTES;
     struct page *last = used ? pages_find(file, page_of(file_size(file))) : NULL;
 
-    if (last && home_is(last, HOME_OPEN))
-        home_patch(last, used, NULL, PAGE_BYTES - used);
+    if (last && mapped_is(last, MAPPED_OPEN))
+        mapped_patch(last, used, NULL, PAGE_BYTES - used);
 }
 
 /* A page that the kernel will not protect stays open, and so dirty. */
-static void close_homes(struct file *file, struct page_range range)
+static void close_to_stores(struct file *file, struct page_range range)
 {
     if (range.end * PAGE_BYTES > file_size(file))
-        home_clear_past_end(file);
+        mapped_clear_past_end(file);
     for (uint64_t first = range.first, end; first < range.end; first = max_u64(end, first + 1)) {
         char *start = NULL;
         for (end = first; end < range.end; end++) {
             const struct page *page = pages_find(file, end);
             if (!can_be_closed(page) ||
-                (start && home_of(page) != start + (end - first) * PAGE_BYTES))
+                (start && mapped_address(page) != start + (end - first) * PAGE_BYTES))
                 break;
-            start = start ?: home_of(page);
+            start = start ?: mapped_address(page);
         }
         if (start && userfault_protect(file->device->files->userfault, start,
                                        (end - first) * PAGE_BYTES, true) == 0)
             for (uint64_t number = first; number < end; number++)
-                pages_find(file, number)->home -= HOME_OPEN;
+                pages_find(file, number)->address -= MAPPED_OPEN;
     }
 }
 
@@ -114,7 +115,7 @@ static void copy_out(const struct page *page, char *to)
     size_t len = min_u64(
         excess(file_size(load_relaxed(&page->file)), page_number(page) * PAGE_BYTES), PAGE_BYTES);
 
-    RACY(memcpy(to, home_of(page), len));
+    RACY(memcpy(to, mapped_address(page), len));
     memset(to + len, 0, PAGE_BYTES - len);
 }
 
@@ -123,9 +124,9 @@ static void copy_to_frame(struct page *page)
     copy_out(page, page_bytes(&files_of(page)->cache->arena, page));
 }
 
-void homes_snapshot(struct file *file, struct page_range range)
+void mapped_snapshot(struct file *file, struct page_range range)
 {
-    close_homes(file, range);
+    close_to_stores(file, range);
     for (uint64_t number = range.first; number < range.end; number++) {
         struct page *page = pages_find(file, number);
         if (page_is(page, PAGE_MAPPED))
@@ -133,18 +134,18 @@ void homes_snapshot(struct file *file, struct page_range range)
     }
 }
 
-void homes_end_snapshot(struct cache *cache, const uint32_t *frames, size_t count)
+void mapped_end_snapshot(struct cache *cache, const uint32_t *frames, size_t count)
 {
     for (size_t first = 0, end; first < count; first = end + 1) {
         for (end = first; end < count && page_is(&cache->arena.pages[frames[end]], PAGE_MAPPED);)
             end++;
-        homes_vacate(cache, frames + first, end - first);
+        mapped_vacate_frames(cache, frames + first, end - first);
     }
 }
 
 /* ---- The engine's own reads and writes ---- */
 
-struct page *home_copy(struct page *page)
+struct page *mapped_copy(struct page *page)
 {
     struct cache *cache = files_of(page)->cache;
 
@@ -162,39 +163,39 @@ struct page *home_copy(struct page *page)
 
 static int allow_patch(const struct page *page, bool allowed)
 {
-    if (home_is(page, HOME_READ_ONLY))
+    if (mapped_is(page, MAPPED_READ_ONLY))
         return (int)errno_result(
-            mprotect(home_of(page), PAGE_BYTES, PROT_READ | (allowed ? PROT_WRITE : 0)));
+            mprotect(mapped_address(page), PAGE_BYTES, PROT_READ | (allowed ? PROT_WRITE : 0)));
     return 0;
 }
 
-int home_patch(struct page *page, size_t within, const void *bytes, size_t len)
+int mapped_patch(struct page *page, size_t within, const void *bytes, size_t len)
 {
-    int error =
-        home_is(page, HOME_READ_ONLY | HOME_OPEN) ? allow_patch(page, true) : home_open(page);
+    int error = mapped_is(page, MAPPED_READ_ONLY | MAPPED_OPEN) ? allow_patch(page, true)
+                                                                : mapped_open(page);
     if (error)
         return error;
 
     if (bytes)
-        memcpy(home_of(page) + within, bytes, len);
+        memcpy(mapped_address(page) + within, bytes, len);
     else
-        memset(home_of(page) + within, 0, len);
+        memset(mapped_address(page) + within, 0, len);
     return allow_patch(page, false);
 }
 
-bool home_recall(struct page *page)
+bool mapped_move_back(struct page *page)
 {
     struct file *file = load_relaxed(&page->file);
     struct cache *cache = cache_of(file);
 
     if (page_is(page, PAGE_HOLDS))
         return false;
-    close_homes(file, (struct page_range){page_number(page), page_number(page) + 1});
+    close_to_stores(file, (struct page_range){page_number(page), page_number(page) + 1});
     if (can_be_closed(page))
         return false;
     copy_to_frame(page);
-    home_leave(file->device->files, page);
+    mapped_leave(file->device->files, page);
     pages_hold(page);
-    pages_publish(cache, page);
+    pages_make_readable(cache, page);
     return true;
 }

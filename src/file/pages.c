@@ -10,7 +10,7 @@
 /* What a page's successor in another frame takes over. */
 #define INHERITED_FLAGS                                                                            \
     (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_WRITING | PAGE_DEFERRED | PAGE_FAILED | PAGE_PINNED |      \
-     PAGE_MARKED | PAGE_WATCHED | PAGE_MAPPED)
+     PAGE_MARKED | PAGE_SLOW_RELEASE | PAGE_MAPPED)
 
 static uint64_t key_of(const struct file *file, uint64_t number)
 {
@@ -61,13 +61,13 @@ static void set_pinned(struct cache *cache, struct page *page, bool pinned)
     }
 }
 
-/* Hits on a mapped page go unseen, and the policy must hear of those on the one that it watches. */
-static void reveal_watched(struct files *files)
+/* Hits on a mapped page go unseen, and the policy must hear of those on the one under its hand. */
+static void reveal_tail(struct files *files)
 {
-    struct page *page = &files->cache->arena.pages[files->cache->policy.watched];
+    struct page *page = &files->cache->arena.pages[files->cache->policy.tail];
 
-    if (page_is(page, PAGE_MAPPED) && home_recall(page))
-        homes_flush(files);
+    if (page_is(page, PAGE_MAPPED) && mapped_move_back(page))
+        mapped_flush(files);
 }
 
 struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum placement placement)
@@ -88,7 +88,7 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum 
     link_page(file, page, number);
     policy_insert(&cache->policy, frame, queue);
     set_pinned(cache, page, is_pinned_number(file, number));
-    reveal_watched(file->device->files);
+    reveal_tail(file->device->files);
     return page;
 }
 
@@ -98,7 +98,7 @@ struct page *pages_add_scratch(struct cache *cache)
 
     if (frame == NO_FRAME)
         return NULL;
-    cache_reset_page(cache, &cache->arena.pages[frame], PAGE_WATCHED + 1);
+    cache_reset_page(cache, &cache->arena.pages[frame], PAGE_SLOW_RELEASE + 1);
     return &cache->arena.pages[frame];
 }
 
@@ -111,9 +111,9 @@ void pages_hold(struct page *page)
 
 void pages_reconsider(struct cache *cache, struct page *page)
 {
-    if (!page_is(page, PAGE_WATCHED) || page_is(page, PAGE_UNEVICTABLE))
+    if (!page_is(page, PAGE_SLOW_RELEASE) || page_is(page, PAGE_UNEVICTABLE))
         return;
-    page_clear(page, PAGE_WATCHED);
+    page_clear(page, PAGE_SLOW_RELEASE);
     if (!load_relaxed(&page->file)) {
         budget_put_frame(cache, frame_of(&cache->arena, page));
         return;
@@ -141,7 +141,7 @@ bool pages_release_unlocked(struct cache *cache, struct page *page)
     return was_held;
 }
 
-void pages_publish(struct cache *cache, struct page *page)
+void pages_make_readable(struct cache *cache, struct page *page)
 {
     if (load_relaxed(&page->file) && !page_is(page, PAGE_MAPPED))
         page_set(page, PAGE_READABLE);
@@ -160,8 +160,8 @@ static void make_orphan(struct cache *cache, struct page *page)
     index_remove(&cache->index, page);
     frame_list_remove(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
     file->page_count--;
-    page_clear(page, INHERITED_FLAGS & ~PAGE_WATCHED);
-    page_set(page, PAGE_WATCHED);
+    page_clear(page, INHERITED_FLAGS & ~PAGE_SLOW_RELEASE);
+    page_set(page, PAGE_SLOW_RELEASE);
     pages_reconsider(cache, page);
 }
 
@@ -175,7 +175,7 @@ void pages_evict(struct page *page)
     dirty_note_departure(page);
     if (file->writes)
         partial_forget(file->writes, page_number(page));
-    home_leave(file->device->files, page);
+    mapped_leave(file->device->files, page);
     make_orphan(cache, page);
     file_forget_if_unused(file);
 }
@@ -207,7 +207,7 @@ void pages_drop(struct page *page, enum drop drop)
     dirty_forget(page);
     if (file->writes)
         partial_forget(file->writes, page_number(page));
-    home_leave(file->device->files, page);
+    mapped_leave(file->device->files, page);
     set_pinned(cache, page, false);
     policy_remove(&cache->policy, frame_of(&cache->arena, page));
     cache_try_close_page(cache, page, 0);
@@ -226,8 +226,8 @@ static struct page *succeed(struct cache *cache, struct page *old, uint32_t fram
     if (!page_is(old, PAGE_MAPPED))
         memcpy(frame_bytes(&cache->arena, frame), page_bytes(&cache->arena, old), PAGE_BYTES);
     else
-        homes_vacate(cache, &frame, 1);
-    page->home = old->home;
+        mapped_vacate_frames(cache, &frame, 1);
+    page->address = old->address;
     page->written_epoch = old->written_epoch;
     policy_replace(&cache->policy, frame_of(&cache->arena, old), frame);
     link_page(file, page, page_number(old));
@@ -256,7 +256,7 @@ bool pages_move(struct page *page)
 
     if (!cache_try_close_page(cache, page, PAGE_HOLDS))
         return false;
-    pages_publish(cache, succeed(cache, page, arena_take(&cache->arena), PAGE_CHANGING + 1));
+    pages_make_readable(cache, succeed(cache, page, arena_take(&cache->arena), PAGE_CHANGING + 1));
     return true;
 }
 

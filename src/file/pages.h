@@ -32,13 +32,14 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state,
 struct page *pages_add_scratch(struct cache *cache);
 
 /*
- * Returns the page, held and CHANGING, for a caller with the file's turn. If others hold it, they
- * keep the old bytes and a copy takes its place; NULL if there is no frame for that. May evict.
+ * Returns the page, held and CHANGING, for a caller with the file's sleep lock. If others hold it,
+ * they keep the old bytes and a copy takes its place; NULL if there is no frame for that. May
+ * evict.
  */
 struct page *pages_begin_change(struct page *page);
 
 /* Makes a READING or CHANGING page readable, and drops the hold that came with it. */
-void pages_publish(struct cache *cache, struct page *page);
+void pages_make_readable(struct cache *cache, struct page *page);
 
 void pages_hold(struct page *page);
 void pages_release(struct cache *cache, struct page *page);
@@ -59,7 +60,7 @@ void pages_drop_range(struct file *file, struct page_range range, enum drop drop
 /* Brings the pages of a range into line with the file's pins, nosync ranges and holds. */
 void pages_apply_rules(struct file *file, struct page_range range);
 
-/* The budget's tenants. */
+/* The budget's reclaim_ops. */
 uint64_t pages_key(const struct page *page);
 void pages_evict(struct page *page);
 bool pages_move(struct page *page);

@@ -68,7 +68,7 @@ void file_clear_rules(struct file *file)
 
     ranges_clear(&file->pins, heap);
     ranges_clear(&file->nosync, heap);
-    ranges_clear(&file->held, heap);
+    ranges_clear(&file->held_back, heap);
     file->marks = 0;
 }
 
@@ -85,7 +85,8 @@ static void empty(struct file *file)
 
 void file_forget_if_unused(struct file *file)
 {
-    if (file->refs || file->page_count || file->pins.root || file->nosync.root || file->held.root)
+    if (file->refs || file->page_count || file->pins.root || file->nosync.root ||
+        file->held_back.root)
         return;
     treap_remove(&file->device->records, &file->node);
     disown(file);

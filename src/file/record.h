@@ -25,18 +25,18 @@ struct files {
     struct list all_writes;
     struct list retrying; /* writes whose failed pages wait for their next attempt */
     uint32_t unwritten_pages;
-    uint32_t counted_pages; /* unwritten, and not deferred */
-    uint32_t fetches;       /* reads in flight */
-    uint32_t editions;      /* ever */
-    uint32_t epoch;         /* rises with every backing fsync */
+    uint32_t counted_pages;    /* unwritten, and not deferred */
+    uint32_t fetches;          /* reads in flight */
+    uint32_t data_generations; /* ever */
+    uint32_t epoch;            /* rises with every backing fsync */
     /* When a writes last ended, by a hash of the inode: see files_overlay. */
     _Atomic uint64_t retirements;
     uint64_t retired_at[RETIRE_SLOTS];
 
     void (*release_owner)(void *owner); /* (c) see struct file */
 
-    int userfault;   /* (c) from the first mapping on */
-    char *left_home; /* addresses whose pages have left: see homes_flush */
+    int userfault;      /* (c) from the first mapping on */
+    char *left_address; /* addresses whose pages have left: see mapped_flush */
     size_t left_bytes;
 
     pthread_t flusher; /* (c) */
@@ -63,8 +63,8 @@ struct device {
     uint32_t counted_pages, waiting_pages; /* of its files that have not failed */
     uint32_t flight_requests, flight_pages;
     uint64_t busy_since_ns;
-    unsigned tidy_jobs; /* on the pool */
-    struct job_list waiting_tidy_jobs;
+    unsigned cleanup_jobs; /* on the pool */
+    struct job_list waiting_cleanup_jobs;
     struct list sweeps;      /* served in turn */
     struct list dirty_files; /* writes with pages that no sweep is sure to reach, oldest first */
     struct list closed;      /* writes that nobody uses, which still hold a descriptor */
@@ -101,18 +101,18 @@ struct file {
     uint64_t birth;        /* see record.c */
     void *owner;           /* the node that gave it its number, which it keeps alive; or NULL */
     struct writes *writes; /* while it is open for writing, or not yet synced */
-    struct ranges pins, nosync, held;
+    struct ranges pins, nosync, held_back;
     struct ranges wired; /* pinned by mappings that cannot fault */
     struct pinning *pinning;
     uint32_t first_page, page_count;
     uint32_t refs, handles;
     _Atomic uint32_t mappings; /* (r) */
     uint32_t resizes;          /* rises when disk_size changes other than by write-back */
-    uint32_t edition;          /* new, and odd, each time that the pages are given up as outdated */
+    uint32_t data_generation;  /* new, and odd, each time that the pages are given up as outdated */
     uint32_t path_hash;
-    uint16_t marks;        /* a face's note of why there are pins or nosync; it ends with them */
-    bool changing;         /* a turn: to write, resize or revalidate */
-    bool writeback_paused; /* by the owner of that turn */
+    uint16_t marks; /* a front end's note of why there are pins or nosync; it ends with them */
+    bool changing;  /* a sleep lock: to write, resize or revalidate */
+    bool writeback_paused; /* by the owner of that sleep lock */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
     bool is_unlinked;    /* we took its last name, though the source may keep it under another */
@@ -215,7 +215,8 @@ void file_drop_if_deleted(struct file *file, struct backing *backing);
 /* The same for the pool, which must not wait for writes: it leaves a file that is busy. */
 void file_try_drop_if_deleted(struct file *file);
 
-/* Takes the file's turn and stops its write-back, so that the backing file stands still. Sleeps. */
+/* Takes the file's sleep lock and stops its write-back, so that the backing file stands still.
+ * Sleeps. */
 void file_freeze(struct file *file);
 void file_thaw(struct file *file);
 

@@ -68,7 +68,7 @@ int file_status(struct file *file, int fd, struct file_status *status)
 
 void file_freeze(struct file *file)
 {
-    cache_take_turn(cache_of(file), &file->changing);
+    sleep_lock(cache_of(file), &file->changing);
     file->writeback_paused = true;
     while (file->writes && !list_is_empty(&file->writes->in_flight))
         cache_sleep(cache_of(file), file, WAIT_WRITE);
@@ -76,12 +76,12 @@ void file_freeze(struct file *file)
 
 void file_thaw(struct file *file)
 {
-    homes_flush(file->device->files);
+    mapped_flush(file->device->files);
     file->writeback_paused = false;
-    cache_end_turn(cache_of(file), &file->changing);
+    sleep_unlock(cache_of(file), &file->changing);
     writeback_pump(file->device);
     if (file->writes)
-        writes_tidy(file->writes);
+        writes_clean_up(file->writes);
 }
 
 /* The backing file wins, but for the pages that we have not written yet. */
@@ -93,7 +93,7 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
     file->stamp = trusted_stamp(file, st, sampled_at);
     file->disk_size = (uint64_t)st->st_size;
     file->resizes++;
-    file->edition = 2 * file->device->files->editions++ + 1;
+    file->data_generation = 2 * file->device->files->data_generations++ + 1;
     store_release(&file->size, max_u64(file->disk_size, min_u64(unwritten_end, file_size(file))));
     pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
     file->lacks_pins = file->pins.root != NULL;

@@ -1,4 +1,4 @@
-/* The public calls that open, describe and steer files. */
+/* The public calls that open, describe and advise on files. */
 #include <fcntl.h>
 #include <unistd.h>
 

@@ -69,7 +69,8 @@ ssize_t read_through_buffer(vmio_file *file, char *buf, size_t len, uint64_t off
     return got < 0 ? got : (ssize_t)done;
 }
 
-/* A fault in the middle of a write could need the very page, or the turn, that the write has. */
+/* A fault in the middle of a write could need the very page, or the sleep lock, that the write has.
+ */
 static ssize_t write_through_buffer(vmio_file *file, const struct iovec *iov, size_t len,
                                     uint64_t *offset, bool append)
 {

@@ -16,7 +16,7 @@ struct vmio_dir {
 };
 
 /* A name in a directory of the tree. */
-struct spot {
+struct path_end {
     struct node *directory;
     char name[NAME_MAX + 1];
     bool ends_in_slash;
@@ -37,37 +37,38 @@ static int find_node(vmio_tree *tree, const char *path, struct node **node)
     return check_tree(tree) ?: check_given(path, "the path") ?: explain(tree_resolve(tree, path, node), "find", path);
 }
 
-static int find_spot(vmio_tree *tree, const char *path, struct spot *spot)
+static int find_path_end(vmio_tree *tree, const char *path, struct path_end *path_end)
 {
     int error = check_tree(tree) ?: check_given(path, "the path");
     if (error)
         return error;
 
-    spot->ends_in_slash = *path && path[strlen(path) - 1] == '/';
-    return explain(tree_resolve_parent(tree, path, &spot->directory, spot->name),
+    path_end->ends_in_slash = *path && path[strlen(path) - 1] == '/';
+    return explain(tree_resolve_parent(tree, path, &path_end->directory, path_end->name),
                    "find the directory of", path);
 }
 
 /* What a trailing slash asks of a name that should exist. */
-static int demand_directory(const struct spot *spot)
+static int demand_directory(const struct path_end *path_end)
 {
-    struct answer answer;
+    struct node_attributes attrs;
 
-    return tree_lookup(spot->directory, spot->name, &answer, NULL)
-               ?: S_ISDIR(answer.st.st_mode) ? 0
-                                             : -ENOTDIR;
+    return tree_lookup(path_end->directory, path_end->name, &attrs, NULL)
+               ?: S_ISDIR(attrs.st.st_mode) ? 0
+                                            : -ENOTDIR;
 }
 
 /* A trailing slash rules out making anything but a directory. */
-static int check_new_name(const struct spot *spot)
+static int check_new_name(const struct path_end *path_end)
 {
-    struct answer answer;
+    struct node_attributes attrs;
 
-    return spot->ends_in_slash ? tree_lookup(spot->directory, spot->name, &answer, NULL) ?: -EEXIST
-                               : 0;
+    return path_end->ends_in_slash
+               ? tree_lookup(path_end->directory, path_end->name, &attrs, NULL) ?: -EEXIST
+               : 0;
 }
 
-/* Ends a call on a node that find_node or find_spot gave. */
+/* Ends a call on a node that find_node or find_path_end gave. */
 static int finish(struct node *node, long result, const char *action, const char *path)
 {
     node_release(node);
@@ -93,28 +94,28 @@ int vmio_tree_close(vmio_tree *tree)
 
 int vmio_open_in(vmio_tree *tree, const char *path, int flags, mode_t mode, vmio_file **file)
 {
-    struct spot spot;
+    struct path_end path_end;
     struct open_request request = {
-        .path = spot.name, .flags = flags, .mode = mode, .user = NO_USER};
-    int error = check_given(file, "the place for the file") ?: find_spot(tree, path, &spot);
+        .path = path_end.name, .flags = flags, .mode = mode, .user = NO_USER};
+    int error = check_given(file, "the place for the file") ?: find_path_end(tree, path, &path_end);
     if (error)
         return error;
 
-    if (spot.ends_in_slash)
-        error = (flags & O_CREAT ? 0 : demand_directory(&spot)) ?: -EISDIR;
-    return finish(spot.directory, error ?: tree_open_file(spot.directory, request, file), "open",
-                  path);
+    if (path_end.ends_in_slash)
+        error = (flags & O_CREAT ? 0 : demand_directory(&path_end)) ?: -EISDIR;
+    return finish(path_end.directory, error ?: tree_open_file(path_end.directory, request, file),
+                  "open", path);
 }
 
 int vmio_stat(vmio_tree *tree, const char *path, struct stat *st)
 {
-    struct answer answer;
+    struct node_attributes attrs;
     struct node *node;
     int error = check_given(st, "the place for the attributes") ?: find_node(tree, path, &node)
-                    ?: finish(node, node_stat(node, &answer), "stat", path);
+                    ?: finish(node, node_stat(node, &attrs), "stat", path);
 
     if (!error)
-        *st = answer.st;
+        *st = attrs.st;
     return error;
 }
 
@@ -173,15 +174,15 @@ int vmio_closedir(vmio_dir *dir)
 /* Returns -ENOENT if the name has gone since it was listed. */
 static int attributes_of(vmio_dir *dir, const struct listed *listed, struct stat *st)
 {
-    struct answer answer;
+    struct node_attributes attrs;
 
     if (listed->has_attributes) {
         *st = listed->st;
         return 0;
     }
-    int error = tree_lookup(dir->node, listed->name, &answer, NULL);
+    int error = tree_lookup(dir->node, listed->name, &attrs, NULL);
     if (!error)
-        *st = answer.st;
+        *st = attrs.st;
     return error;
 }
 
@@ -212,32 +213,34 @@ int vmio_readdir(vmio_dir *dir, const char **name, struct stat *st)
 
 int vmio_mkdir(vmio_tree *tree, const char *path, mode_t mode)
 {
-    struct spot spot;
+    struct path_end path_end;
 
-    return find_spot(tree, path, &spot)
-               ?: finish(spot.directory,
-                         tree_make(spot.directory, spot.name, S_IFDIR | (mode & ALLPERMS), 0, NULL),
+    return find_path_end(tree, path, &path_end)
+               ?: finish(path_end.directory,
+                         tree_make(path_end.directory, path_end.name, S_IFDIR | (mode & ALLPERMS),
+                                   0, NULL),
                          "make", path);
 }
 
 int vmio_symlink(vmio_tree *tree, const char *target, const char *path)
 {
-    struct spot spot;
+    struct path_end path_end;
 
-    return check_given(target, "the target") ?: find_spot(tree, path, &spot)
-               ?: finish(spot.directory, check_new_name(&spot) ?: tree_make(spot.directory, spot.name, S_IFLNK, 0, target), "make", path);
+    return check_given(target, "the target") ?: find_path_end(tree, path, &path_end)
+               ?: finish(path_end.directory, check_new_name(&path_end) ?: tree_make(path_end.directory, path_end.name, S_IFLNK, 0, target), "make", path);
 }
 
 static int remove_path(vmio_tree *tree, const char *path, bool is_directory)
 {
-    struct spot spot;
-    int error = find_spot(tree, path, &spot);
+    struct path_end path_end;
+    int error = find_path_end(tree, path, &path_end);
     if (error)
         return error;
 
-    error = spot.ends_in_slash ? demand_directory(&spot) : 0;
-    return finish(spot.directory, error ?: tree_remove(spot.directory, spot.name, is_directory),
-                  "remove", path);
+    error = path_end.ends_in_slash ? demand_directory(&path_end) : 0;
+    return finish(path_end.directory,
+                  error ?: tree_remove(path_end.directory, path_end.name, is_directory), "remove",
+                  path);
 }
 
 int vmio_rmdir(vmio_tree *tree, const char *path)
@@ -253,20 +256,21 @@ int vmio_unlink(vmio_tree *tree, const char *path)
 int vmio_link(vmio_tree *tree, const char *from, const char *to)
 {
     struct node *node;
-    struct spot spot;
+    struct path_end path_end;
     int error = find_node(tree, from, &node);
     if (error)
         return error;
 
-    error = find_spot(tree, to, &spot)
-                ?: finish(spot.directory,
-                          check_new_name(&spot) ?: tree_link(node, spot.directory, spot.name),
+    error = find_path_end(tree, to, &path_end)
+                ?: finish(path_end.directory,
+                          check_new_name(&path_end)
+                              ?: tree_link(node, path_end.directory, path_end.name),
                           "make", to);
     node_release(node);
     return error;
 }
 
-static int rename_spots(const struct spot *from, const struct spot *to, unsigned flags)
+static int rename_ends(const struct path_end *from, const struct path_end *to, unsigned flags)
 {
     int error = from->ends_in_slash || to->ends_in_slash ? demand_directory(from) : 0;
 
@@ -275,14 +279,14 @@ static int rename_spots(const struct spot *from, const struct spot *to, unsigned
 
 int vmio_rename(vmio_tree *tree, const char *from, const char *to, unsigned flags)
 {
-    struct spot source;
-    struct spot target;
-    int error = find_spot(tree, from, &source);
+    struct path_end source;
+    struct path_end target;
+    int error = find_path_end(tree, from, &source);
     if (error)
         return error;
 
-    error = find_spot(tree, to, &target)
-                ?: finish(target.directory, rename_spots(&source, &target, flags), "rename", from);
+    error = find_path_end(tree, to, &target)
+                ?: finish(target.directory, rename_ends(&source, &target, flags), "rename", from);
     node_release(source.directory);
     return error;
 }

@@ -1,4 +1,4 @@
-/* What the faces may do with mappings. These calls take the cache's lock themselves. */
+/* What the front ends may do with mappings. These calls take the cache's lock themselves. */
 #pragma once
 
 #include <semaphore.h>
@@ -15,7 +15,7 @@ struct maps {
     /* All the writable mappings lie between these two, which are also read without the lock. */
     _Atomic uintptr_t writable_start, writable_end;
     bool is_started;
-    bool is_creating;    /* a turn */
+    bool is_creating;    /* a sleep lock */
     int userfault_error; /* why there is no userfaultfd, or 0 */
     _Atomic bool
         covers_system_calls; /* faults in the kernel reach us; also read without the lock */

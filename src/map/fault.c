@@ -57,7 +57,7 @@ static struct fill_plan plan_fill(const struct mapping *mapping, uint64_t number
     struct fill_plan plan = {{number, min_u64(number + run, chunk.end)}};
     plan.is_stream = run == CHUNK_PAGES && stream_is_possible(mapping, chunk);
     /* Only a reader that has come to a gap is at the head of its stream. */
-    if (run == CHUNK_PAGES && !is_at_home(mapping, pages_find(handle->file, plan.now.end - 1)))
+    if (run == CHUNK_PAGES && !is_mapped_in(mapping, pages_find(handle->file, plan.now.end - 1)))
         plan.ahead = (struct page_range){chunk.end, chunk.end + fill_ahead_pages(mapping)};
     return plan;
 }
@@ -79,7 +79,7 @@ static int admit_store(struct mapping *mapping, uint64_t number)
         return budget_wait(cache) ?: -EAGAIN;
 
     struct page *page = pages_find(file, number);
-    if (!is_at_home(mapping, page))
+    if (!is_mapped_in(mapping, page))
         return -EAGAIN;
     if (!page_is(page, PAGE_UNWRITTEN) && !dirty_is_deferred(file, number) &&
         !writes_error(writes) && !writeback_has_room(writes))
@@ -88,7 +88,7 @@ static int admit_store(struct mapping *mapping, uint64_t number)
     dirty_mark(page);
     policy_touch(&cache->policy, &page->policy);
     writes_touch(writes);
-    return home_open(page);
+    return mapped_open(page);
 }
 
 /* ---- One fault ---- */
@@ -110,7 +110,7 @@ static void refuse(struct mapping *mapping, uint64_t number)
 {
     struct file *file = mapping->handle->file;
 
-    recall_range(mapping, (struct page_range){number, number + 1});
+    unmap_range(mapping, (struct page_range){number, number + 1});
     cache_count(cache_of(file), MAPPING_ERRORS, 1);
     space_bar(mapping, (struct page_range){number, number < pages_for(file_size(file))
                                                        ? number + 1
@@ -124,15 +124,15 @@ static void serve(struct mapping *mapping, uint64_t number, bool is_store)
     struct page_range own = {number, number + 1};
     int error = 0;
 
-    homes_flush(mapping->maps->files);
+    mapped_flush(mapping->maps->files);
     if (plan.is_stream)
         stream_advance(mapping, chunk_of(mapping, number));
     /* An error in its neighbours is none of this page's. */
-    if (!is_at_home(mapping, pages_find(file, number)) &&
+    if (!is_mapped_in(mapping, pages_find(file, number)) &&
         fill_range(mapping, plan.now, !plan.is_stream))
         plan = (struct fill_plan){own};
     do {
-        if (!is_at_home(mapping, pages_find(file, number)))
+        if (!is_mapped_in(mapping, pages_find(file, number)))
             error = fill_range(mapping, own, false)
                         ?: number < pages_for(file_size(file)) ? 0
                                                                : -ENXIO;

@@ -50,18 +50,18 @@ static int load_for(const struct mapping *mapping, struct page_range range, bool
 static unsigned tags_of(const struct mapping *mapping)
 {
     if (!mapping->writable)
-        return HOME_READ_ONLY | (mapping->is_watched ? 0 : HOME_UNWATCHED);
-    return mapping->is_watched ? 0 : HOME_UNWATCHED | HOME_OPEN;
+        return MAPPED_READ_ONLY | (mapping->has_userfault ? 0 : MAPPED_NO_USERFAULT);
+    return mapping->has_userfault ? 0 : MAPPED_NO_USERFAULT | MAPPED_OPEN;
 }
 
-void settle_in(struct mapping *mapping, struct page *page, unsigned tags)
+void install_page(struct mapping *mapping, struct page *page, unsigned tags)
 {
     struct cache *cache = mapping->handle->cache;
     bool is_first_use = policy_touch(&cache->policy, &page->policy);
 
     tally_add(&cache->tally, is_first_use ? 0 : PAGE_BYTES, is_first_use ? PAGE_BYTES : 0);
-    home_enter(page, address_of(mapping, page_number(page)), tags);
-    if (tags & HOME_OPEN) { /* no store to it can be noticed */
+    mapped_enter(page, address_of(mapping, page_number(page)), tags);
+    if (tags & MAPPED_OPEN) { /* no store to it can be noticed */
         dirty_mark(page);
         dirty_apply_rules(page);
     }
@@ -83,10 +83,10 @@ static int copy_in(struct mapping *mapping, uint64_t number, const char *bytes, 
     struct files *files = mapping->maps->files;
     char *start = address_of(mapping, number);
 
-    homes_flush(files);
+    mapped_flush(files);
     if (space_is_barred(mapping, (struct page_range){number, number + page_of(len)}))
         space_unbar(mapping);
-    if (mapping->is_watched) {
+    if (mapping->has_userfault) {
         int error = userfault_fill(files->userfault, start, bytes, len, mapping->writable);
         if (error)
             madvise(start, len, MADV_DONTNEED_LOCKED);
@@ -103,14 +103,15 @@ static struct page *take_page(struct mapping *mapping, uint64_t number, int *err
 {
     struct file *file = mapping->handle->file;
 
-    if ((tags_of(mapping) & HOME_OPEN) &&
+    if ((tags_of(mapping) & MAPPED_OPEN) &&
         !bitset_reserve(&file->writes->unwritten, &cache_of(file)->records)) {
         *error = -ENOBUFS;
         return NULL;
     }
     struct page *page = pages_find(file, number);
-    /* A page has one home, so two mappings of it take turns. */
-    if (page && page_is(page, PAGE_MAPPED) && !is_at_home(mapping, page) && !home_recall(page))
+    /* A page has one address, so it moves between two mappings of it. */
+    if (page && page_is(page, PAGE_MAPPED) && !is_mapped_in(mapping, page) &&
+        !mapped_move_back(page))
         *error = -EBUSY;
     if (!page || !page_is(page, PAGE_READABLE))
         return NULL;
@@ -125,7 +126,7 @@ static int move_run(struct mapping *mapping, struct page_range *range)
     struct cache *cache = mapping->handle->cache;
     /* One at a time where each needs its own place in the dirty set. */
     uint64_t limit =
-        min_u64(range->end - range->first, tags_of(mapping) & HOME_OPEN ? 1 : MAX_RUN_PAGES);
+        min_u64(range->end - range->first, tags_of(mapping) & MAPPED_OPEN ? 1 : MAX_RUN_PAGES);
     int error = 0;
     struct page *pages = take_page(mapping, range->first, &error);
     uint32_t frames[MAX_RUN_PAGES];
@@ -142,11 +143,11 @@ static int move_run(struct mapping *mapping, struct page_range *range)
     for (size_t i = 0; i < count; i++) {
         frames[i] = frame_of(&cache->arena, &pages[i]);
         if (!error)
-            settle_in(mapping, &pages[i], tags_of(mapping));
-        pages_publish(cache, &pages[i]);
+            install_page(mapping, &pages[i], tags_of(mapping));
+        pages_make_readable(cache, &pages[i]);
     }
     if (!error) {
-        homes_vacate(cache, frames, count);
+        mapped_vacate_frames(cache, frames, count);
         range->first += count;
     }
     return error;
@@ -155,7 +156,7 @@ static int move_run(struct mapping *mapping, struct page_range *range)
 static void skip_pages_at_home(const struct mapping *mapping, struct page_range *range)
 {
     while (range->first < range->end &&
-           is_at_home(mapping, pages_find(mapping->handle->file, range->first)))
+           is_mapped_in(mapping, pages_find(mapping->handle->file, range->first)))
         range->first++;
 }
 
@@ -243,9 +244,9 @@ static void install(struct huge_copy *copy)
         fill->frames[count] = frame_of(&cache->arena, page);
     }
     if (count == CHUNK_PAGES && huge_swap_in(fill))
-        homes_vacate(cache, fill->frames, count);
+        mapped_vacate_frames(cache, fill->frames, count);
     for (uint32_t i = 0; i < count; i++)
-        pages_publish(cache, &cache->arena.pages[fill->frames[i]]);
+        pages_make_readable(cache, &cache->arena.pages[fill->frames[i]]);
 }
 
 /* Whatever this leaves undone is done with small pages. */

@@ -51,18 +51,18 @@ bool huge_swap_in(const struct huge_fill *fill)
     struct files *files = mapping->maps->files;
     char *start = address_of(mapping, fill->chunk.first);
 
-    homes_flush(files);
+    mapped_flush(files);
     if (space_is_barred(mapping, fill->chunk) ||
         mprotect(fill->region.base, HUGE_PAGE_BYTES, PROT_READ))
         return false;
     /* It arrives unregistered, which does no harm while every page is there. */
     bool has_moved = mremap(fill->region.base, HUGE_PAGE_BYTES, HUGE_PAGE_BYTES,
                             MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP, start) != MAP_FAILED;
-    if (!space_watch_again(mapping, fill->chunk) || !has_moved)
+    if (!space_register_again(mapping, fill->chunk) || !has_moved)
         return false;
     for (size_t i = 0; i < CHUNK_PAGES; i++)
-        settle_in(mapping, &files->cache->arena.pages[fill->frames[i]],
-                  HOME_READ_ONLY | (fill->is_huge ? HOME_HUGE : 0));
+        install_page(mapping, &files->cache->arena.pages[fill->frames[i]],
+                     MAPPED_READ_ONLY | (fill->is_huge ? MAPPED_HUGE : 0));
     return true;
 }
 

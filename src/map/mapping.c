@@ -70,8 +70,8 @@ static void release_range(struct mapping *mapping, struct page_range range)
 {
     struct file *file = mapping->handle->file;
 
-    recall_range(mapping, range);
-    if (mapping->is_watched)
+    unmap_range(mapping, range);
+    if (mapping->has_userfault)
         return;
     if (mapping->writable)
         writes_touch(file->writes);
@@ -82,7 +82,7 @@ static void release_range(struct mapping *mapping, struct page_range range)
 
 static void drop_if_at_home(struct page *page, void *mapping)
 {
-    if (is_at_home(mapping, page))
+    if (is_mapped_in(mapping, page))
         pages_drop(page, DROP_ERASED);
 }
 
@@ -156,7 +156,7 @@ static int vacate(struct mapping *mapping, struct page_range range, struct remov
     }
     int error = removal.replace(start, bytes_of(range), removal.context);
     if (error)
-        space_watch_again(mapping, range);
+        space_register_again(mapping, range);
     return error;
 }
 
@@ -269,7 +269,7 @@ static void allow_huge_pages(struct mapping *mapping)
     struct maps *maps = mapping->maps;
     uint64_t chunks = (mapping->pages.end - mapping->pages.first) / CHUNK_PAGES;
 
-    if (mapping->writable || !mapping->is_watched || chunks == 0)
+    if (mapping->writable || !mapping->has_userfault || chunks == 0)
         return;
     mapping->huge_chunks = (uint32_t)min_u64(chunks + 1, MAX_HUGE_CHUNKS - maps->huge_chunks);
     mapping->huge_end = mapping->pages.first + mapping->huge_chunks * CHUNK_PAGES;
@@ -281,13 +281,13 @@ static int reserve(struct mapping *mapping, const struct map_request *request)
 {
     int cause = mapping->maps->userfault_error;
 
-    mapping->is_watched = !cause;
-    if (mapping->is_watched) {
+    mapping->has_userfault = !cause;
+    if (mapping->has_userfault) {
         cause = space_reserve(mapping, request->address);
         /* -EINVAL: this kernel cannot write-protect, as on arm64 before Linux 6.10. */
         if (cause != -EINVAL || !mapping->writable)
             return cause ? fail_errno(cause, "cannot reserve addresses for the mapping") : 0;
-        mapping->is_watched = false;
+        mapping->has_userfault = false;
     }
     if (request->is_optional)
         return fail_errno(cause, "userfaultfd is not available");
@@ -317,7 +317,7 @@ static int create(struct maps *maps, struct vmio_file *handle, const struct map_
 
     if (twin && request->is_optional)
         return fail(-EBUSY, "that part of the file is mapped already");
-    /* A page has one home, so sharing the addresses spares it a move at every touch. */
+    /* A page has one address, so sharing the addresses spares it a move at every touch. */
     if (twin && !twin->is_changing && twin->writable == wanted.writable &&
         twin->pages.first == wanted.pages.first && twin->pages.end == wanted.pages.end) {
         twin->sharers++;
@@ -345,9 +345,9 @@ int map_create(struct maps *maps, struct vmio_file *handle, const struct map_req
     struct cache *cache = handle->cache;
 
     cache_lock(cache);
-    cache_take_turn(cache, &maps->is_creating);
+    sleep_lock(cache, &maps->is_creating);
     int error = (maps->is_started ? 0 : start(maps)) ?: create(maps, handle, request, address);
-    cache_end_turn(cache, &maps->is_creating);
+    sleep_unlock(cache, &maps->is_creating);
     cache_unlock(cache);
     if (!error &&
         (error = maps_repair(maps, handle, pages_of_bytes(request->offset, request->len))))

@@ -17,7 +17,7 @@ struct mapping {
     char *start;
     struct page_range pages;
     bool writable;
-    bool is_watched;    /* by userfaultfd; otherwise all of it is in place, all the time */
+    bool has_userfault; /* by userfaultfd; otherwise all of it is in place, all the time */
     bool has_locks;     /* against swap, for pins */
     bool is_changing;   /* waits for its users to leave */
     bool missed_repair; /* its file changed meanwhile */
@@ -55,10 +55,10 @@ static inline bool is_used(const struct page *page)
     return page && load_relaxed(&page->policy.hits) != POLICY_UNUSED;
 }
 
-static inline bool is_at_home(const struct mapping *mapping, const struct page *page)
+static inline bool is_mapped_in(const struct mapping *mapping, const struct page *page)
 {
     return page && page_is(page, PAGE_MAPPED) &&
-           home_of(page) == address_of(mapping, page_number(page));
+           mapped_address(page) == address_of(mapping, page_number(page));
 }
 
 /* ---- space.c: the addresses ---- */
@@ -80,7 +80,7 @@ void mapping_put(struct mapping *mapping);
 int space_reserve(struct mapping *mapping, char *address);
 
 /* Follows an mremap onto a range, even one that failed. Returns false if it had to be reset. */
-bool space_watch_again(struct mapping *mapping, struct page_range range);
+bool space_register_again(struct mapping *mapping, struct page_range range);
 
 void space_bar(struct mapping *mapping, struct page_range range);
 void space_unbar(struct mapping *mapping);
@@ -92,7 +92,7 @@ bool space_is_barred(const struct mapping *mapping, struct page_range range);
 int fill_range(struct mapping *mapping, struct page_range range, bool reads_ahead);
 
 /* The page is held and unreadable, and its bytes have arrived at its address. */
-void settle_in(struct mapping *mapping, struct page *page, unsigned tags);
+void install_page(struct mapping *mapping, struct page *page, unsigned tags);
 
 /* The most that a fault may fill, and how far beyond that a stream is mapped ahead. */
 uint64_t fill_max_pages(const struct mapping *mapping);
@@ -109,10 +109,10 @@ bool stream_is_possible(const struct mapping *mapping, struct page_range chunk);
 /* Starts the reads of that chunk and of those ahead. Drops the lock; the caller is a user. */
 void stream_advance(struct mapping *mapping, struct page_range chunk);
 
-/* ---- recall.c ---- */
+/* ---- unmap.c ---- */
 
 /* Sleeps while any of them is held: one on its way to the device needs its frame until then. */
-void recall_range(struct mapping *mapping, struct page_range range);
+void unmap_range(struct mapping *mapping, struct page_range range);
 
 /* ---- repair.c ---- */
 

@@ -7,7 +7,7 @@
 void maps_prepare_slowly(struct vmio_file *handle)
 {
     cache_lock(handle->cache);
-    home_clear_past_end(handle->file);
+    mapped_clear_past_end(handle->file);
     cache_unlock(handle->cache);
 }
 
@@ -38,7 +38,7 @@ int mapping_repair(struct mapping *mapping, struct page_range range)
         mapping->has_locks = false;
     }
     range = intersect(range, mapping->pages);
-    if (mapping->is_watched)
+    if (mapping->has_userfault)
         return bytes_of(range) ? fill_pins(mapping, range) : 0;
 
     int error = fill_range(mapping, range, false);

@@ -45,7 +45,7 @@ static int space_reset(struct mapping *mapping, struct page_range range)
         return -errno;
     munlock(start, len); /* after mlockall(MCL_FUTURE), mprotect would fault it all in */
     madvise(start, len, MADV_DONTDUMP);
-    if (!mapping->is_watched)
+    if (!mapping->has_userfault)
         return 0; /* each page becomes accessible when it is filled */
     return userfault_register(mapping->maps->files->userfault, start, len, mapping->writable)
                ?: (int)errno_result(
@@ -75,7 +75,7 @@ int space_reserve(struct mapping *mapping, char *address)
 }
 
 /* A failed mremap mostly leaves its target alone, but may have unmapped it. */
-bool space_watch_again(struct mapping *mapping, struct page_range range)
+bool space_register_again(struct mapping *mapping, struct page_range range)
 {
     int error =
         userfault_register(mapping->maps->files->userfault, address_of(mapping, range.first),
@@ -91,7 +91,7 @@ void space_bar(struct mapping *mapping, struct page_range range)
 {
     char *start = address_of(mapping, range.first);
 
-    homes_flush(mapping->maps->files);
+    mapped_flush(mapping->maps->files);
     if (mapping->bar_count == MAX_BARS)
         space_unbar(mapping);
     if (mmap(start, bytes_of(range), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED | MAP_NORESERVE,

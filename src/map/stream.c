@@ -48,7 +48,7 @@ static void end_read(struct huge_read *read, size_t count, bool has_bytes)
         struct page *page = page_in(&read->fill, i);
         if (!has_bytes && load_relaxed(&page->file))
             pages_drop(page, DROP_CLEAN);
-        pages_publish(read->fill.mapping->handle->cache, page);
+        pages_make_readable(read->fill.mapping->handle->cache, page);
     }
     huge_end(&read->fill);
     free(read);
@@ -113,8 +113,8 @@ static void submit(struct huge_read *read)
     cache_count(cache, IO_READS, 1);
     cache_count(cache, IO_READ_BYTES, HUGE_PAGE_BYTES);
     cache_count(cache, READAHEAD_BYTES, HUGE_PAGE_BYTES);
-    homes_vacate(cache, fill->frames, CHUNK_PAGES);
-    homes_flush(mapping->maps->files);
+    mapped_vacate_frames(cache, fill->frames, CHUNK_PAGES);
+    mapped_flush(mapping->maps->files);
     huge_obtain_memory(fill);
 
     read->iov = (struct iovec){fill->region.base, HUGE_PAGE_BYTES};
@@ -196,7 +196,7 @@ void stream_advance(struct mapping *mapping, struct page_range chunk)
      * and then wait. So its last chunk goes into frames, and the fault on it comes in time.
      */
     bool is_slow = !huge_is_under_way(mapping, chunk) &&
-                   !is_at_home(mapping, pages_find(handle->file, chunk.first));
+                   !is_mapped_in(mapping, pages_find(handle->file, chunk.first));
 
     if ((window == max_window(mapping) && limits->cache_behind) ||
         ranges_contain(&handle->noreuse, chunk.first))

@@ -4,38 +4,38 @@
 #include "file/write/dirty.h"
 #include "map/mapping.h"
 
-struct recall {
+struct unmapping {
     const struct mapping *mapping;
     bool is_complete;
 };
 
-static void recall_page(struct page *page, void *context)
+static void unmap_page(struct page *page, void *context)
 {
-    struct recall *recall = context;
+    struct unmapping *unmapping = context;
 
-    if (!is_at_home(recall->mapping, page))
+    if (!is_mapped_in(unmapping->mapping, page))
         return;
-    char *home = home_of(page);
-    bool is_unwatched = home_is(page, HOME_UNWATCHED);
-    if (!home_recall(page)) {
-        recall->is_complete = false;
+    char *address = mapped_address(page);
+    bool lacks_userfault = mapped_is(page, MAPPED_NO_USERFAULT);
+    if (!mapped_move_back(page)) {
+        unmapping->is_complete = false;
         return;
     }
     dirty_apply_rules(page);
-    if (is_unwatched)
-        madvise(home, PAGE_BYTES, MADV_DONTNEED_LOCKED);
+    if (lacks_userfault)
+        madvise(address, PAGE_BYTES, MADV_DONTNEED_LOCKED);
 }
 
-void recall_range(struct mapping *mapping, struct page_range range)
+void unmap_range(struct mapping *mapping, struct page_range range)
 {
     struct file *file = mapping->handle->file;
     struct cache *cache = cache_of(file);
 
-    for (struct recall recall = {mapping}; !recall.is_complete;) {
-        recall.is_complete = true;
-        pages_visit(file, range, recall_page, &recall);
-        if (!recall.is_complete) /* only a write's hold ends with a wake-up */
+    for (struct unmapping unmapping = {mapping}; !unmapping.is_complete;) {
+        unmapping.is_complete = true;
+        pages_visit(file, range, unmap_page, &unmapping);
+        if (!unmapping.is_complete) /* only a write's hold ends with a wake-up */
             cache_sleep_until(cache, file, WAIT_WRITE, cache->system->monotonic_ns() + NS_PER_MS);
     }
-    homes_flush(mapping->maps->files);
+    mapped_flush(mapping->maps->files);
 }

@@ -1,7 +1,7 @@
 /*
- * What the faces may do with names and attributes. These calls take the cache's lock themselves,
- * unless they say otherwise, and give the errno that the source gave. A node whose name in the
- * source now leads elsewhere gives -ESTALE.
+ * What the front ends may do with names and attributes. These calls take the cache's lock
+ * themselves, unless they say otherwise, and give the errno that the source gave. A node whose name
+ * in the source now leads elsewhere gives -ESTALE.
  */
 #pragma once
 
@@ -13,8 +13,8 @@
 struct meta {
     struct files *files;
     struct list trees;
-    struct list settled, on_trial; /* directories with entries, least recently used first */
-    uint64_t settled_bytes, kept_bytes;
+    struct list protected, probation; /* directories with entries, least recently used first */
+    uint64_t protected_bytes, kept_bytes;
     uint64_t loaded_bytes; /* ever */
 };
 
@@ -27,13 +27,13 @@ struct node {
     char *name;
     struct alias *aliases;       /* its other names, where numbers are weak */
     struct directory *directory; /* constant; NULL unless it is one */
-    struct backing *held;        /* a descriptor of it that outlives its name, or NULL */
+    struct backing *kept_open;   /* a descriptor of it that outlives its name, or NULL */
     uint64_t number;             /* the source's, when it was last seen */
-    uint32_t likeness;           /* see identity.c */
+    uint32_t fingerprint;        /* see identity.c */
     uint32_t confirmed_at;       /* the number was, on the tree's count of moves */
     uint32_t moved_at;           /* we renamed it, likewise */
     uint32_t generation;         /* constant; differs from that of earlier nodes at this address */
-    uint32_t refs, holds;
+    uint32_t refs, open_count;
     uint16_t type; /* constant */
     uint16_t volume;
     bool is_deleted;
@@ -56,7 +56,7 @@ struct tree_observer {
     void (*mount_entered)(void *context);
 };
 
-struct answer {
+struct node_attributes {
     struct stat st;
     int64_t birth_ns; /* 0 if unknown */
     const struct volume *volume;
@@ -70,7 +70,7 @@ void meta_init(struct meta *meta, struct files *files);
 /* Closes every tree. */
 void meta_stop(struct meta *meta);
 
-/* Called with the lock: see struct tenants. */
+/* Called with the lock: see struct reclaim_ops. */
 bool meta_evict(struct meta *meta, uint32_t idle_loads);
 
 /* observer may be NULL. The coherence in options is replaced by the one that is used. */
@@ -110,8 +110,8 @@ void node_get(struct node *node);
 void node_put(struct node *node);
 
 /* Between these the node has a descriptor, so it can be used when it has lost its name. */
-void node_hold(struct node *node, struct backing *descriptor);
-void node_unhold(struct node *node); /* sleeps */
+void node_keep_open(struct node *node, struct backing *descriptor);
+void node_allow_close(struct node *node); /* sleeps */
 
 /* Whether the observer hears of changes to it, or there are none to hear of. */
 bool node_is_watched(const struct node *node);
@@ -131,15 +131,15 @@ struct stat node_record(const struct node *node);
 bool node_has_handle(const struct node *node, const struct vmio_file *handle);
 
 /* The inode number to show. All the names of a file with hard links have one. */
-uint64_t node_shown_number(const struct node *node, const struct answer *answer);
+uint64_t node_shown_number(const struct node *node, const struct node_attributes *attrs);
 
 /* The node that is bound to a name, without a word to the source; or NULL. */
 struct node *node_bound_to(const struct node *directory, const char *name);
 
 /* ---- descriptor.c ---- */
 
-/* node_hold, by a descriptor that can only be used to look at it. */
-int node_hold_path(struct node *node);
+/* node_keep_open, by a descriptor that can only be used to look at it. */
+int node_keep_path_open(struct node *node);
 
 /* ---- directory.c ---- */
 
@@ -160,17 +160,17 @@ void tree_describe(struct vmio_tree *tree, const struct tree_describer *describe
 /* ---- lookup.c ---- */
 
 /* If child is not NULL, it receives a reference. answer->valid_ns is set on -ENOENT too. */
-int tree_lookup(struct node *directory, const char *name, struct answer *answer,
+int tree_lookup(struct node *directory, const char *name, struct node_attributes *attrs,
                 struct node **child);
 
-int node_stat(struct node *node, struct answer *answer);
+int node_stat(struct node *node, struct node_attributes *attrs);
 
 /* Forgets the node's attributes. */
-void node_doubt(struct node *node);
-void node_doubt_locked(struct node *node);
+void node_invalidate(struct node *node);
+void node_invalidate_locked(struct node *node);
 
 /* Forgets that a name does not exist. */
-void node_doubt_absence(struct node *directory, const char *name);
+void node_invalidate_absence(struct node *directory, const char *name);
 
 /* ---- path.c: no symbolic link is followed, and the node comes with a reference ---- */
 
@@ -228,7 +228,7 @@ bool node_leads_to_unwritten(const struct node *node);
 struct node *tree_find_unwritten(struct vmio_tree *tree, const char *path);
 
 /* These need a file that is open or has unwritten data. It is opened for reading. */
-int node_stat_cached(struct node *node, struct answer *answer);
+int node_stat_cached(struct node *node, struct node_attributes *attrs);
 int node_open_cached(struct node *node, struct vmio_file **handle);
 
 /* ---- inode.c ---- */

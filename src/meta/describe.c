@@ -25,14 +25,14 @@ static void describe_node(struct node *node, const void *context)
     char *name = *path ? stpcpy(path + strlen(path), "/") : path;
     for (struct entry *entry = entries_seek(&directory->entries, LISTING_START, &cursor); entry;
          entry = entries_next(&cursor)) {
-        struct answer answer;
-        directory_recall(directory, entry, &answer);
-        if (!S_ISREG(answer.st.st_mode) || entry->is_unlisted ||
-            (entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL)))
+        struct node_attributes attrs;
+        directory_read_entry(directory, entry, &attrs);
+        if (!S_ISREG(attrs.st.st_mode) || entry->is_unlisted ||
+            (entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED)))
             continue;
         *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
-        answer.st.st_ino = directory_record_of(directory, entry->hash, &answer).st_ino;
-        describer->file(describer->context, path, &answer.st);
+        attrs.st.st_ino = directory_record_of(directory, entry->hash, &attrs).st_ino;
+        describer->file(describer->context, path, &attrs.st);
     }
 }
 

@@ -37,8 +37,8 @@ void directory_close_descriptor(struct directory *directory)
 
 static struct backing *open_descriptor_of(const struct node *node)
 {
-    if (node->held || !node->directory || !node->directory->descriptor)
-        return node->held;
+    if (node->kept_open || !node->directory || !node->directory->descriptor)
+        return node->kept_open;
     list_move_back(&node->tree->descriptors, &node->directory->descriptor_link);
     node->directory->is_descriptor_idle = false;
     return node->directory->descriptor;
@@ -64,40 +64,42 @@ static void keep_descriptor(struct directory *directory, struct backing *descrip
         tree->observer.mount_entered(tree->observer.context);
 }
 
-static struct stray *find_stray(struct vmio_tree *tree, uint64_t id)
+static struct nameless *find_nameless(struct vmio_tree *tree, uint64_t id)
 {
-    for (struct stray *stray = tree->strays; stray < tree->strays + MAX_STRAYS; stray++)
-        if (stray->descriptor && stray->id == id)
-            return stray;
+    for (struct nameless *nameless = tree->nameless_files;
+         nameless < tree->nameless_files + MAX_NAMELESS_FILES; nameless++)
+        if (nameless->descriptor && nameless->id == id)
+            return nameless;
     return NULL;
 }
 
-void tree_drop_stray(struct vmio_tree *tree, uint64_t id)
+void tree_drop_nameless(struct vmio_tree *tree, uint64_t id)
 {
-    struct stray *stray = find_stray(tree, id);
+    struct nameless *nameless = find_nameless(tree, id);
 
-    if (stray) {
-        backing_put(tree->cache, stray->descriptor);
-        stray->descriptor = NULL;
+    if (nameless) {
+        backing_put(tree->cache, nameless->descriptor);
+        nameless->descriptor = NULL;
     }
 }
 
-void tree_keep_stray(struct vmio_tree *tree, uint64_t id, struct backing *descriptor)
+void tree_keep_nameless(struct vmio_tree *tree, uint64_t id, struct backing *descriptor)
 {
-    struct stray *stray = &tree->strays[tree->next_stray++ % MAX_STRAYS];
+    struct nameless *nameless = &tree->nameless_files[tree->next_nameless++ % MAX_NAMELESS_FILES];
 
-    tree_drop_stray(tree, id);
-    tree_drop_stray(tree, stray->id);
+    tree_drop_nameless(tree, id);
+    tree_drop_nameless(tree, nameless->id);
     backing_get(descriptor);
-    *stray = (struct stray){id, descriptor};
+    *nameless = (struct nameless){id, descriptor};
 }
 
 /* For a node that may have lost its name while we looked for it. */
 static struct backing *last_resort(const struct node *node)
 {
-    const struct stray *stray = node->is_deleted ? NULL : find_stray(node->tree, node->link.key);
+    const struct nameless *nameless =
+        node->is_deleted ? NULL : find_nameless(node->tree, node->link.key);
 
-    return stray ? stray->descriptor : node->held;
+    return nameless ? nameless->descriptor : node->kept_open;
 }
 
 struct path_attempt {
@@ -110,7 +112,7 @@ static int open_path(void *context, int dirfd, const char *name)
     struct path_attempt *attempt = context;
     struct node *node = attempt->node;
     struct vmio_tree *tree = node->tree;
-    struct answer answer;
+    struct node_attributes attrs;
 
     /* Only with O_DIRECTORY is an automount point entered. */
     int flags = O_PATH | O_NOFOLLOW | O_CLOEXEC | (node->directory ? O_DIRECTORY : 0);
@@ -122,8 +124,8 @@ static int open_path(void *context, int dirfd, const char *name)
     if (!attempt->descriptor)
         return -ENOMEM;
 
-    int error = tree_ask(tree, fd, "", &answer);
-    if (!error && !node_recognizes(node, name_before, fd, &answer))
+    int error = tree_ask(tree, fd, "", &attrs);
+    if (!error && !node_recognizes(node, name_before, fd, &attrs))
         error = -ESTALE;
     if (error)
         backing_put_and_wait(tree->cache, attempt->descriptor);
@@ -179,7 +181,7 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
         while (!list_is_empty(&tree->moving) && tree->moves == moves)
             cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
         if (tree->moves == moves && node->parent) {
-            directory_doubt(node->parent->directory, node->name, DOUBT_EXISTENCE);
+            directory_invalidate(node->parent->directory, node->name, INVALID_EXISTENCE);
             node_lose_name(node, node->parent, node->name);
         }
     }
@@ -202,7 +204,7 @@ int node_descriptor(struct node *node, struct backing **descriptor)
     return error;
 }
 
-int node_hold_path(struct node *node)
+int node_keep_path_open(struct node *node)
 {
     struct cache *cache = node->tree->cache;
     struct backing *descriptor;
@@ -210,7 +212,7 @@ int node_hold_path(struct node *node)
     cache_lock(cache);
     int error = node_descriptor(node, &descriptor);
     if (!error) {
-        node_hold(node, descriptor);
+        node_keep_open(node, descriptor);
         backing_put(cache, descriptor);
     }
     cache_unlock(cache);

@@ -42,14 +42,14 @@ struct node *tree_find_unwritten(struct vmio_tree *tree, const char *path)
     return node;
 }
 
-int node_stat_cached(struct node *node, struct answer *answer)
+int node_stat_cached(struct node *node, struct node_attributes *attrs)
 {
     struct vmio_tree *tree = node->tree;
     struct file_status status;
 
     cache_lock(tree->cache);
     struct stat record = node_record(node);
-    struct backing *descriptor = node->held;
+    struct backing *descriptor = node->kept_open;
     if (!descriptor && node->directory)
         descriptor = node->directory->descriptor;
     else if (!descriptor)
@@ -57,10 +57,10 @@ int node_stat_cached(struct node *node, struct answer *answer)
     int error = descriptor ? status_at(descriptor->fd, "", AT_STATX_DONT_SYNC, &status) : -ESTALE;
     if (!error) {
         const struct file *file = file_find(tree->meta->files, &record);
-        *answer = (struct answer){status.st, status.birth_ns, node_volume(node)};
-        tree_overlay(tree, &record, &answer->st, NO_TICKET);
+        *attrs = (struct node_attributes){status.st, status.birth_ns, node_volume(node)};
+        tree_overlay(tree, &record, &attrs->st, NO_TICKET);
         if (file)
-            answer->st.st_size = (off_t)file_size(file);
+            attrs->st.st_size = (off_t)file_size(file);
     }
     cache_unlock(tree->cache);
     return error;

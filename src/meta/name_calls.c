@@ -1,4 +1,4 @@
-/* Calls that change names. Each goes to the source at once, and puts what it touched in doubt. */
+/* Calls that change names. Each goes to the source at once, and invalidates what it touched. */
 #include <dirent.h>
 #include <fcntl.h>
 #include <fnmatch.h>
@@ -19,7 +19,7 @@ struct place {
     struct entry_key key;
     struct backing *descriptor;
     bool exists;
-    struct answer answer;
+    struct node_attributes attrs;
     struct stat record;     /* with the type and the count of links */
     struct backing *victim; /* what is there, if it is to lose its name */
 };
@@ -45,8 +45,8 @@ static void close_place(struct place *place)
 
     if (!place->descriptor)
         return;
-    directory_doubt(place->directory->directory, place->key.name, DOUBT_EXISTENCE);
-    directory_doubt(place->directory->directory, SELF, DOUBT_ATTRIBUTES);
+    directory_invalidate(place->directory->directory, place->key.name, INVALID_EXISTENCE);
+    directory_invalidate(place->directory->directory, SELF, INVALID_ATTRIBUTES);
     backing_put(cache, place->descriptor);
 }
 
@@ -54,14 +54,14 @@ static void stat_place(struct place *place, int dirfd, const char *name)
 {
     struct directory *directory = place->directory->directory;
 
-    place->exists = tree_ask(place->directory->tree, dirfd, name, &place->answer) == 0;
+    place->exists = tree_ask(place->directory->tree, dirfd, name, &place->attrs) == 0;
     if (!place->exists)
         return;
-    if (has_weak_numbers(place->answer.volume))
-        directory_resolve_identity(directory, &place->key, &place->answer);
-    place->record = directory_record_of(directory, place->key.hash, &place->answer);
-    place->record.st_mode = place->answer.st.st_mode;
-    place->record.st_nlink = place->answer.st.st_nlink;
+    if (has_weak_numbers(place->attrs.volume))
+        directory_resolve_identity(directory, &place->key, &place->attrs);
+    place->record = directory_record_of(directory, place->key.hash, &place->attrs);
+    place->record.st_mode = place->attrs.st.st_mode;
+    place->record.st_nlink = place->attrs.st.st_nlink;
 }
 
 static void inspect(struct place *place)
@@ -72,14 +72,14 @@ static void inspect(struct place *place)
 static struct node *node_at(const struct place *place)
 {
     return place->exists
-               ? directory_find_node(place->directory->directory, place->key.hash, &place->answer)
+               ? directory_find_node(place->directory->directory, place->key.hash, &place->attrs)
                : NULL;
 }
 
-static void doubt_inode_at(const struct place *place)
+static void invalidate_inode_at(const struct place *place)
 {
     if (place->exists)
-        tree_doubt_inode(place->directory->tree, place->answer.volume, place->answer.st.st_ino);
+        tree_invalidate_inode(place->directory->tree, place->attrs.volume, place->attrs.st.st_ino);
 }
 
 static bool is_last_name(const struct place *place)
@@ -114,19 +114,19 @@ static void note_removal(struct place *place, bool keeps_usable)
     struct vmio_tree *tree = place->directory->tree;
     struct node *node = node_at(place);
 
-    doubt_inode_at(place);
+    invalidate_inode_at(place);
     if (place->exists)
-        tree_drop_stray(
-            tree, directory_id_of(place->directory->directory, place->key.hash, &place->answer));
+        tree_drop_nameless(
+            tree, directory_id_of(place->directory->directory, place->key.hash, &place->attrs));
     if (!node)
         return;
-    if (keeps_usable && is_last_name(place) && place->victim && !node->held) {
-        node->held = place->victim;
-        backing_get(node->held);
+    if (keeps_usable && is_last_name(place) && place->victim && !node->kept_open) {
+        node->kept_open = place->victim;
+        backing_get(node->kept_open);
     }
     /* A kernel that gathers writes now sets the file's times, and would remember a failure. */
     if (tree->coherence == COHERENCE_EXCLUSIVE && !is_last_name(place) && place->victim)
-        tree_keep_stray(tree, node->link.key, place->victim);
+        tree_keep_nameless(tree, node->link.key, place->victim);
     if (is_last_name(place))
         node_mark_deleted(node);
     else
@@ -186,15 +186,15 @@ int tree_make(struct node *directory, const char *name, mode_t mode, dev_t devic
 static void note_link(struct node *node, int own_fd, struct place *place)
 {
     struct vmio_tree *tree = node->tree;
-    struct answer answer;
+    struct node_attributes attrs;
 
     /* An overlay may have copied it up. */
-    if (node_volume(node)->device->traits.local && tree_ask(tree, own_fd, "", &answer) == 0)
-        node_confirm(node, &answer);
-    if (tree_ask(tree, place->descriptor->fd, place->key.name, &answer) || node->is_deleted ||
-        node->number != answer.st.st_ino)
+    if (node_volume(node)->device->traits.local && tree_ask(tree, own_fd, "", &attrs) == 0)
+        node_confirm(node, &attrs);
+    if (tree_ask(tree, place->descriptor->fd, place->key.name, &attrs) || node->is_deleted ||
+        node->number != attrs.st.st_ino)
         return;
-    node->was_linked |= answer.volume->device->traits.is_fuse;
+    node->was_linked |= attrs.volume->device->traits.is_fuse;
     node_add_alias(node, place->directory, place->key.name);
 }
 
@@ -210,7 +210,7 @@ int tree_link(struct node *node, struct node *directory, const char *name)
     if (!error) {
         error = BACKING_CALL(tree, linkat(AT_FDCWD, fd_path(source->fd, path), place.descriptor->fd,
                                           name, AT_SYMLINK_FOLLOW));
-        node_doubt_locked(node);
+        node_invalidate_locked(node);
         if (!error && has_weak_numbers(node_volume(node)))
             note_link(node, source->fd, &place);
         backing_put_and_wait(tree->cache, source);
@@ -237,9 +237,9 @@ static struct node *node_for_file(struct opening *opening, int fd)
 
     if (node && (opening->request.flags & O_EXCL))
         node_lose_name(node, place->directory, place->key.name);
-    directory_resolve_identity(directory, &place->key, &place->answer);
-    while ((node = directory_get_node(directory, &place->key, &place->answer))) {
-        if (node_recognizes(node, node->name_link.key, fd, &place->answer))
+    directory_resolve_identity(directory, &place->key, &place->attrs);
+    while ((node = directory_get_node(directory, &place->key, &place->attrs))) {
+        if (node_recognizes(node, node->name_link.key, fd, &place->attrs))
             break;
         node_lose_name(node, place->directory, place->key.name);
         node_put(node);
@@ -252,19 +252,19 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
     struct opening *opening = context;
     struct place *place = &opening->place;
     struct vmio_tree *tree = place->directory->tree;
-    int error = tree_take_status(tree, fd, "", status, &place->answer);
+    int error = tree_take_status(tree, fd, "", status, &place->attrs);
 
     place->exists = !error;
     opening->request.is_exclusive = tree->coherence == COHERENCE_EXCLUSIVE;
     bool is_anonymous = (opening->request.flags & O_TMPFILE) == O_TMPFILE;
-    if (error || (!is_anonymous && !has_weak_numbers(place->answer.volume)))
+    if (error || (!is_anonymous && !has_weak_numbers(place->attrs.volume)))
         return error;
 
     struct node *node =
-        is_anonymous ? tree_add_anonymous_node(tree, &place->answer) : node_for_file(opening, fd);
+        is_anonymous ? tree_add_anonymous_node(tree, &place->attrs) : node_for_file(opening, fd);
     if (!node)
         return fail(-ENOMEM, "the budget has no room for another name");
-    opening->request.is_exclusive &= !node_may_have_twin(node, &place->answer);
+    opening->request.is_exclusive &= !node_may_have_twin(node, &place->attrs);
     node_claim_file(node, status, owner);
     if (is_anonymous)
         opening->anonymous = node;
@@ -291,7 +291,7 @@ static int open_in(struct node *directory, struct opening *opening, struct vmio_
     error = handle_open(tree->meta->files, request, handle);
     cache_lock(tree->cache);
     if (!error && (*handle)->writable)
-        doubt_inode_at(place);
+        invalidate_inode_at(place);
     if (place->key.hash != SELF_HASH &&
         (error || (request->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY))
         close_place(place);
@@ -324,7 +324,7 @@ int tree_open_anonymous(struct node *directory, struct open_request request, str
     if (error)
         node_put(*node);
     else
-        node_hold(*node, (*handle)->backing);
+        node_keep_open(*node, (*handle)->backing);
     cache_unlock(directory->tree->cache);
     return error;
 }
@@ -386,7 +386,7 @@ static void let_go_of_victim(const struct place *place)
     struct vmio_tree *tree = place->directory->tree;
 
     if (!place->exists || !S_ISREG(place->record.st_mode) ||
-        place->answer.volume->device->traits.local)
+        place->attrs.volume->device->traits.local)
         return;
     cache_unlock(tree->cache);
     files_let_go(tree->meta->files, &place->record);
@@ -439,7 +439,7 @@ static int sync_replacement(const struct place *place)
 /* node was at from, and has a reference. */
 static void follow(struct node *node, const struct place *from, const struct place *to)
 {
-    doubt_inode_at(from);
+    invalidate_inode_at(from);
     if (!node)
         return;
     if (is_last_name(from))
@@ -451,7 +451,7 @@ static void follow(struct node *node, const struct place *from, const struct pla
         node_move(node, to->directory, to->key.name);
     }
     node->moved_at = (uint32_t)node->tree->moves + 1;
-    node_doubt_locked(node);
+    node_invalidate_locked(node);
     node_put(node);
 }
 
@@ -486,7 +486,7 @@ static bool are_one_file(const struct place *a, const struct place *b)
 {
     return a->exists && b->exists && a->record.st_dev == b->record.st_dev &&
            a->record.st_ino == b->record.st_ino &&
-           (!has_weak_numbers(a->answer.volume) || node_at(a));
+           (!has_weak_numbers(a->attrs.volume) || node_at(a));
 }
 
 /* The source has one file for both, so the rename only changes its spelling. */

@@ -49,8 +49,8 @@ void node_put(struct node *node)
         node_drop_aliases(node);
         if (!node->is_deleted || treap_find(tree->nodes, node->link.key) == &node->link)
             treap_remove(&tree->nodes, &node->link);
-        if (node->held)
-            backing_put(tree->cache, node->held);
+        if (node->kept_open)
+            backing_put(tree->cache, node->kept_open);
         if (node->directory) {
             directory_unwatch(node->directory);
             directory_close_descriptor(node->directory);
@@ -115,7 +115,7 @@ void node_mark_deleted(struct node *node)
     node_get(node);
     node->is_deleted = true;
     /* While it is open, its id is the number of a record. */
-    if (!node->held || !has_weak_numbers(node_volume(node)))
+    if (!node->kept_open || !has_weak_numbers(node_volume(node)))
         treap_remove(&node->tree->nodes, &node->link);
     node_drop_aliases(node);
     node_move(node, NULL, NULL);
@@ -127,9 +127,9 @@ void node_mark_deleted(struct node *node)
     node_put(node);
 }
 
-struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct answer *answer)
+struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct node_attributes *attrs)
 {
-    mode_t mode = answer->st.st_mode;
+    mode_t mode = attrs->st.st_mode;
     struct heap *heap = &tree->cache->meta;
     struct node *node = heap_alloc(heap, tree->observer.node_bytes);
     if (!node)
@@ -149,40 +149,40 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct ans
     node->tree = tree;
     node->type = (uint16_t)(mode & S_IFMT);
     node->generation = ++tree->last_generation;
-    node->number = answer->st.st_ino;
-    node->volume = answer->volume->index;
+    node->number = attrs->st.st_ino;
+    node->volume = attrs->volume->index;
     node->confirmed_at = (uint32_t)tree->moves;
-    node_confirm(node, answer);
+    node_confirm(node, attrs);
     treap_insert(&tree->nodes, &node->link);
     return node;
 }
 
-void node_hold(struct node *node, struct backing *descriptor)
+void node_keep_open(struct node *node, struct backing *descriptor)
 {
-    node->holds++;
-    if (!node->held) {
-        node->held = descriptor;
+    node->open_count++;
+    if (!node->kept_open) {
+        node->kept_open = descriptor;
         backing_get(descriptor);
     }
 }
 
-void node_unhold(struct node *node)
+void node_allow_close(struct node *node)
 {
-    struct backing *held = node->held;
+    struct backing *kept_open = node->kept_open;
 
     /* Without a name, the descriptor is the only way to it, for as long as anyone refers to it. */
-    if (--node->holds || node->is_deleted || node == node->tree->root)
+    if (--node->open_count || node->is_deleted || node == node->tree->root)
         return;
-    node->held = NULL;
-    backing_put_and_wait(node->tree->cache, held);
+    node->kept_open = NULL;
+    backing_put_and_wait(node->tree->cache, kept_open);
 }
 
 bool node_is_watched(const struct node *node)
 {
-    const struct node *home = node->directory ? node : node->parent;
+    const struct node *container = node->directory ? node : node->parent;
 
     return (node->tree->coherence == COHERENCE_EXCLUSIVE && !node->tree->shows_twice) ||
-           (home && home->directory->watch_state == WATCH_ON);
+           (container && container->directory->watch_state == WATCH_ON);
 }
 
 int node_path(const struct node *node, char *buf, size_t size)

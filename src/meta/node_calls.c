@@ -22,15 +22,15 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
 {
     struct file_attempt *attempt = context;
     struct node *node = attempt->node;
-    struct answer answer;
-    int error = tree_take_status(node->tree, fd, "", status, &answer);
+    struct node_attributes attrs;
+    int error = tree_take_status(node->tree, fd, "", status, &attrs);
 
-    if (!error && !node_recognizes(node, attempt->name_key, fd, &answer))
+    if (!error && !node_recognizes(node, attempt->name_key, fd, &attrs))
         error = -ESTALE;
     if (error)
         return fail_errno(error, "cannot open %s", attempt->request.path);
     attempt->request.is_exclusive =
-        node->tree->coherence == COHERENCE_EXCLUSIVE && !node_may_have_twin(node, &answer);
+        node->tree->coherence == COHERENCE_EXCLUSIVE && !node_may_have_twin(node, &attrs);
     node_claim_file(node, status, owner);
     return 0;
 }
@@ -49,15 +49,15 @@ static int open_by_name(void *context, int dirfd, const char *name)
     return error == -EISDIR || error == -EINVAL || error == -ENXIO ? -ESTALE : error;
 }
 
-static int open_held(struct file_attempt *attempt)
+static int open_kept(struct file_attempt *attempt)
 {
-    struct backing *held = attempt->node->held;
+    struct backing *kept_open = attempt->node->kept_open;
     char path[FD_PATH_BYTES];
 
     attempt->request.flags &= ~O_NOFOLLOW;
-    backing_get(held);
-    int error = open_by_name(attempt, AT_FDCWD, fd_path(held->fd, path));
-    backing_put(attempt->node->tree->cache, held);
+    backing_get(kept_open);
+    int error = open_by_name(attempt, AT_FDCWD, fd_path(kept_open->fd, path));
+    backing_put(attempt->node->tree->cache, kept_open);
     return error;
 }
 
@@ -76,12 +76,12 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
     if ((flags & O_TRUNC) && (flags & O_ACCMODE) == O_RDONLY)
         attempt.request.flags |= O_RDWR;
     cache_lock(node->tree->cache);
-    int error = node->held && !node->parent ? open_held(&attempt)
-                                            : node_reach(node, open_by_name, &attempt);
-    if (error == -ESTALE && node->held && node->is_deleted) /* while we looked for it */
-        error = open_held(&attempt);
+    int error = node->kept_open && !node->parent ? open_kept(&attempt)
+                                                 : node_reach(node, open_by_name, &attempt);
+    if (error == -ESTALE && node->kept_open && node->is_deleted) /* while we looked for it */
+        error = open_kept(&attempt);
     if (!error && (attempt.request.flags & O_ACCMODE) != O_RDONLY)
-        node_doubt_locked(node);
+        node_invalidate_locked(node);
     cache_unlock(node->tree->cache);
 
     if (!error && (flags & O_TRUNC) && (error = handle_truncate(attempt.handle, 0)))
@@ -117,16 +117,16 @@ static int end_call(struct call *call, bool may_have_changed, long result)
 {
     struct node *node = call->node;
     struct cache *cache = node->tree->cache;
-    struct answer answer;
+    struct node_attributes attrs;
 
     cache_lock(cache);
     if (may_have_changed)
-        node_doubt_locked(node);
+        node_invalidate_locked(node);
     /* An overlay may have copied it up, under a new number. */
     if (may_have_changed && has_weak_numbers(node_volume(node)) &&
         node_volume(node)->device->traits.local &&
-        tree_ask(node->tree, call->descriptor->fd, "", &answer) == 0)
-        node_confirm(node, &answer);
+        tree_ask(node->tree, call->descriptor->fd, "", &attrs) == 0)
+        node_confirm(node, &attrs);
     backing_put_and_wait(cache, call->descriptor);
     cache_unlock(cache);
     return (int)result;

@@ -21,7 +21,7 @@ static int step_up(struct node **node)
 /* Replaces the reference in *node. */
 static int step(struct node **node, const char *name)
 {
-    struct answer answer;
+    struct node_attributes attrs;
     struct node *child;
 
     if (!(*node)->directory)
@@ -30,7 +30,7 @@ static int step(struct node **node, const char *name)
         return 0;
     if (strcmp(name, "..") == 0)
         return step_up(node);
-    int error = tree_lookup(*node, name, &answer, &child);
+    int error = tree_lookup(*node, name, &attrs, &child);
     if (!error) {
         node_release(*node);
         *node = child;

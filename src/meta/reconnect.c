@@ -14,7 +14,7 @@ unsigned tree_generation(const struct vmio_tree *tree)
 static bool is_dead(struct vmio_tree *tree)
 {
     struct statfs fs;
-    int error = BACKING_CALL(tree, fstatfs(tree->root->held->fd, &fs));
+    int error = BACKING_CALL(tree, fstatfs(tree->root->kept_open->fd, &fs));
 
     return error == -ENOTCONN || error == -ECONNABORTED;
 }
@@ -32,7 +32,7 @@ static int replace_root(const struct vmio_tree *tree, struct file_status *status
     if (!error && (!traits.is_fuse || status->is_mount_root != tree->is_mount_point))
         error = -ENOTCONN;
     if (!error)
-        error = system->redirect(tree->root->held->fd, fd);
+        error = system->redirect(tree->root->kept_open->fd, fd);
     system->close(fd);
     return error;
 }
@@ -55,12 +55,12 @@ static int reopen(void *context, int dirfd, const char *name)
         return fd;
 
     struct stat record = node_record(node);
-    struct backing *held = node->held;
-    if (held)
-        backing_get(held);
-    int error = files_reconnect(tree->meta->files, &record, fd, held);
-    if (held)
-        backing_put(tree->cache, held);
+    struct backing *kept_open = node->kept_open;
+    if (kept_open)
+        backing_get(kept_open);
+    int error = files_reconnect(tree->meta->files, &record, fd, kept_open);
+    if (kept_open)
+        backing_put(tree->cache, kept_open);
     close(fd);
     return error;
 }
@@ -99,10 +99,10 @@ bool tree_reconnect(struct vmio_tree *tree)
     if (!tree->source->traits.is_fuse)
         return true;
     cache_lock(tree->cache);
-    cache_take_turn(tree->cache, &tree->reconnecting);
+    sleep_lock(tree->cache, &tree->reconnecting);
     if (is_dead(tree) && (error = SOURCE_CALL(tree, replace_root(tree, &status))) == 0)
         adopt_new_mount(tree, &status);
-    cache_end_turn(tree->cache, &tree->reconnecting);
+    sleep_unlock(tree->cache, &tree->reconnecting);
     cache_unlock(tree->cache);
     return !error;
 }

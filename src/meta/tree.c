@@ -19,8 +19,8 @@ void meta_init(struct meta *meta, struct files *files)
     meta->files = files;
     files->release_owner = release_owner;
     list_init(&meta->trees);
-    list_init(&meta->settled);
-    list_init(&meta->on_trial);
+    list_init(&meta->protected);
+    list_init(&meta->probation);
 }
 
 void meta_stop(struct meta *meta)
@@ -48,18 +48,18 @@ bool tree_is_remote(const struct vmio_tree *tree)
 static int add_root(struct vmio_tree *tree, int fd)
 {
     struct file_status status;
-    struct answer answer;
+    struct node_attributes attrs;
     struct backing *descriptor = tree_wrap_descriptor(tree, fd);
     int error = descriptor ? SOURCE_CALL(tree, status_at(fd, "", 0, &status)) : -ENOMEM;
 
     if (!error) {
         tree->root_mount_id = status.mount_id;
         tree->is_mount_point = status.is_mount_root;
-        error = tree_take_status(tree, fd, "", &status, &answer);
+        error = tree_take_status(tree, fd, "", &status, &attrs);
     }
     if (!error) {
-        tree->source = answer.volume->device;
-        tree->root = tree_add_node(tree, answer.st.st_ino, &answer);
+        tree->source = attrs.volume->device;
+        tree->root = tree_add_node(tree, attrs.st.st_ino, &attrs);
     }
     if (!tree->root) {
         if (descriptor)
@@ -68,7 +68,7 @@ static int add_root(struct vmio_tree *tree, int fd)
                      : fail(-ENOMEM, "the budget has no room for another tree");
     }
     node_get(tree->root);
-    tree->root->held = descriptor;
+    tree->root->kept_open = descriptor;
     list_move_back(&tree->meta->trees, &tree->link);
     return 0;
 }
@@ -147,10 +147,10 @@ void tree_close(struct vmio_tree *tree)
     watcher_stop(tree);
     cache_lock(tree->cache);
     list_remove(&tree->link);
-    scouts_await(tree);
+    list_ahead_await(tree);
     tree_for_each_node(tree, clear_node, NULL);
-    for (size_t i = 0; i < MAX_STRAYS; i++)
-        tree_drop_stray(tree, tree->strays[i].id);
+    for (size_t i = 0; i < MAX_NAMELESS_FILES; i++)
+        tree_drop_nameless(tree, tree->nameless_files[i].id);
     node_put(tree->root);
     cache_unlock(tree->cache);
     free_tree(tree);

@@ -13,8 +13,8 @@
 
 #define CHANGE_SLOTS 1024
 #define MAX_VOLUMES 32768U
-#define MAX_STRAYS 16
-#define MAX_SCOUTS 32
+#define MAX_NAMELESS_FILES 16
+#define MAX_LISTS_AHEAD 32
 #define SELF "."    /* the entry in which a directory keeps its own attributes */
 #define SELF_HASH 1 /* below every name's */
 #define SELF_KEY ((struct entry_key){SELF_HASH, SELF, 1})
@@ -23,7 +23,7 @@
 enum watch_state {
     WATCH_NONE,
     WATCH_ON,
-    WATCH_DOUBTFUL, /* it has a number, but the news of its end may have been lost */
+    WATCH_UNVERIFIED, /* it has a number, but the news of its end may have been lost */
     WATCH_REFUSED,
 };
 
@@ -32,18 +32,18 @@ struct directory {
     struct entries entries;
     uint64_t known_first, known_end; /* every name with a hash in this range has an entry */
     bool is_stale;                   /* or had one, when the listing was last trusted */
-    bool loading;                    /* a turn */
+    bool loading;                    /* a sleep lock */
     unsigned users;                  /* keep its entries from eviction */
     uint64_t trusted_since_ns;
     uint64_t expired_at;  /* on the tree's clock */
     uint64_t last_missed; /* the hash of the last name that a lookup asked the source for */
     uint64_t last_walked; /* and of the last subdirectory that was listed */
-    unsigned prefetches;  /* in progress */
-    bool was_walked;      /* listed, and not only by a scout */
+    unsigned stats_ahead; /* in progress */
+    bool was_walked;      /* listed, and not only ahead */
 
     struct list use_link;
     uint32_t last_use;
-    bool is_settled;
+    bool is_protected;
     bool wants_keeping, is_kept; /* a kept one is in neither list */
     size_t counted_bytes;
 
@@ -107,19 +107,19 @@ struct vmio_tree {
     struct list moving;          /* renames and removals in progress, oldest first */
     uint64_t begun_moves, moves; /* ever; the latter are finished */
 
-    struct stray {
+    struct nameless {
         uint64_t id;
-        struct backing *descriptor; /* or NULL */
-    } strays[MAX_STRAYS];           /* the latest files to lose the only name that we knew */
-    unsigned next_stray;
+        struct backing *descriptor;       /* or NULL */
+    } nameless_files[MAX_NAMELESS_FILES]; /* the latest files to lose the only name that we knew */
+    unsigned next_nameless;
 
-    struct scout {
+    struct list_ahead {
         struct job job;
         struct node *parent; /* while it is under way */
         uint64_t name_key, sent_ns;
         bool wants_attributes, descends;
         char name[NAME_MAX + 1];
-    } scouts[MAX_SCOUTS];
+    } lists_ahead[MAX_LISTS_AHEAD];
     uint64_t last_listing_ns, last_xattr_ns;
     bool walks_by_position; /* as find does; ls goes by name */
 
@@ -135,7 +135,7 @@ struct vmio_tree {
     bool has_foreign_volumes;
     bool shows_twice; /* a device, so any directory may have a twin */
 
-    bool reconnecting; /* a turn */
+    bool reconnecting; /* a sleep lock */
     _Atomic unsigned generation;
 
     int inotify, stop_event; /* (c) -1 unless coherence is watch */
@@ -169,7 +169,8 @@ void tree_for_each_node(struct vmio_tree *tree, void (*visit)(struct node *, con
                         const void *context);
 
 /* Returns a nameless node without a reference, or NULL. */
-struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct answer *answer);
+struct node *tree_add_node(struct vmio_tree *tree, uint64_t id,
+                           const struct node_attributes *attrs);
 
 /* A parent of NULL leaves it nameless. */
 void node_move(struct node *node, struct node *parent, const char *name);
@@ -182,10 +183,10 @@ void node_mark_deleted(struct node *node);
 
 /* Completes an answer from a status of this name, which may be "". Sleeps. */
 int tree_take_status(struct vmio_tree *tree, int dirfd, const char *name,
-                     const struct file_status *status, struct answer *answer);
+                     const struct file_status *status, struct node_attributes *attrs);
 
 /* Asks the source. Sleeps. */
-int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct answer *answer);
+int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct node_attributes *attrs);
 
 static inline struct volume *node_volume(const struct node *node)
 {
@@ -239,42 +240,42 @@ uint64_t tree_number_key(const struct vmio_tree *tree, const struct volume *volu
 
 /* The id of the node that these attributes under this name belong to, or would get. */
 uint64_t directory_id_of(const struct directory *directory, uint64_t hash,
-                         const struct answer *answer);
+                         const struct node_attributes *attrs);
 
 /* That node if it exists, and the record that it has or would have. */
 struct node *directory_find_node(const struct directory *directory, uint64_t hash,
-                                 const struct answer *answer);
+                                 const struct node_attributes *attrs);
 struct stat directory_record_of(const struct directory *directory, uint64_t hash,
-                                const struct answer *answer);
+                                const struct node_attributes *attrs);
 
 /* The inode number to list, for an answer that may lack all but the number and the type. */
 uint64_t directory_shown_number(const struct directory *directory, uint64_t hash,
-                                const struct answer *answer);
+                                const struct node_attributes *attrs);
 
 /* files_overlay, for the file with this record. */
 enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
                           uint64_t ticket);
 
-/* Settles a doubt whether the name belongs to a node that we have. Returns false if there is none.
+/* Finds out whether the name belongs to a node that we have. Returns false if there is none.
  * Sleeps. */
 bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
-                                const struct answer *answer);
+                                const struct node_attributes *attrs);
 
 /* Returns the node with a reference, known by this name from now on; NULL if the heap is full. */
 struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
-                                const struct answer *answer);
+                                const struct node_attributes *attrs);
 
 /* The same for a file that has no name. */
-struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct answer *answer);
+struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct node_attributes *attrs);
 
 /* Whether what was just opened as fd, under the name with this key, is the node. Sleeps. */
-bool node_recognizes(struct node *node, uint64_t key, int fd, const struct answer *answer);
+bool node_recognizes(struct node *node, uint64_t key, int fd, const struct node_attributes *attrs);
 
 /* These attributes are known to be the node's. */
-void node_confirm(struct node *node, const struct answer *answer);
+void node_confirm(struct node *node, const struct node_attributes *attrs);
 
 /* Whether another node may be the same file, without our knowing. */
-bool node_may_have_twin(const struct node *node, const struct answer *answer);
+bool node_may_have_twin(const struct node *node, const struct node_attributes *attrs);
 
 /* For open_request's identify: gives the file the node's number, and the node as its owner. */
 void node_claim_file(struct node *node, struct file_status *status, void **owner);
@@ -303,8 +304,8 @@ int directory_open_path(struct node *directory, const char *name, struct backing
 void directory_close_descriptor(struct directory *directory);
 
 /* Keeps a file with other, unknown names within node_descriptor's reach for a while. */
-void tree_keep_stray(struct vmio_tree *tree, uint64_t id, struct backing *descriptor);
-void tree_drop_stray(struct vmio_tree *tree, uint64_t id);
+void tree_keep_nameless(struct vmio_tree *tree, uint64_t id, struct backing *descriptor);
+void tree_drop_nameless(struct vmio_tree *tree, uint64_t id);
 
 /* ---- directory.c ---- */
 
@@ -324,16 +325,17 @@ void directory_clear(struct directory *directory);
 bool directory_covers(const struct directory *directory, uint64_t hash);
 bool directory_knows(const struct directory *directory, uint64_t hash);
 
-enum doubt {
-    DOUBT_ATTRIBUTES,
-    DOUBT_EXISTENCE,
+enum invalidation {
+    INVALID_ATTRIBUTES,
+    INVALID_EXISTENCE,
 };
 
-void directory_doubt(struct directory *directory, const char *name, enum doubt doubt);
-void tree_doubt_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number);
+void directory_invalidate(struct directory *directory, const char *name, enum invalidation what);
+void tree_invalidate_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number);
 
 /* For a file that has gained a name, when we have no node to lead us to its first. */
-void tree_doubt_first_name(struct vmio_tree *tree, const struct volume *volume, uint64_t number);
+void tree_invalidate_first_name(struct vmio_tree *tree, const struct volume *volume,
+                                uint64_t number);
 
 /* When a question was put to the source. */
 struct ticket {
@@ -346,24 +348,25 @@ bool directory_accepts(const struct directory *directory, const struct entry_key
 
 /* Keeps an answer if it is still current, and lays unwritten data over it. NULL: "absent". */
 enum overlay directory_record(struct directory *directory, const struct entry_key *key,
-                              struct answer *answer, struct ticket ticket);
+                              struct node_attributes *attrs, struct ticket ticket);
 
 /* Fills in what the entry knows, and returns whether that is all of the attributes. */
-bool directory_recall(const struct directory *directory, const struct entry *entry,
-                      struct answer *answer);
+bool directory_read_entry(const struct directory *directory, const struct entry *entry,
+                          struct node_attributes *attrs);
 
 /* ---- lookup.c ---- */
 
 /* One entry's attributes, from the cache or else the source. The caller has entered. Sleeps. */
-int directory_stat(struct directory *directory, const struct entry_key *key, struct answer *answer);
+int directory_stat(struct directory *directory, const struct entry_key *key,
+                   struct node_attributes *attrs);
 
 /* Where a node's attributes are kept. Returns NULL if it has no name. */
-struct directory *node_home(const struct node *node, char name[NAME_MAX + 1]);
+struct directory *node_container(const struct node *node, char name[NAME_MAX + 1]);
 
 /* ---- prefetch.c ---- */
 
 /* Fetches the attributes of the next entries that lack them. The caller has entered. Sleeps. */
-void directory_prefetch(struct directory *directory, uint64_t from_hash);
+void directory_stat_ahead(struct directory *directory, uint64_t from_hash);
 
 /* For a lookup that misses: lets a prefetch answer it, if that is under way or due. Sleeps. */
 void directory_expect(struct directory *directory, const struct entry_key *key);
@@ -378,17 +381,17 @@ unsigned tree_flags_for_xattrs(const struct vmio_tree *tree, long result);
 
 /* ---- listing.c ---- */
 
-/* tree_list, for a caller that has entered. It sends no scouts. Sleeps. */
+/* tree_list, for a caller that has entered. It lists nothing ahead. Sleeps. */
 int directory_list(struct directory *directory, uint64_t after, bool wants_attributes,
                    struct listed *out, int max);
 
-/* ---- scout.c ---- */
+/* ---- list_ahead.c ---- */
 
 /* Hears that a directory has been listed from its start. The caller has entered. */
-void scouts_follow(struct directory *directory, bool wants_attributes);
+void list_ahead_follow(struct directory *directory, bool wants_attributes);
 
 /* Sleeps until none is under way. */
-void scouts_await(struct vmio_tree *tree);
+void list_ahead_await(struct vmio_tree *tree);
 
 /* ---- watch.c ---- */
 

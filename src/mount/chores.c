@@ -21,7 +21,7 @@ static void do_chores(struct job *job)
 {
     struct mount *mount = chores.mount;
     const struct files *files = &mount->engine->files;
-    bool has_more = second_tries_expire(mount);
+    bool has_more = estale_expire(mount);
 
     if (mount->can_reconnect && files_report_failures(&mount->engine->files, NULL, NULL) > 0)
         tree_reconnect(mount->tree);

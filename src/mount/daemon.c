@@ -82,7 +82,7 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
                     "nothing is mounted on the source %s, and source.mounted insists on that",
                     plan->source);
 
-    struct answer root;
+    struct node_attributes root;
     mount->root = (struct inode *)tree_root(mount->tree);
     mount->has_birth_times = node_stat(&mount->root->node, &root) == 0 && root.birth_ns;
     mount->can_reconnect =
@@ -100,9 +100,9 @@ static int start(struct mount *mount, struct mount_plan *plan)
     int error;
 
     if ((error = state_check(plan->options.state, plan->mountpoint)) ||
-        (error = open_engine(mount, plan)) || (error = steer_load(mount, plan->options.config)) ||
+        (error = open_engine(mount, plan)) || (error = load_rules(mount, plan->options.config)) ||
         (error = session_mount(mount, plan->fuse_options)) || (error = guard_start(mount)) ||
-        (error = steer_start(mount, plan->options.state)) || (error = control_start(mount))) {
+        (error = apply_rules_start(mount, plan->options.state)) || (error = control_start(mount))) {
         if (mount->session)
             session_unmount(mount);
         return error;

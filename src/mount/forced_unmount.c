@@ -18,7 +18,7 @@
 #define LAST_PATIENCE_NS NS_PER_S         /* for a source that has used up its time before */
 #define LOOK_US 10000
 
-struct errand {
+struct task {
     struct mount *mount;
     atomic_int users; /* its thread, and whoever waits for it */
     int error, socket;
@@ -32,68 +32,68 @@ static uint64_t progress_of(const struct mount *mount)
            load_relaxed(&mount->cache->counters[IO_SYNCS]);
 }
 
-/* Returns false if the source stalls while both are still using the errand. */
-static bool await_errand(struct errand *errand)
+/* Returns false if the source stalls while both are still using the task. */
+static bool await_task(struct task *task)
 {
-    const struct mount *mount = errand->mount;
+    const struct mount *mount = task->mount;
     uint64_t patience_ns = tree_is_remote(mount->tree) ? REMOTE_PATIENCE_NS : LOCAL_PATIENCE_NS;
     uint64_t progress = progress_of(mount);
     uint64_t deadline_ns = linux_system.monotonic_ns() +
                            (progress == progress_at_timeout ? LAST_PATIENCE_NS : patience_ns);
 
-    while (errand->users > 1 && linux_system.monotonic_ns() < deadline_ns) {
+    while (task->users > 1 && linux_system.monotonic_ns() < deadline_ns) {
         usleep(LOOK_US);
         if (progress != progress_of(mount))
             deadline_ns = linux_system.monotonic_ns() + patience_ns;
         progress = progress_of(mount);
     }
-    if (errand->users > 1)
+    if (task->users > 1)
         progress_at_timeout = progress;
-    return errand->users == 1;
+    return task->users == 1;
 }
 
-static void leave(struct errand *errand)
+static void leave(struct task *task)
 {
-    if (--errand->users == 0)
-        free(errand);
+    if (--task->users == 0)
+        free(task);
 }
 
-static struct errand *start(struct mount *mount, void *(*run)(void *), int socket)
+static struct task *start(struct mount *mount, void *(*run)(void *), int socket)
 {
-    struct errand *errand = malloc(sizeof *errand);
+    struct task *task = malloc(sizeof *task);
     pthread_t thread;
 
-    if (errand)
-        *errand = (struct errand){mount, 2, .socket = socket};
-    if (!errand || mount->cache->system->thread_start(&thread, "vmio-force", run, errand)) {
-        free(errand);
+    if (task)
+        *task = (struct task){mount, 2, .socket = socket};
+    if (!task || mount->cache->system->thread_start(&thread, "vmio-force", run, task)) {
+        free(task);
         return NULL;
     }
     pthread_detach(thread);
-    return errand;
+    return task;
 }
 
 static void *sync_all(void *argument)
 {
-    struct errand *errand = argument;
+    struct task *task = argument;
 
-    errand->error = mount_sync(errand->mount);
-    leave(errand);
+    task->error = mount_sync(task->mount);
+    leave(task);
     return NULL;
 }
 
 int mount_sync_or_give_up(struct mount *mount)
 {
-    struct errand *errand = start(mount, sync_all, -1);
+    struct task *task = start(mount, sync_all, -1);
     int error = -EAGAIN;
 
-    if (!errand)
+    if (!task)
         return fail(error, "the daemon cannot start a thread");
-    if (!await_errand(errand))
+    if (!await_task(task))
         error = fail(-ETIMEDOUT, "the source %s does not answer", mount->source);
-    else if ((error = errand->error))
+    else if ((error = task->error))
         fail_errno(error, "cannot write everything to %s", mount->source);
-    leave(errand);
+    leave(task);
     return error;
 }
 
@@ -105,13 +105,13 @@ void log_failure(void *context, const char *path, int error, uint64_t unwritten_
 
 static void *exit_at_stall(void *argument)
 {
-    struct errand *errand = argument;
+    struct task *task = argument;
 
-    await_errand(errand);
-    if (files_report_unwritten(&errand->mount->engine->files, log_failure, NULL) > 0)
+    await_task(task);
+    if (files_report_unwritten(&task->mount->engine->files, log_failure, NULL) > 0)
         log_line(LOG_ERR, "that data is lost");
     /* Even our exit may have to wait for the source, and would keep the socket open. */
-    shutdown(errand->socket, SHUT_RDWR);
+    shutdown(task->socket, SHUT_RDWR);
     _exit(EXIT_FAILURE);
 }
 

@@ -22,7 +22,7 @@
 /* Which version of a file some pages are of. Either of the two identifies it: see struct file. */
 struct contents {
     uint64_t stamp;
-    uint32_t edition;
+    uint32_t data_generation;
 };
 
 /* A node as the kernel knows it, by its address. Under the cache's lock. */
@@ -46,8 +46,8 @@ struct inode {
     pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
     uint16_t mode;
     bool mode_is_news;     /* see inode_announce_mode */
-    bool bars_writers;     /* a turn: no open for writing completes meanwhile */
-    bool writing;          /* a turn: see direct_write.c */
+    bool blocks_writers;   /* a sleep lock: no open for writing completes meanwhile */
+    bool writing;          /* a sleep lock: see direct_write.c */
     bool has_pages;        /* the kernel may have, if only for a mapping */
     bool size_is_withheld; /* it has ignored told_size: see front_admit_size */
     bool shows_no_blocks;
@@ -99,30 +99,30 @@ struct front_range {
 
 /* (c) constant once the mount serves; (l) the cache's lock; (a) atomic */
 struct mount {
-    struct vmio_cache *engine;    /* (c) */
-    struct cache *cache;          /* (c) */
-    struct vmio_tree *tree;       /* (c) */
-    struct inode *root;           /* (c) */
-    struct fuse_session *session; /* (c) */
-    int channel;                  /* (c) a descriptor of the session */
-    dev_t device;                 /* (c) */
-    const char *source;           /* (c) */
-    const char *mountpoint;       /* (c) */
-    uid_t owner;                  /* (c) */
-    enum coherence coherence;     /* (c) */
-    uint64_t ttl_ns;              /* (c) */
-    bool has_front, is_read_only; /* (c) */
-    bool is_synchronous;          /* (c) "-o sync" */
-    bool syncs_directories;       /* (c) that, or "-o dirsync" */
-    bool always_writes_on_close;  /* (c) */
-    bool has_birth_times;         /* (c) */
-    bool can_reconnect;           /* (c) the source's path does not lead into the mount */
-    bool acts_for_others;         /* (c) root, with allow_other */
-    uint64_t ram_bytes;           /* (c) */
-    _Atomic bool gathers_writes;  /* (a) the kernel's write-back cache is on */
-    bool can_pass_through;        /* (c) */
-    _Atomic bool has_fastmaps;    /* (a) or has had */
-    _Atomic bool can_expire;      /* (a) the kernel can doubt a name without dropping it */
+    struct vmio_cache *engine;        /* (c) */
+    struct cache *cache;              /* (c) */
+    struct vmio_tree *tree;           /* (c) */
+    struct inode *root;               /* (c) */
+    struct fuse_session *session;     /* (c) */
+    int channel;                      /* (c) a descriptor of the session */
+    dev_t device;                     /* (c) */
+    const char *source;               /* (c) */
+    const char *mountpoint;           /* (c) */
+    uid_t owner;                      /* (c) */
+    enum coherence coherence;         /* (c) */
+    uint64_t ttl_ns;                  /* (c) */
+    bool has_front, is_read_only;     /* (c) */
+    bool is_synchronous;              /* (c) "-o sync" */
+    bool syncs_directories;           /* (c) that, or "-o dirsync" */
+    bool always_writes_on_close;      /* (c) */
+    bool has_birth_times;             /* (c) */
+    bool can_reconnect;               /* (c) the source's path does not lead into the mount */
+    bool acts_for_others;             /* (c) root, with allow_other */
+    uint64_t ram_bytes;               /* (c) */
+    _Atomic bool has_writeback_cache; /* (a) the kernel's write-back cache is on */
+    bool can_pass_through;            /* (c) */
+    _Atomic bool has_fastmaps;        /* (a) or has had */
+    _Atomic bool can_expire;          /* (a) the kernel can expire a name without dropping it */
 
     struct list inodes, opens; /* (l) */
     struct list quiescences;   /* (l) */
@@ -142,9 +142,9 @@ struct mount {
         uint64_t last_ns;     /* when the budget last asked for inodes */
         uint64_t progress_ns; /* when that began, or one was last forgotten */
         bool wants_pruning;
-    } shortage;       /* (l) */
-    unsigned notices; /* (l) being sent, and perhaps waiting in the kernel */
-    bool is_silent;   /* (l) */
+    } shortage;             /* (l) */
+    unsigned notifications; /* (l) being sent, and perhaps waiting in the kernel */
+    bool is_silent;         /* (l) */
 };
 
 static inline struct mount *mount_of(fuse_req_t request)
@@ -193,7 +193,7 @@ struct statx_reply {
     struct statx statx;
 };
 
-struct statx_reply statx_reply_of(const struct answer *answer, double valid_seconds);
+struct statx_reply statx_reply_of(const struct node_attributes *attrs, double valid_seconds);
 
 /* ---- inodes.c ---- */
 
@@ -203,11 +203,12 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
 void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups);
 
 /* The same for a node that has been found, and whose reference is taken over. */
-void inode_enter(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer,
-                 struct fuse_entry_param *entry);
+void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
+                 struct node_attributes *attrs, struct fuse_entry_param *entry);
 
 /* Makes an answer fit for the kernel, and returns how many seconds it may keep it. */
-double inode_publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer);
+double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
+                           struct node_attributes *attrs);
 
 /*
  * For a change of mode that no reply carries. The kernel has to ask, and checks rights by the old
@@ -217,7 +218,7 @@ double inode_publish(struct mount *mount, pid_t asker, struct inode *inode, stru
 void inode_announce_mode(struct mount *mount, struct inode *inode);
 
 /* The kernel is about to keep something that only a notification would take from it. */
-void inode_resume_notices(struct mount *mount, struct inode *inode);
+void inode_resume_notifications(struct mount *mount, struct inode *inode);
 
 /*
  * The kernel has checked another user's rights against attributes that may be old. Gives -ESTALE if
@@ -250,7 +251,7 @@ void for_each_open_file(struct mount *mount, bool (*is_wanted)(const struct open
 bool front_has_writer(const struct inode *inode, const struct open_file *apart_from);
 bool front_may_be_dirty(const struct inode *inode);
 bool front_is_current(const struct open_file *file);
-void front_doubt(struct inode *inode);
+void front_invalidate(struct inode *inode);
 void front_drop_later(struct mount *mount, struct front_range range);
 
 /* These four may wait for reads and write-back, and for a while for the file's writers. */
@@ -295,19 +296,19 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
 /* The kernel's write-back of some of its pages. It may change the bytes. */
 int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t offset);
 
-/* ---- second_try.c ---- */
+/* ---- estale_retry.c ---- */
 
 /* The caller has been given ESTALE. */
-void second_try_expect(struct mount *mount, pid_t caller);
+void estale_expect_retry(struct mount *mount, pid_t caller);
 
 /* After a lookup. Gives -ESTALE if the name has passed on already, and should be looked up anew. */
-int second_try_hold(fuse_req_t request, struct node *node);
+int estale_keep_open(fuse_req_t request, struct node *node);
 
 /* node_open_file, which falls back on what the caller's lookup has held. */
-int second_try_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle);
+int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle);
 
 /* Returns whether any are left. */
-bool second_tries_expire(struct mount *mount);
+bool estale_expire(struct mount *mount);
 
 /* ---- growth.c ---- */
 
@@ -361,8 +362,8 @@ void notify_name(struct mount *mount, struct node *directory, const char *name);
 void notify_drop_pages(struct mount *mount, const struct front_range *range);
 
 /* Whether a call that may wait for the workers can still be made. If so, it must be ended. */
-bool notice_begin(struct mount *mount);
-void notice_end(struct mount *mount);
+bool notification_begin(struct mount *mount);
+void notification_end(struct mount *mount);
 
 /*
  * Must come before the workers halt: a notification that waits for an unanswered request cannot be

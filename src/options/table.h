@@ -1,4 +1,5 @@
-/* The one table of options and counters. Every face takes its names, defaults and help from here.
+/* The one table of options and counters. Every front end takes its names, defaults and help from
+ * here.
  */
 #pragma once
 

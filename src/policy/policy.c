@@ -66,8 +66,8 @@ static void unlink_node(struct policy *policy, uint32_t id)
         policy->queues[n->queue].front = n->next;
     if (policy->last_returned == id)
         policy->last_returned = POLICY_NONE;
-    if (policy->watched == id)
-        policy->watched = POLICY_NONE;
+    if (policy->tail == id)
+        policy->tail = POLICY_NONE;
 }
 
 static void pass_main_front(struct policy *policy)
@@ -143,9 +143,9 @@ static bool left_main_recently(const struct policy *policy, uint64_t key)
     return matches != 0;
 }
 
-static void watch_tail(struct policy *policy, uint64_t key)
+static void track_tail(struct policy *policy, uint64_t key)
 {
-    if (policy->watched && hits(policy, policy->watched) > 0) {
+    if (policy->tail && hits(policy, policy->tail) > 0) {
         note_tail_hit(policy);
         set_window_target(policy, policy->window_target - policy->window_target / 8);
     }
@@ -179,7 +179,7 @@ static bool was_just_evicted(const struct policy *policy, const struct ghost *gh
 }
 
 /* One large record is more pages than recent_keys holds, so its return is told by its length. */
-static void watch_runs(struct policy *policy, bool just_left_main)
+static void track_runs(struct policy *policy, bool just_left_main)
 {
     policy->returning_run = just_left_main ? policy->returning_run + 1 : 0;
     if (policy->returning_run >= RETURNING_RUN_PAGES)
@@ -220,7 +220,7 @@ static bool admits(struct policy *policy, uint64_t key)
     struct ghost ghost;
     bool has_returned = ghosts_take(&policy->ghosts, key, &ghost);
 
-    watch_runs(policy, has_returned && ghost.from_main && was_just_evicted(policy, &ghost));
+    track_runs(policy, has_returned && ghost.from_main && was_just_evicted(policy, &ghost));
     if (!has_returned) {
         if (policy->credit == 0)
             return false;
@@ -243,7 +243,7 @@ enum policy_queue policy_miss(struct policy *policy, uint64_t key, uint32_t room
 {
     measure_capacity(policy, room);
     store_relaxed(&policy->now, load_relaxed(&policy->now) + 1);
-    watch_tail(policy, key);
+    track_tail(policy, key);
     policy->overflow -= policy->overflow && load_relaxed(&policy->now) % OVERFLOW_FADES_EVERY == 0;
 
     bool admitted = admits(policy, key);
@@ -257,10 +257,10 @@ void policy_insert(struct policy *policy, uint32_t id, enum policy_queue queue)
     node(policy, id)->refused = false;
     push_back(policy, id, queue);
 
-    policy->watched = POLICY_NONE;
+    policy->tail = POLICY_NONE;
     if (policy_queued(policy) + policy->refused_pages >= policy->capacity &&
         policy->queues[POLICY_MAIN].length && hits(policy, hand(policy)) <= 0)
-        policy->watched = policy->queues[POLICY_MAIN].front;
+        policy->tail = policy->queues[POLICY_MAIN].front;
 }
 
 /* ---- Eviction ---- */

@@ -64,7 +64,7 @@ struct policy {
     uint32_t overflow; /* how far pages in use have lately outgrown window_min */
     uint32_t readahead_pages;
     uint32_t eviction_shift; /* fits a count of evictions into a ghost */
-    uint32_t watched;        /* the page under main's hand, if it has no hits */
+    uint32_t tail;           /* the page under main's hand, if it has no hits */
     uint32_t last_tail_hit;
     uint32_t early_returns; /* before the first tail hit */
     uint32_t strikes;       /* pages that came back just after main evicted them */

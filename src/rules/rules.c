@@ -52,22 +52,22 @@ static bool matches(const struct rule *rule, const char *path)
     return false;
 }
 
-struct verdict rules_for(const struct rules *rules, const char *path)
+struct path_settings rules_for(const struct rules *rules, const char *path)
 {
-    struct verdict verdict = {0};
+    struct path_settings settings = {0};
 
     if (!rules)
-        return verdict;
+        return settings;
     locale_t own = uselocale(rules->bytes);
     for (size_t i = 0; i < rules->count; i++) {
         const struct rule *rule = &rules->list[i];
         if (!matches(rule, path))
             continue;
-        verdict.flags = (verdict.flags & ~rule->off) | rule->on;
-        verdict.commit_ms = rule->has_commit ? rule->commit_ms : verdict.commit_ms;
+        settings.flags = (settings.flags & ~rule->off) | rule->on;
+        settings.commit_ms = rule->has_commit ? rule->commit_ms : settings.commit_ms;
     }
     uselocale(own);
-    return verdict;
+    return settings;
 }
 
 unsigned rules_within(const struct rules *rules, const char *directory)

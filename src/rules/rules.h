@@ -15,7 +15,7 @@ enum rule_flag {
     RULE_FASTMAP = 256,
 };
 
-struct verdict {
+struct path_settings {
     unsigned flags;
     uint64_t commit_ms; /* 0 for never */
 };
@@ -30,7 +30,7 @@ struct rules *rules_get(struct rules *rules);
 void rules_put(struct rules *rules);
 
 /* path is from the root of the source, without a leading slash. */
-struct verdict rules_for(const struct rules *rules, const char *path);
+struct path_settings rules_for(const struct rules *rules, const char *path);
 
 /* The flags that some file at or below a directory might get. */
 unsigned rules_within(const struct rules *rules, const char *directory);

@@ -24,13 +24,13 @@ static int load(const char *text, struct rules **rules)
 }
 
 /* Frees text. */
-static void expect_verdict(char *text, const char *path, struct verdict expected)
+static void expect_verdict(char *text, const char *path, struct path_settings expected)
 {
     struct rules *rules;
 
     assert(load(text, &rules) == 0);
-    struct verdict verdict = rules_for(rules, path);
-    assert(verdict.flags == expected.flags && verdict.commit_ms == expected.commit_ms);
+    struct path_settings settings = rules_for(rules, path);
+    assert(settings.flags == expected.flags && settings.commit_ms == expected.commit_ms);
     rules_put(rules);
     free(text);
 }
@@ -78,20 +78,20 @@ static void check_ancestors(const struct rules *rules, const char *path, unsigne
 
 static void check_rules(struct rules *rules, const char *text, const char *path)
 {
-    struct verdict verdict = rules_for(rules, path);
+    struct path_settings settings = rules_for(rules, path);
 
-    assert(__builtin_popcount(verdict.flags & (RULE_RANDOM | RULE_SEQUENTIAL | RULE_NOREUSE)) < 2);
-    assert(__builtin_popcount(verdict.flags & (RULE_NOSYNC | RULE_WRITE_THROUGH)) < 2);
-    check_ancestors(rules, path, verdict.flags);
-    expect_verdict(dressed(text), path, verdict);
+    assert(__builtin_popcount(settings.flags & (RULE_RANDOM | RULE_SEQUENTIAL | RULE_NOREUSE)) < 2);
+    assert(__builtin_popcount(settings.flags & (RULE_NOSYNC | RULE_WRITE_THROUGH)) < 2);
+    check_ancestors(rules, path, settings.flags);
+    expect_verdict(dressed(text), path, settings);
 
     assert(setlocale(LC_CTYPE, "C.UTF-8"));
-    assert(rules_for(rules, path).flags == verdict.flags);
+    assert(rules_for(rules, path).flags == settings.flags);
     setlocale(LC_CTYPE, "C");
 
-    verdict.flags |= RULE_PIN;
+    settings.flags |= RULE_PIN;
     if (!strpbrk(path, "\"\r"))
-        expect_verdict(with_pin_for(text, path), path, verdict);
+        expect_verdict(with_pin_for(text, path), path, settings);
 }
 
 /* The line that is blamed has something on it. */

@@ -14,7 +14,7 @@
 #define HIT_READS_OWNER_BEFORE_STATE 4
 #define HOLD_IGNORES_VERSION 5
 #define WRITER_IGNORES_HOLDS 6
-#define CLAIM_WATCHES_TOO_LATE 7
+#define CLAIM_FLAGS_TOO_LATE 7
 #define LAST_HOLD_SKIPS_THE_LOCK 8
 #define SUCCESSOR_LEAVES_OLD_OPEN 9
 #define PUBLISHED_BEFORE_THE_COPY 10
@@ -30,7 +30,7 @@
 
 typedef frame {
     byte version, holds; /* these two and the flags are the state word */
-    bool readable, busy, unwritten, watched; /* busy: READING or CHANGING */
+    bool readable, busy, unwritten, slow_release; /* busy: READING or CHANGING */
     byte key;
     byte word[2];
     bool is_free, is_parked
@@ -59,7 +59,7 @@ inline try_close(f, unless_true, closed)
     }
 }
 
-inline reset_page(f, is_unwritten, is_watched)
+inline reset_page(f, is_unwritten, is_slow)
 {
     d_step {
         assert(page[f].holds == 0);
@@ -69,7 +69,7 @@ inline reset_page(f, is_unwritten, is_watched)
         page[f].readable = false;
         page[f].busy = true;
         page[f].unwritten = is_unwritten;
-        page[f].watched = is_watched;
+        page[f].slow_release = is_slow;
         page[f].is_free = false
     }
 }
@@ -77,9 +77,9 @@ inline reset_page(f, is_unwritten, is_watched)
 inline reconsider(f)
 {
     if
-    :: page[f].watched && !UNEVICTABLE(f) ->
+    :: page[f].slow_release && !UNEVICTABLE(f) ->
         d_step {
-            page[f].watched = false;
+            page[f].slow_release = false;
             page[f].is_parked = false;
             assert(!page[f].is_free);
             page[f].is_free = page[f].key == 0
@@ -104,25 +104,25 @@ inline publish(f)
 inline make_orphan(f)
 {
     d_step { page[f].key = 0; page[f].is_parked = false; page[f].unwritten = false };
-    page[f].watched = true;
+    page[f].slow_release = true;
     reconsider(f)
 }
 
 /* claim_frame, and what the policy does with its answer. */
 inline try_evict(f)
 {
-    page[f].watched = page[f].watched || fault != CLAIM_WATCHES_TOO_LATE;
+    page[f].slow_release = page[f].slow_release || fault != CLAIM_FLAGS_TOO_LATE;
     try_close(f, UNEVICTABLE(f), ok);
     if
     :: ok -> make_orphan(f)
-    :: else -> d_step { page[f].watched = true; page[f].is_parked = true }
+    :: else -> d_step { page[f].slow_release = true; page[f].is_parked = true }
     fi
 }
 
 inline succeed(old, new)
 {
     try_close(old, fault == SUCCESSOR_LEAVES_OLD_OPEN, ok);
-    reset_page(new, page[old].unwritten, page[old].watched);
+    reset_page(new, page[old].unwritten, page[old].slow_release);
     page[new].word[0] = page[old].word[0];
     page[new].word[1] = page[old].word[1];
     d_step { page[new].is_parked = page[old].is_parked; page[new].key = page[old].key };
@@ -255,7 +255,7 @@ proctype borrower()
         };
         atomic { /* page_try_release */
             assert(page[at].word[0] == first && page[at].word[1] == first && !page[at].is_free);
-            is_hit = page[at].holds > (page[at].watched && fault != LAST_HOLD_SKIPS_THE_LOCK);
+            is_hit = page[at].holds > (page[at].slow_release && fault != LAST_HOLD_SKIPS_THE_LOCK);
             page[at].holds = page[at].holds - is_hit;
             first = 0
         };

@@ -33,7 +33,7 @@ enum numbers {
     NUMBERS_PASSING
 };
 
-static struct settings {
+static struct path_settings {
     unsigned delay_ms;
     int is_coarse, lacks_xattrs, numbers;
 } settings;
@@ -231,11 +231,11 @@ static void *on_init(struct fuse_conn_info *connection, struct fuse_config *conf
 int main(int argc, char **argv)
 {
     static const struct fuse_opt options[] = {
-        {"delay=%u", offsetof(struct settings, delay_ms), 0},
-        {"coarse", offsetof(struct settings, is_coarse), 1},
-        {"no_xattrs", offsetof(struct settings, lacks_xattrs), 1},
-        {"numbers=paths", offsetof(struct settings, numbers), NUMBERS_PATHS},
-        {"numbers=passing", offsetof(struct settings, numbers), NUMBERS_PASSING},
+        {"delay=%u", offsetof(struct path_settings, delay_ms), 0},
+        {"coarse", offsetof(struct path_settings, is_coarse), 1},
+        {"no_xattrs", offsetof(struct path_settings, lacks_xattrs), 1},
+        {"numbers=paths", offsetof(struct path_settings, numbers), NUMBERS_PATHS},
+        {"numbers=passing", offsetof(struct path_settings, numbers), NUMBERS_PASSING},
         FUSE_OPT_END,
     };
     static const struct fuse_operations operations = {

@@ -22,7 +22,7 @@ static void check_flags(const struct file *file, const struct page *page)
     if (state & PAGE_PINNED)
         sim_check(page->policy.parked);
     else if (page->policy.parked)
-        sim_check((state & PAGE_WATCHED) && (state & PAGE_UNEVICTABLE));
+        sim_check((state & PAGE_SLOW_RELEASE) && (state & PAGE_UNEVICTABLE));
     if (!file->pinning)
         sim_check(page_is(page, PAGE_PINNED) == ranges_contain(&file->pins, page_number(page)));
 }

@@ -1,7 +1,7 @@
 # The simulation steps in at link time, so the engine has no hooks for it.
 sim_link_args = []
 foreach function : ['malloc', 'heap_alloc', 'pthread_mutex_lock', 'pthread_mutex_unlock',
-    'cache_sleep', 'cache_sleep_until', 'cache_wake', 'cache_take_turn', 'cache_end_turn']
+    'cache_sleep', 'cache_sleep_until', 'cache_wake', 'sleep_lock', 'sleep_unlock']
   sim_link_args += '-Wl,--wrap=' + function
 endforeach
 

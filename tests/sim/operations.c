@@ -269,7 +269,7 @@ static void do_hold(struct user *user)
     succeeded(vmio_unhold(user->handle, (off_t)user->offset, (off_t)user->len));
 }
 
-/* ---- Syncing and steering ---- */
+/* ---- Syncing and advice ---- */
 
 static void do_sync(struct user *user)
 {

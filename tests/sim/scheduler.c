@@ -207,8 +207,8 @@ NOTE_CHANNEL(cache_sleep_until,
              (struct cache * cache, const void *channel, enum name_id reason, uint64_t deadline_ns),
              (cache, channel, reason, deadline_ns))
 NOTE_CHANNEL(cache_wake, (struct cache * cache, const void *channel), (cache, channel))
-NOTE_CHANNEL(cache_take_turn, (struct cache * cache, bool *channel), (cache, channel))
-NOTE_CHANNEL(cache_end_turn, (struct cache * cache, bool *channel), (cache, channel))
+NOTE_CHANNEL(sleep_lock, (struct cache * cache, bool *channel), (cache, channel))
+NOTE_CHANNEL(sleep_unlock, (struct cache * cache, bool *channel), (cache, channel))
 
 /* ---- The system's members ---- */
 

@@ -1,4 +1,4 @@
-foreach name : ['governor', 'heuristics', 'sets']
+foreach name : ['headroom', 'heuristics', 'sets']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: test_deps),
     suite: 'unit')
 endforeach

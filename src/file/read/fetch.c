@@ -102,7 +102,7 @@ struct page *fetch_zeros(struct vmio_file *handle, uint64_t number, enum fetch_p
     if (!page)
         return NULL;
     memset(page_bytes(&handle->cache->arena, page), 0, PAGE_BYTES);
-    pages_publish(handle->cache, page);
+    pages_make_readable(handle->cache, page);
     return page;
 }
 
@@ -139,7 +139,7 @@ static int finish(struct fetch *fetch)
         struct page *page = &cache->arena.pages[fetch->frames[i]];
         if (error && load_relaxed(&page->file))
             pages_drop(page, DROP_CLEAN);
-        pages_publish(cache, page);
+        pages_make_readable(cache, page);
     }
     if (error && error != -ENODATA)
         cache_count(cache, READ_ERRORS, 1);

@@ -88,7 +88,7 @@ static bool hold_present(struct load *load)
         }
         if (load->takes_mapped || !page_is(page, PAGE_MAPPED))
             pages_hold(page);
-        else if ((load->lacks_frame = !(page = home_copy(page))))
+        else if ((load->lacks_frame = !(page = mapped_copy(page))))
             break;
         load->frames[load->count++] = frame_of(&load->handle->cache->arena, page);
     }

@@ -110,14 +110,14 @@ static void update(struct page *page, uint64_t set, uint64_t clear)
 
 bool dirty_is_deferred(const struct file *file, uint64_t number)
 {
-    return ranges_contain(&file->nosync, number) || ranges_contain(&file->held, number);
+    return ranges_contain(&file->nosync, number) || ranges_contain(&file->held_back, number);
 }
 
 static uint64_t dirt_for(const struct page *page)
 {
     /* One that is dirty only because we cannot tell would be written over and over. */
     bool deferred = dirty_is_deferred(load_relaxed(&page->file), page_number(page)) ||
-                    (home_is(page, HOME_UNWATCHED) && home_is(page, HOME_OPEN));
+                    (mapped_is(page, MAPPED_NO_USERFAULT) && mapped_is(page, MAPPED_OPEN));
 
     return PAGE_UNWRITTEN | PAGE_DIRTY | (deferred ? PAGE_DEFERRED : 0);
 }

@@ -31,7 +31,7 @@ static void discard_at_rest(struct writes *writes, const struct backing *backing
     struct file *file = writes->file;
     struct file_status status;
 
-    cache_take_turn(cache_of(file), &writes->syncing);
+    sleep_lock(cache_of(file), &writes->syncing);
     file_freeze(file);
     /* A write that failed may have made the file longer all the same. */
     bool has_status = writes->errors && file_status(file, backing->fd, &status) == 0;
@@ -41,7 +41,7 @@ static void discard_at_rest(struct writes *writes, const struct backing *backing
     file_set_sizes(file, size, size);
     writes_abandon(writes);
     pages_drop_range(file, (struct page_range){sound_pages, END_OF_PAGES}, DROP_CLEAN);
-    cache_end_turn(cache_of(file), &writes->syncing);
+    sleep_unlock(cache_of(file), &writes->syncing);
     file_thaw(file);
 }
 
@@ -61,15 +61,15 @@ static void discard_in_flight(struct writes *writes)
     struct file *file = writes->file;
     uint64_t flight_end = 0;
 
-    cache_take_turn(cache_of(file), &file->changing);
+    sleep_lock(cache_of(file), &file->changing);
     pages_visit(file, ALL_PAGES, discard_page, &flight_end);
     writes->discarded_requests = writes->requests;
     writes->lost_error = 0;
     file->is_suspect = true;
     file_set_sizes(file, file->disk_size,
                    clamp_u64(flight_end * PAGE_BYTES, file->disk_size, file_size(file)));
-    homes_flush(file->device->files);
-    cache_end_turn(cache_of(file), &file->changing);
+    mapped_flush(file->device->files);
+    sleep_unlock(cache_of(file), &file->changing);
     writeback_pump(file->device);
 }
 

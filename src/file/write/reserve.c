@@ -60,7 +60,7 @@ static int allocate(struct writes *writes, const struct backing *backing, struct
     return error;
 }
 
-/* The caller has the file's turn, so no page becomes dirty meanwhile. */
+/* The caller has the file's sleep lock, so no page becomes dirty meanwhile. */
 static bool reserve_all(struct writes *writes)
 {
     struct backing *backing = writes->backing;
@@ -109,11 +109,11 @@ int writes_reserve(struct writes *writes)
 
     bool was_settled = writes_are_settled(writes);
     bool was_empty = file->disk_size == 0;
-    cache_take_turn(cache_of(file), &file->changing);
+    sleep_lock(cache_of(file), &file->changing);
     if (writes->needs_room)
         writes->needs_room = !reserve_all(writes);
     bool has_room = !writes->needs_room;
-    cache_end_turn(cache_of(file), &file->changing);
+    sleep_unlock(cache_of(file), &file->changing);
 
     /* The write itself says best what is wrong, if anything is. */
     if (!has_room || writes_error(writes))

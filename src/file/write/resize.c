@@ -27,7 +27,7 @@ static void publish_edges(struct erasure *erasure)
 {
     for (int i = 0; i < erasure->edge_count; i++)
         if (erasure->edges[i])
-            pages_publish(cache_of(erasure->file), erasure->edges[i]);
+            pages_make_readable(cache_of(erasure->file), erasure->edges[i]);
     erasure->edge_count = 0;
 }
 
@@ -37,9 +37,9 @@ static bool add_edge(struct erasure *erasure, uint64_t number)
 
     if (erasure->edge_count && erasure->edge_numbers[0] == number)
         return true;
-    if (page && (page_is(page, PAGE_READING) || home_is(page, HOME_UNWATCHED)))
+    if (page && (page_is(page, PAGE_READING) || mapped_is(page, MAPPED_NO_USERFAULT)))
         page = NULL;
-    if (page && page_is(page, PAGE_MAPPED) && !home_recall(page))
+    if (page && page_is(page, PAGE_MAPPED) && !mapped_move_back(page))
         return false;
     if (page && !(page = pages_begin_change(page)))
         return false;
@@ -75,7 +75,7 @@ static int begin_erasure(struct erasure *erasure)
     }
     erasure->old_pages = pages_for(file_size(erasure->file));
     writes_note_change(erasure->file->writes);
-    homes_flush(erasure->file->device->files);
+    mapped_flush(erasure->file->device->files);
     atomic_fetch_add(&cache->brief_holders, 1);
     cache_count(cache, IO_META_CALLS, 1);
     cache_unlock(cache);
@@ -96,8 +96,8 @@ static void erase(struct erasure *erasure)
         uint64_t to = min_u64(erasure->end - number * PAGE_BYTES, PAGE_BYTES);
 
         struct page *page = pages_find(file, number);
-        if (page && home_is(page, HOME_UNWATCHED))
-            home_patch(page, from, NULL, to - from);
+        if (page && mapped_is(page, MAPPED_NO_USERFAULT))
+            mapped_patch(page, from, NULL, to - from);
         else if (erasure->edges[i])
             memset(page_bytes(&cache_of(file)->arena, erasure->edges[i]) + from, 0, to - from);
         else /* a reader may have loaded it during the backing call */

@@ -12,7 +12,7 @@
 #define CLOSED_FILES_HIGH 96
 
 /* With its writes, one slow device then cannot take all the pool's threads. */
-#define MAX_TIDY_JOBS (POOL_MAX_THREADS / 4)
+#define MAX_CLEANUP_JOBS (POOL_MAX_THREADS / 4)
 
 static struct writes *begin(struct file *file)
 {
@@ -144,7 +144,7 @@ static bool is_finished(const struct writes *writes)
 static bool can_end(const struct writes *writes)
 {
     return is_finished(writes) && !writes->unsynced && writes_are_settled(writes) &&
-           !writes->tidying;
+           !writes->is_cleaning_up;
 }
 
 /* A user who meets a full disk deletes the file, and can then no longer discard it. */
@@ -154,25 +154,25 @@ static bool needs_stat(const struct writes *writes)
            writes->file->handles == 0 && list_is_empty(&writes->in_flight);
 }
 
-static bool needs_tidying(const struct writes *writes)
+static bool needs_cleanup(const struct writes *writes)
 {
     return needs_stat(writes) ||
            (is_idle(writes) && (!writes_are_settled(writes) || is_finished(writes)));
 }
 
-static void pass_tidy_slot(struct device *device)
+static void pass_cleanup_slot(struct device *device)
 {
-    struct job *next = job_list_pop(&device->waiting_tidy_jobs);
+    struct job *next = job_list_pop(&device->waiting_cleanup_jobs);
 
     if (next)
         pool_submit(&device->queue->pool, next);
     else
-        device->tidy_jobs--;
+        device->cleanup_jobs--;
 }
 
-static void tidy_on_pool(struct job *job)
+static void clean_up_on_pool(struct job *job)
 {
-    struct writes *writes = CONTAINER_OF(job, struct writes, tidy_job);
+    struct writes *writes = CONTAINER_OF(job, struct writes, cleanup_job);
     struct cache *cache = cache_of(writes->file);
 
     cache_lock(cache);
@@ -183,32 +183,32 @@ static void tidy_on_pool(struct job *job)
     }
     writes_settle(writes);
     if (is_finished(writes) && writes->unsynced) {
-        cache_take_turn(cache, &writes->syncing);
+        sleep_lock(cache, &writes->syncing);
         writes_sync_backing(writes, true);
-        cache_end_turn(cache, &writes->syncing);
+        sleep_unlock(cache, &writes->syncing);
     }
-    pass_tidy_slot(writes->file->device);
-    writes->tidying = false;
+    pass_cleanup_slot(writes->file->device);
+    writes->is_cleaning_up = false;
     cache_wake(cache, &writes->file->device->closed);
     if (can_end(writes))
         writes_end(writes);
     else
-        writes_tidy(writes);
+        writes_clean_up(writes);
     cache_unlock(cache);
 }
 
-void writes_tidy(struct writes *writes)
+void writes_clean_up(struct writes *writes)
 {
     struct device *device = writes->file->device;
 
-    if (writes->tidying || device->files->stopping || !needs_tidying(writes))
+    if (writes->is_cleaning_up || device->files->stopping || !needs_cleanup(writes))
         return;
-    writes->tidying = true;
-    writes->tidy_job.run = tidy_on_pool;
-    job_list_push(&device->waiting_tidy_jobs, &writes->tidy_job);
-    if (device->tidy_jobs < MAX_TIDY_JOBS) {
-        device->tidy_jobs++;
-        pass_tidy_slot(device);
+    writes->is_cleaning_up = true;
+    writes->cleanup_job.run = clean_up_on_pool;
+    job_list_push(&device->waiting_cleanup_jobs, &writes->cleanup_job);
+    if (device->cleanup_jobs < MAX_CLEANUP_JOBS) {
+        device->cleanup_jobs++;
+        pass_cleanup_slot(device);
     }
 }
 
@@ -225,7 +225,7 @@ void writes_put(struct writes *writes)
     if (can_end(writes))
         writes_end(writes);
     else
-        writes_tidy(writes);
+        writes_clean_up(writes);
 }
 
 /* Failed, nosync and held data keeps its descriptor however long we wait. */

@@ -20,7 +20,7 @@ struct sweep {
     struct writes *writes;
     struct page_range rest;
     enum sweep_kind kind;
-    bool met_held;
+    bool met_held_back;
 };
 
 struct writes {
@@ -44,7 +44,7 @@ struct writes {
     bool has_holes;                    /* punched by us, so gaps are not bridged */
     bool is_exclusive;                 /* all its handles have been */
     bool needs_room;                   /* a page has become dirty since the last reservation */
-    bool appending;                    /* a turn */
+    bool appending;                    /* a sleep lock */
 
     struct sweep background;
     bool sweep_again;
@@ -61,20 +61,20 @@ struct writes {
     struct list retry_link;
     uint64_t retry_ns, backoff_ns;
 
-    bool syncing; /* a turn */
+    bool syncing; /* a sleep lock */
     bool unsynced;
     uint32_t synced_epoch;   /* what was written up to it is stable, dirty again, or known lost */
     uint32_t departed_epoch; /* the latest in which something that we no longer hold was written */
 
     /* Write-back moves the backing file's time. Settling sets it right, and takes a new stamp. */
-    bool settling; /* a turn */
+    bool settling; /* a sleep lock */
     bool has_mtime;
     bool has_written_unseen; /* since the last stamp was taken */
     struct timespec mtime, ctime;
     uint64_t changes, settled_changes, published_changes;
 
-    struct job tidy_job;
-    bool tidying;
+    struct job cleanup_job;
+    bool is_cleaning_up;
 };
 
 static inline bool writes_are_settled(const struct writes *writes)
@@ -107,7 +107,7 @@ void writes_limit_closed(struct device *device);
 
 /* Called after anything that may have left the file idle: settles, syncs and ends it, on the pool.
  */
-void writes_tidy(struct writes *writes);
+void writes_clean_up(struct writes *writes);
 
 /* Records a write by the user, and a change that we are making to the backing file. */
 void writes_touch(struct writes *writes);
@@ -123,7 +123,7 @@ int writes_settle(struct writes *writes);
 int writes_flush(struct writes *writes);
 int writes_publish(struct writes *writes);
 int writes_sync(struct writes *writes, struct page_range range, bool data_only);
-int writes_sync_backing(struct writes *writes, bool data_only); /* has the syncing turn */
+int writes_sync_backing(struct writes *writes, bool data_only); /* has the syncing sleep lock */
 
 /* What was written since the last sync may be lost, and is written again. Returns the error. */
 int writes_recover(struct writes *writes, int error);

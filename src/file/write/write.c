@@ -1,4 +1,5 @@
-/* Writing into the cache. A call goes in slices, and never waits while it has the file's turn. */
+/* Writing into the cache. A call goes in slices, and never waits while it has the file's sleep
+ * lock. */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -22,9 +23,9 @@ struct write_call {
     struct iov_cursor source;
     size_t len;
     uint64_t offset;
-    bool seeks_end; /* an append that has no place yet */
-    bool is_owed;   /* see handle_write_owed */
-    bool overdraws; /* ignores the dirty limits */
+    bool seeks_end;       /* an append that has no place yet */
+    bool is_acknowledged; /* see handle_write_acknowledged */
+    bool overdraws;       /* ignores the dirty limits */
 };
 
 enum obstacle {
@@ -54,7 +55,7 @@ static bool may_add_to_failed(const struct write_call *call)
 {
     const struct writes *writes = call->handle->file->writes;
 
-    return call->is_owed && writes->failed_pages &&
+    return call->is_acknowledged && writes->failed_pages &&
            writeback_has_room_for_failed(writes->file->device->files);
 }
 
@@ -140,9 +141,9 @@ static enum obstacle write_slice(struct write_call *call)
     copy_in(call, pages, len);
     cache_lock(cache);
     for (size_t i = 0; i < count; i++)
-        pages_publish(cache, pages[i]);
+        pages_make_readable(cache, pages[i]);
     atomic_fetch_sub(&cache->brief_holders, 1);
-    homes_flush(file->device->files);
+    mapped_flush(file->device->files);
     advance(call, len);
     writeback_after_write(file->writes, offset, len);
     return NO_OBSTACLE;
@@ -170,7 +171,7 @@ static int write_mapped(struct write_call *call)
         return 0;
     }
     dirty_mark(page);
-    int error = home_patch(page, offset % PAGE_BYTES, bytes, len);
+    int error = mapped_patch(page, offset % PAGE_BYTES, bytes, len);
     if (error)
         return fail_errno(error, "cannot write into a mapping of the file");
     advance(call, len);
@@ -232,10 +233,10 @@ static int write_through(struct write_call *call)
 {
     struct file *file = call->handle->file;
 
-    if (call->is_owed && call->handle->backing->only_appends) /* a page from the middle */
+    if (call->is_acknowledged && call->handle->backing->only_appends) /* a page from the middle */
         return backing_fail(call->handle->backing, -EPERM, "write a mapping of");
     /* An fsync meanwhile could take the report of this write's failure. */
-    cache_take_turn(call->handle->cache, &file->writes->syncing);
+    sleep_lock(call->handle->cache, &file->writes->syncing);
     writes_check_source(file->writes);
     file_freeze(file);
     if (call->seeks_end)
@@ -244,7 +245,7 @@ static int write_through(struct write_call *call)
     struct page_range range = pages_of_bytes(call->offset, min_u64(call->len, MIB));
     bool is_clear = bitset_next(&file->writes->unwritten, range.first) >= range.end;
     int error = is_clear ? write_frozen(call) : 0;
-    cache_end_turn(call->handle->cache, &file->writes->syncing);
+    sleep_unlock(call->handle->cache, &file->writes->syncing);
     file_thaw(file);
     return is_clear ? error : writeback_range(file->writes, range, SWEEP_ALL);
 }
@@ -256,18 +257,18 @@ static int write_back_later(struct write_call *call)
     struct cache *cache = call->handle->cache;
     struct file *file = call->handle->file;
 
-    cache_take_turn(cache, &file->changing);
+    sleep_lock(cache, &file->changing);
     if (call->seeks_end)
         call->offset = file_size(file);
     enum obstacle obstacle = write_slice(call);
     int error = obstacle == MAPPED ? write_mapped(call) : 0;
-    cache_end_turn(cache, &file->changing);
+    sleep_unlock(cache, &file->changing);
 
     switch (obstacle) {
     case OVER_LIMIT:
         error = writeback_throttle(file->writes);
         /* Failed files have taken all the room, and that must not cost a sound one its data. */
-        call->overdraws = error && call->is_owed;
+        call->overdraws = error && call->is_acknowledged;
         return call->overdraws ? 0 : error;
     case NO_MEMORY:
         return budget_wait(cache);
@@ -310,8 +311,8 @@ static bool passes_failure(const struct write_call *call)
     const struct file *file = call->handle->file;
     uint64_t number = page_of(call->offset);
 
-    return call->is_owed && (!file->writes->failed_pages || may_add_to_failed(call) ||
-                             bitset_next(&file->writes->unwritten, number) == number);
+    return call->is_acknowledged && (!file->writes->failed_pages || may_add_to_failed(call) ||
+                                     bitset_next(&file->writes->unwritten, number) == number);
 }
 
 /* Write-back moves the time. Only for the sake of a mapping is it left so. */
@@ -337,9 +338,9 @@ static int write_all(struct write_call *call)
     return error;
 }
 
-int handle_write_owed(struct vmio_file *handle, const struct iovec *bytes, uint64_t offset)
+int handle_write_acknowledged(struct vmio_file *handle, const struct iovec *bytes, uint64_t offset)
 {
-    struct write_call call = {handle, {bytes}, bytes->iov_len, offset, .is_owed = true};
+    struct write_call call = {handle, {bytes}, bytes->iov_len, offset, .is_acknowledged = true};
     int error = check_reach(&call);
 
     cache_lock(handle->cache);
@@ -363,10 +364,10 @@ ssize_t handle_write(struct vmio_file *handle, const struct iovec *iov, size_t l
     cache_lock(cache);
     struct writes *writes = handle->file->writes;
     if (append)
-        cache_take_turn(cache, &writes->appending);
+        sleep_lock(cache, &writes->appending);
     error = write_all(&call);
     if (append)
-        cache_end_turn(cache, &writes->appending);
+        sleep_unlock(cache, &writes->appending);
     cache_unlock(cache);
 
     len -= call.len;

@@ -27,7 +27,7 @@ struct run {
     bool is_scattered;
 };
 
-struct store {
+struct write_request {
     struct transfer transfer;
     struct list link;
     struct writes *writes;
@@ -36,16 +36,16 @@ struct store {
     uint64_t expected_stamp; /* of the backing file before the write, if that is to be checked */
     bool found_change;
     uint32_t count, dirty_count;
-    struct stored_page {
+    struct request_page {
         uint64_t number;
         uint32_t frame; /* held */
     } * pages;          /* after iov and the offsets */
     struct iovec iov[];
 };
 
-bool store_is_in_flight(const struct writes *writes, uint64_t requests)
+bool request_is_in_flight(const struct writes *writes, uint64_t requests)
 {
-    const struct store *oldest = list_first(&writes->in_flight, struct store, link);
+    const struct write_request *oldest = list_first(&writes->in_flight, struct write_request, link);
 
     return oldest && oldest->sequence < requests;
 }
@@ -54,7 +54,7 @@ bool store_is_in_flight(const struct writes *writes, uint64_t requests)
 
 static bool is_held_back(const struct page *page)
 {
-    return ranges_contain(&load_relaxed(&page->file)->held, page_number(page));
+    return ranges_contain(&load_relaxed(&page->file)->held_back, page_number(page));
 }
 
 static bool is_wanted(const struct sweep *sweep, const struct page *page)
@@ -79,7 +79,7 @@ static struct page *next_wanted(struct sweep *sweep)
         struct page *page = pages_find(file, number);
         if (is_wanted(sweep, page))
             return page;
-        sweep->met_held |= page_is(page, PAGE_DIRTY) && is_held_back(page);
+        sweep->met_held_back |= page_is(page, PAGE_DIRTY) && is_held_back(page);
         sweep->rest.first++;
         if (sweep->kind == SWEEP_ORDINARY && !writes->failed_pages)
             sweep->rest.first = max_u64(sweep->rest.first, ranges_end_at(&file->nosync, number));
@@ -151,78 +151,79 @@ static void choose_scattered(const struct sweep *sweep, struct run *run)
 
 /* ---- The end of a request ---- */
 
-static void account_flight(struct store *store, bool succeeded)
+static void account_flight(struct write_request *request, bool succeeded)
 {
-    struct writes *writes = store->writes;
+    struct writes *writes = request->writes;
     struct file *file = writes->file;
     struct device *device = file->device;
     uint64_t now_ns = device->files->cache->system->monotonic_ns();
 
     /* Even a write that failed has made the file as long as it came. */
-    file->disk_size = max_u64(file->disk_size, (uint64_t)store->transfer.reached);
-    file->is_suspect |= store->found_change;
-    writes->has_written_unseen |= store->transfer.reached != 0;
+    file->disk_size = max_u64(file->disk_size, (uint64_t)request->transfer.reached);
+    file->is_suspect |= request->found_change;
+    writes->has_written_unseen |= request->transfer.reached != 0;
     if (succeeded) {
-        pace_record(&device->pace, store->dirty_count * PAGE_BYTES, now_ns - device->busy_since_ns);
+        pace_record(&device->pace, request->dirty_count * PAGE_BYTES,
+                    now_ns - device->busy_since_ns);
         device_update_limits(device);
     }
     device->busy_since_ns = now_ns;
     device->flight_requests--;
-    device->flight_pages -= store->count;
+    device->flight_pages -= request->count;
     writes->lone_in_flight = false;
     writes_note_change(writes);
-    list_remove(&store->link);
-    backing_note_transfer(store->backing, &store->transfer);
-    backing_put(device->files->cache, store->backing);
+    list_remove(&request->link);
+    backing_note_transfer(request->backing, &request->transfer);
+    backing_put(device->files->cache, request->backing);
 }
 
-static void end_snapshots(struct cache *cache, const struct store *store)
+static void end_snapshots(struct cache *cache, const struct write_request *request)
 {
     uint32_t frames[MAX_REQUEST_PAGES];
 
-    for (uint32_t i = 0; i < store->count; i++)
-        frames[i] = store->pages[i].frame;
-    homes_end_snapshot(cache, frames, store->count);
+    for (uint32_t i = 0; i < request->count; i++)
+        frames[i] = request->pages[i].frame;
+    mapped_end_snapshot(cache, frames, request->count);
 }
 
 static void finish(struct transfer *transfer)
 {
-    struct store *store = (struct store *)transfer;
-    struct writes *writes = store->writes;
+    struct write_request *request = (struct write_request *)transfer;
+    struct writes *writes = request->writes;
     struct file *file = writes->file;
     struct cache *cache = cache_of(file);
 
     cache_lock(cache);
-    bool was_discarded = store->sequence < writes->discarded_requests;
-    account_flight(store, !transfer->error);
+    bool was_discarded = request->sequence < writes->discarded_requests;
+    account_flight(request, !transfer->error);
     if (file->mappings)
-        end_snapshots(cache, store);
+        end_snapshots(cache, request);
     if (transfer->error && !was_discarded)
         writeback_note_error(writes, transfer->error);
-    for (uint32_t i = 0; i < store->count; i++) {
+    for (uint32_t i = 0; i < request->count; i++) {
         /* If a writer came meanwhile, the page is now in another frame. */
-        struct page *page = pages_find(file, store->pages[i].number);
+        struct page *page = pages_find(file, request->pages[i].number);
         dirty_end_write(page, !transfer->error || was_discarded);
         pages_reconsider(cache, page);
         if (was_discarded)
             pages_drop(page, DROP_CLEAN);
-        pages_release(cache, &cache->arena.pages[store->pages[i].frame]);
+        pages_release(cache, &cache->arena.pages[request->pages[i].frame]);
     }
-    homes_flush(file->device->files);
+    mapped_flush(file->device->files);
     atomic_fetch_sub(&cache->brief_holders, 1);
-    free(store);
+    free(request);
     cache_wake(cache, file);
     writeback_pump(file->device);
-    writes_tidy(writes);
+    writes_clean_up(writes);
     cache_unlock(cache);
 }
 
 /* ---- Its start ---- */
 
-static void add_pieces(struct store *store, const struct page *page, off_t *offsets)
+static void add_pieces(struct write_request *request, const struct page *page, off_t *offsets)
 {
-    struct file *file = store->writes->file;
-    struct transfer *transfer = &store->transfer;
+    struct file *file = request->writes->file;
+    struct transfer *transfer = &request->transfer;
     char *bytes = page_bytes(&cache_of(file)->arena, page);
     uint64_t number = page_number(page);
     size_t end = bytes_in_page(file, number);
@@ -232,7 +233,7 @@ static void add_pieces(struct store *store, const struct page *page, off_t *offs
         transfer->needed_bytes += end;
         return;
     }
-    for (size_t start = 0, len; (len = partial_next_piece(store->writes, number, &start, end));
+    for (size_t start = 0, len; (len = partial_next_piece(request->writes, number, &start, end));
          start += len) {
         offsets[transfer->iov_count] = (off_t)(number * PAGE_BYTES + start);
         transfer->iov[transfer->iov_count++] = (struct iovec){bytes + start, len};
@@ -240,95 +241,95 @@ static void add_pieces(struct store *store, const struct page *page, off_t *offs
     }
 }
 
-static struct store *gather(struct writes *writes, const struct run *run)
+static struct write_request *gather(struct writes *writes, const struct run *run)
 {
     struct file *file = writes->file;
-    struct store *store =
-        malloc(sizeof *store + run->pieces * (sizeof(struct iovec) + sizeof(off_t)) +
-               run->count * sizeof(struct stored_page));
-    if (!store)
+    struct write_request *request =
+        malloc(sizeof *request + run->pieces * (sizeof(struct iovec) + sizeof(off_t)) +
+               run->count * sizeof(struct request_page));
+    if (!request)
         return NULL;
 
-    off_t *offsets = (off_t *)(void *)(store->iov + run->pieces);
-    *store = (struct store){
-        .transfer = backing_transfer(writes->backing, store->iov, run->numbers[0] * PAGE_BYTES),
+    off_t *offsets = (off_t *)(void *)(request->iov + run->pieces);
+    *request = (struct write_request){
+        .transfer = backing_transfer(writes->backing, request->iov, run->numbers[0] * PAGE_BYTES),
         .writes = writes,
         .backing = writes->backing,
         .count = run->count,
-        .pages = (struct stored_page *)(void *)(offsets + run->pieces),
+        .pages = (struct request_page *)(void *)(offsets + run->pieces),
     };
-    backing_get(store->backing);
-    store->transfer.offsets = run->is_scattered ? offsets : NULL;
+    backing_get(request->backing);
+    request->transfer.offsets = run->is_scattered ? offsets : NULL;
     if (file->mappings && !run->is_scattered)
-        homes_snapshot(file, (struct page_range){run->numbers[0], run->numbers[0] + run->count});
+        mapped_snapshot(file, (struct page_range){run->numbers[0], run->numbers[0] + run->count});
 
     for (uint32_t i = 0; i < run->count; i++) {
         struct page *page = pages_find(file, run->numbers[i]);
         if (file->mappings && run->is_scattered)
-            homes_snapshot(file, (struct page_range){run->numbers[i], run->numbers[i] + 1});
-        store->dirty_count += page_is(page, PAGE_DIRTY);
-        store->pages[i] =
-            (struct stored_page){run->numbers[i], frame_of(&cache_of(file)->arena, page)};
-        add_pieces(store, page, run->is_scattered ? offsets : NULL);
+            mapped_snapshot(file, (struct page_range){run->numbers[i], run->numbers[i] + 1});
+        request->dirty_count += page_is(page, PAGE_DIRTY);
+        request->pages[i] =
+            (struct request_page){run->numbers[i], frame_of(&cache_of(file)->arena, page)};
+        add_pieces(request, page, run->is_scattered ? offsets : NULL);
         pages_hold(page);
         dirty_begin_write(page);
-        if (home_is(page, HOME_OPEN))
+        if (mapped_is(page, MAPPED_OPEN))
             dirty_mark(page);
     }
-    return store;
+    return request;
 }
 
 static void check_and_write(struct job *job)
 {
-    struct store *store = (struct store *)job;
-    struct transfer *transfer = &store->transfer;
+    struct write_request *request = (struct write_request *)job;
+    struct transfer *transfer = &request->transfer;
     struct file_status status;
 
-    if (store->expected_stamp && transfer->system->status(transfer->fd, &status) == 0)
-        store->found_change = stamp_of(&status.st) != store->expected_stamp;
+    if (request->expected_stamp && transfer->system->status(transfer->fd, &status) == 0)
+        request->found_change = stamp_of(&status.st) != request->expected_stamp;
     if (transfer->iov_count) /* a truncation may have taken all that we were given */
         transfer_perform(transfer);
     finish(transfer);
 }
 
-static void submit(struct store *store)
+static void submit(struct write_request *request)
 {
-    struct writes *writes = store->writes;
+    struct writes *writes = request->writes;
     struct device *device = writes->file->device;
     struct cache *cache = device->files->cache;
 
     if (device->flight_requests++ == 0)
         device->busy_since_ns = cache->system->monotonic_ns();
-    device->flight_pages += store->count;
-    store->sequence = writes->requests++;
-    list_init(&store->link);
-    list_move_back(&writes->in_flight, &store->link);
+    device->flight_pages += request->count;
+    request->sequence = writes->requests++;
+    list_init(&request->link);
+    list_move_back(&writes->in_flight, &request->link);
     writes_note_change(writes);
     atomic_fetch_add(&cache->brief_holders, 1);
     cache_count(cache, IO_WRITES, 1);
-    cache_count(cache, IO_WRITE_BYTES, store->transfer.needed_bytes);
+    cache_count(cache, IO_WRITE_BYTES, request->transfer.needed_bytes);
 
-    store->transfer.is_write = true;
-    store->transfer.user = writes->user;
-    store->transfer.done = finish;
-    store->transfer.job.run = check_and_write;
-    if (store->expected_stamp || store->transfer.offsets)
-        pool_submit(&device->queue->pool, &store->transfer.job);
+    request->transfer.is_write = true;
+    request->transfer.user = writes->user;
+    request->transfer.done = finish;
+    request->transfer.job.run = check_and_write;
+    if (request->expected_stamp || request->transfer.offsets)
+        pool_submit(&device->queue->pool, &request->transfer.job);
     else
-        queue_transfer(device->queue, &store->transfer);
+        queue_transfer(device->queue, &request->transfer);
 }
 
-enum store_step store_next(struct sweep *sweep)
+enum request_step request_next(struct sweep *sweep)
 {
     struct writes *writes = sweep->writes;
     struct file *file = writes->file;
     struct page *page = next_wanted(sweep);
     if (!page)
-        return STORE_DONE;
+        return REQUEST_NONE_LEFT;
     if (page_is(page, PAGE_WRITING | PAGE_CHANGING) || writes->lone_in_flight ||
         file->writeback_paused ||
         (file->mappings && file->device->flight_pages >= MAX_SNAPSHOT_PAGES))
-        return STORE_BLOCKED;
+        return REQUEST_BLOCKED;
 
     struct run run;
     run.count = run.pieces = 0;
@@ -345,19 +346,19 @@ enum store_step store_next(struct sweep *sweep)
      * failure is reported only once, to whichever of the file's writes asks first.
      */
     if (is_buffered && !list_is_empty(&writes->in_flight))
-        return STORE_BLOCKED;
+        return REQUEST_BLOCKED;
 
-    struct store *store = gather(writes, &run);
-    if (!store) {
+    struct write_request *request = gather(writes, &run);
+    if (!request) {
         writeback_note_error(writes, -ENOMEM);
         dirty_mark_failed(page);
-        return STORE_DONE;
+        return REQUEST_NONE_LEFT;
     }
     if (is_buffered && alignment)
-        store->transfer.mode = TRANSFER_UNALIGNED;
-    store->expected_stamp = writes_must_check_source(writes) ? file->seen_stamp : 0;
-    writes->lone_in_flight = is_buffered || store->expected_stamp;
+        request->transfer.mode = TRANSFER_UNALIGNED;
+    request->expected_stamp = writes_must_check_source(writes) ? file->seen_stamp : 0;
+    writes->lone_in_flight = is_buffered || request->expected_stamp;
     sweep->rest.first = last + 1;
-    submit(store);
-    return STORE_SUBMITTED;
+    submit(request);
+    return REQUEST_SUBMITTED;
 }

@@ -3,13 +3,13 @@
 
 #include "file/write/state.h"
 
-enum store_step {
-    STORE_SUBMITTED,
-    STORE_BLOCKED, /* until a copy, a write in flight or a pause ends; whoever ends it pumps */
-    STORE_DONE,
+enum request_step {
+    REQUEST_SUBMITTED,
+    REQUEST_BLOCKED, /* until a copy, a write in flight or a pause ends; whoever ends it pumps */
+    REQUEST_NONE_LEFT,
 };
 
-enum store_step store_next(struct sweep *sweep);
+enum request_step request_next(struct sweep *sweep);
 
 /* Whether any of the file's first so many requests is still in flight. */
-bool store_is_in_flight(const struct writes *writes, uint64_t requests);
+bool request_is_in_flight(const struct writes *writes, uint64_t requests);

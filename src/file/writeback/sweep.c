@@ -88,17 +88,17 @@ static void serve_sweeps(struct device *device)
 
     while (last_blocked->next != &device->sweeps && queue_has_room(device)) {
         struct sweep *sweep = CONTAINER_OF(last_blocked->next, struct sweep, link);
-        switch (store_next(sweep)) {
-        case STORE_SUBMITTED:
+        switch (request_next(sweep)) {
+        case REQUEST_SUBMITTED:
             if (sweep->rest.first < sweep->rest.end)
                 list_move_back(&device->sweeps, &sweep->link);
             else
                 end_sweep(sweep);
             break;
-        case STORE_BLOCKED:
+        case REQUEST_BLOCKED:
             last_blocked = &sweep->link;
             break;
-        case STORE_DONE:
+        case REQUEST_NONE_LEFT:
             end_sweep(sweep);
             break;
         }
@@ -154,16 +154,16 @@ int writeback_range(struct writes *writes, struct page_range range, enum sweep_k
     list_init(&sweep.link);
     start_sweep(&sweep, range, kind);
     if (bitset_next(&writes->unwritten, range.first) >= sweep.rest.end)
-        list_remove(&sweep.link); /* it need not wait for a turn */
+        list_remove(&sweep.link); /* it need not wait for a sleep lock */
     writeback_pump(file->device);
     while (is_under_way(&sweep))
         cache_sleep(cache_of(file), &sweep, WAIT_WRITE);
-    for (uint64_t requests = writes->requests; store_is_in_flight(writes, requests);)
+    for (uint64_t requests = writes->requests; request_is_in_flight(writes, requests);)
         cache_sleep(cache_of(file), file, WAIT_WRITE);
 
     if (writes->errors != errors)
         return writes_fail(writes, writes->error);
-    if (sweep.met_held && kind == SWEEP_ALL) {
+    if (sweep.met_held_back && kind == SWEEP_ALL) {
         backing_fail(writes->backing, -EBUSY, "write");
         return fail(-EBUSY, "%s; some of its dirty pages are held back", last_error());
     }

@@ -3,7 +3,7 @@
  *
  * No thread owns write-back. Whoever changes something calls writeback_pump, which gives the
  * device's sweeps their turns until its queue is full: a writer, an fsync, the end of a request,
- * and for old or failed data the flusher. It never sleeps, and needs no file's turn.
+ * and for old or failed data the flusher. It never sleeps, and needs no file's sleep lock.
  */
 #pragma once
 

@@ -81,7 +81,7 @@ int writes_settle(struct writes *writes)
     struct timespec mtime = {0};
     int error = 0;
 
-    cache_take_turn(cache, &writes->settling);
+    sleep_lock(cache, &writes->settling);
     if (!writes_are_settled(writes)) {
         struct backing *backing = writes->backing;
         uint64_t changes = writes->changes;
@@ -100,7 +100,7 @@ int writes_settle(struct writes *writes)
         }
         backing_put(cache, backing);
     }
-    cache_end_turn(cache, &writes->settling);
+    sleep_unlock(cache, &writes->settling);
     return error;
 }
 
@@ -116,9 +116,9 @@ static void settle_before_returning(struct writes *writes)
     writes_settle(writes);
     if (writes_are_settled(writes) || writes->changes != changes)
         return;
-    cache_take_turn(cache_of(file), &file->changing);
+    sleep_lock(cache_of(file), &file->changing);
     writes_settle(writes);
-    cache_end_turn(cache_of(file), &file->changing);
+    sleep_unlock(cache_of(file), &file->changing);
 }
 
 /* ---- After a failed fsync ---- */
@@ -127,15 +127,15 @@ static void settle_before_returning(struct writes *writes)
  * Linux reports a lost write once, and a later fsync succeeds without it. So whatever was written
  * since the last good fsync is written again, even if it is still in flight.
  */
-static bool is_in_doubt(const struct writes *writes, const struct page *page)
+static bool may_be_lost(const struct writes *writes, const struct page *page)
 {
     return epoch_is_after(page->written_epoch, writes->synced_epoch) ||
            (page_is(page, PAGE_WRITING) && page_is(page, PAGE_UNWRITTEN));
 }
 
-static void hold_if_in_doubt(struct page *page, void *writes)
+static void hold_if_maybe_lost(struct page *page, void *writes)
 {
-    if (is_in_doubt(writes, page))
+    if (may_be_lost(writes, page))
         pages_hold(page);
 }
 
@@ -145,10 +145,10 @@ static void write_again(struct writes *writes)
     struct cache *cache = cache_of(file);
 
     /* Held first, since marking one page may evict another. */
-    pages_visit(file, ALL_PAGES, hold_if_in_doubt, writes);
+    pages_visit(file, ALL_PAGES, hold_if_maybe_lost, writes);
     for (uint32_t frame = file->first_page; frame; frame = cache->arena.pages[frame].next) {
         struct page *page = &cache->arena.pages[frame];
-        if (!is_in_doubt(writes, page))
+        if (!may_be_lost(writes, page))
             continue;
         if (page_is(page, PAGE_UNWRITTEN) || bitset_reserve(&writes->unwritten, &cache->records))
             dirty_mark_failed(page);
@@ -220,7 +220,7 @@ void writes_renew_backing(struct writes *writes)
         backing->refs > 1 || writes->syncing || file->changing ||
         !list_is_empty(&writes->in_flight))
         return;
-    cache_take_turn(cache, &writes->syncing);
+    sleep_lock(cache, &writes->syncing);
     file_freeze(file);
     uint64_t backoff_ns = writes->backoff_ns;
     writes_sync_backing(writes, true); /* the close might lose what is not synced, unheard */
@@ -232,7 +232,7 @@ void writes_renew_backing(struct writes *writes)
     cache->system->reopen(backing->fd);
     cache->system->set_direct(backing->fd, is_direct);
     cache_lock(cache);
-    cache_end_turn(cache, &writes->syncing);
+    sleep_unlock(cache, &writes->syncing);
     file_thaw(file);
 }
 
@@ -240,7 +240,7 @@ int writes_sync(struct writes *writes, struct page_range range, bool data_only)
 {
     struct cache *cache = cache_of(writes->file);
 
-    cache_take_turn(cache, &writes->syncing);
+    sleep_lock(cache, &writes->syncing);
     int error = writeback_range(writes, range, SWEEP_ALL);
     if (!error || error == -EBUSY) {
         settle_before_returning(writes);
@@ -249,7 +249,7 @@ int writes_sync(struct writes *writes, struct page_range range, bool data_only)
     }
     if (writes->lost_error)
         error = writes_fail(writes, writes->lost_error);
-    cache_end_turn(cache, &writes->syncing);
+    sleep_unlock(cache, &writes->syncing);
     return error;
 }
 
@@ -288,12 +288,12 @@ int writes_publish(struct writes *writes)
 
     if (writes->file->device->traits.local)
         return writes_flush(writes);
-    cache_take_turn(cache, &writes->syncing);
+    sleep_lock(cache, &writes->syncing);
     int error = writes_flush(writes);
     if (!error && writes->published_changes != writes->changes)
         error = publish_backing(writes);
-    cache_end_turn(cache, &writes->syncing);
-    writes_tidy(writes);
+    sleep_unlock(cache, &writes->syncing);
+    writes_clean_up(writes);
     return error;
 }
 

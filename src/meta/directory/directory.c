@@ -5,11 +5,11 @@
 #include "meta/tree.h"
 
 /*
- * Directories settle in the cache while there is room, and the rest pass through a short trial. So
+ * Directories are protected while there is room, and the rest pass through a short probation. So
  * a walk of a tree that is too large keeps a budget's worth, instead of pushing out its own start.
  */
-#define SETTLED_SIXTEENTHS 13
-#define SETTLED_IDLE_TURNOVERS 8
+#define PROTECTED_SIXTEENTHS 13
+#define PROTECTED_IDLE_TURNOVERS 8
 
 struct entry_key tree_key(const struct vmio_tree *tree, const char *name)
 {
@@ -42,14 +42,14 @@ static void account(struct directory *directory)
     size_t before = directory->counted_bytes;
     size_t bytes = directory->entries.bytes;
     uint64_t room =
-        budget_meta_max_frames(meta->files->cache) * PAGE_BYTES / 16 * SETTLED_SIXTEENTHS;
+        budget_meta_max_frames(meta->files->cache) * PAGE_BYTES / 16 * PROTECTED_SIXTEENTHS;
 
     directory->counted_bytes = bytes;
     meta->loaded_bytes += excess(bytes, before);
-    meta->settled_bytes -= directory->is_settled ? before : 0;
-    directory->is_settled = bytes && (meta->settled_bytes + bytes <= room ||
-                                      (directory->is_settled && bytes <= before));
-    meta->settled_bytes += directory->is_settled ? bytes : 0;
+    meta->protected_bytes -= directory->is_protected ? before : 0;
+    directory->is_protected = bytes && (meta->protected_bytes + bytes <= room ||
+                                        (directory->is_protected && bytes <= before));
+    meta->protected_bytes += directory->is_protected ? bytes : 0;
 
     meta->kept_bytes -= directory->is_kept ? before : 0;
     directory->is_kept = directory->wants_keeping && meta->kept_bytes + bytes <= room / 2;
@@ -57,7 +57,7 @@ static void account(struct directory *directory)
 
     directory->last_use = use_clock(meta);
     if (bytes && !directory->is_kept)
-        list_move_back(directory->is_settled ? &meta->settled : &meta->on_trial,
+        list_move_back(directory->is_protected ? &meta->protected : &meta->probation,
                        &directory->use_link);
     else
         list_remove(&directory->use_link);
@@ -142,13 +142,13 @@ static struct directory *coldest(const struct meta *meta, const struct list *lis
 static struct directory *choose_victim(const struct meta *meta, uint32_t idle_loads)
 {
     if (idle_loads)
-        return coldest(meta, &meta->on_trial, idle_loads)
-                   ?: coldest(meta, &meta->settled, idle_loads);
+        return coldest(meta, &meta->probation, idle_loads)
+                   ?: coldest(meta, &meta->protected, idle_loads);
 
     uint64_t frames = budget_meta_max_frames(meta->files->cache);
-    return coldest(meta, &meta->settled, SETTLED_IDLE_TURNOVERS * frames)
-               ?: coldest(meta, &meta->on_trial, frames / 16)
-               ?: coldest(meta, &meta->settled, 0) ?: coldest(meta, &meta->on_trial, 0);
+    return coldest(meta, &meta->protected, PROTECTED_IDLE_TURNOVERS * frames)
+               ?: coldest(meta, &meta->probation, frames / 16)
+               ?: coldest(meta, &meta->protected, 0) ?: coldest(meta, &meta->probation, 0);
 }
 
 bool meta_evict(struct meta *meta, uint32_t idle_loads)
@@ -162,7 +162,7 @@ bool meta_evict(struct meta *meta, uint32_t idle_loads)
     return victim != NULL;
 }
 
-/* ---- Doubt ---- */
+/* ---- Invalidation ---- */
 
 void directory_expire(struct directory *directory)
 {
@@ -170,7 +170,7 @@ void directory_expire(struct directory *directory)
 
     for (struct entry *entry = entries_seek(&directory->entries, 0, &cursor); entry;
          entry = entries_next(&cursor))
-        entry->flags = entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL) ? ENTRY_DOUBTFUL : 0;
+        entry->flags = entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED) ? ENTRY_UNVERIFIED : 0;
     directory->is_stale = directory->entries.bytes || directory->known_end;
     directory->expired_at = ++directory->node->tree->clock;
 }
@@ -196,12 +196,13 @@ static size_t inode_slot(const struct vmio_tree *tree, const struct volume *volu
     return mix64(tree_number_key(tree, volume, number)) % CHANGE_SLOTS;
 }
 
-void tree_doubt_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
+void tree_invalidate_inode(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
 {
     tree->inode_changed_at[inode_slot(tree, volume, number)] = ++tree->clock;
 }
 
-void tree_doubt_first_name(struct vmio_tree *tree, const struct volume *volume, uint64_t number)
+void tree_invalidate_first_name(struct vmio_tree *tree, const struct volume *volume,
+                                uint64_t number)
 {
     size_t slot = inode_slot(tree, volume, number);
 
@@ -214,7 +215,7 @@ static bool has_other_names(const struct directory *directory, const struct entr
            directory_folds_case(directory);
 }
 
-void directory_doubt(struct directory *directory, const char *name, enum doubt doubt)
+void directory_invalidate(struct directory *directory, const char *name, enum invalidation what)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct entry_key key = tree_key(tree, name);
@@ -222,15 +223,15 @@ void directory_doubt(struct directory *directory, const char *name, enum doubt d
 
     tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
     /* Which spelling has come or gone, only a new listing can say. */
-    bool must_relist = doubt == DOUBT_EXISTENCE && directory_folds_case(directory);
+    bool must_relist = what == INVALID_EXISTENCE && directory_folds_case(directory);
     directory->is_stale |= must_relist && directory->known_end;
     if (entry) {
         if (has_other_names(directory, entry))
-            tree_doubt_inode(tree, tree->volume_table[entry->volume], entry->inode);
+            tree_invalidate_inode(tree, tree->volume_table[entry->volume], entry->inode);
         bool exists =
-            doubt == DOUBT_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_DOUBTFUL));
-        entry->flags = exists ? 0 : ENTRY_DOUBTFUL;
-    } else if (doubt == DOUBT_EXISTENCE && !must_relist && directory_covers(directory, key.hash)) {
+            what == INVALID_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED));
+        entry->flags = exists ? 0 : ENTRY_UNVERIFIED;
+    } else if (what == INVALID_EXISTENCE && !must_relist && directory_covers(directory, key.hash)) {
         keep(directory);
         directory->is_stale |= !entries_add(&directory->entries, &tree->cache->meta, &key);
         directory_leave(directory);
@@ -266,31 +267,31 @@ static void record_absence(struct directory *directory, const struct entry_key *
         entries_remove(&directory->entries, heap, entry);
 }
 
-/* Keeps a bound node's likeness up to date, for the day when its number changes. */
+/* Keeps a bound node's fingerprint up to date, for the day when its number changes. */
 static enum overlay note_file(struct directory *directory, const struct entry_key *key,
-                              struct answer *answer, struct ticket ticket)
+                              struct node_attributes *attrs, struct ticket ticket)
 {
     struct vmio_tree *tree = directory->node->tree;
-    struct stat record = directory_record_of(directory, key->hash, answer);
-    enum overlay overlay = tree_overlay(tree, &record, &answer->st, ticket.overlay);
+    struct stat record = directory_record_of(directory, key->hash, attrs);
+    enum overlay overlay = tree_overlay(tree, &record, &attrs->st, ticket.overlay);
     struct node *node = tree_bound_node(tree, name_key(directory->node, key->hash));
 
-    if (node && node->number == answer->st.st_ino && node_volume(node) == answer->volume)
-        node_confirm(node, answer);
+    if (node && node->number == attrs->st.st_ino && node_volume(node) == attrs->volume)
+        node_confirm(node, attrs);
     return overlay;
 }
 
 enum overlay directory_record(struct directory *directory, const struct entry_key *key,
-                              struct answer *answer, struct ticket ticket)
+                              struct node_attributes *attrs, struct ticket ticket)
 {
     struct vmio_tree *tree = directory->node->tree;
     enum overlay overlay = OVERLAY_NONE;
 
-    if (answer && S_ISREG(answer->st.st_mode))
-        overlay = note_file(directory, key, answer, ticket);
+    if (attrs && S_ISREG(attrs->st.st_mode))
+        overlay = note_file(directory, key, attrs, ticket);
     if (!directory_accepts(directory, key, ticket))
         return overlay;
-    if (!answer) {
+    if (!attrs) {
         record_absence(directory, key);
         return overlay;
     }
@@ -300,25 +301,25 @@ enum overlay directory_record(struct directory *directory, const struct entry_ke
         directory->is_stale |= directory_covers(directory, key->hash);
         return overlay;
     }
-    bool is_whole = entry_pack(entry, &answer->st) && overlay == OVERLAY_NONE;
-    entry->birth_ns = answer->birth_ns;
-    entry->volume = answer->volume->index & (MAX_VOLUMES - 1);
+    bool is_whole = entry_pack(entry, &attrs->st) && overlay == OVERLAY_NONE;
+    entry->birth_ns = attrs->birth_ns;
+    entry->volume = attrs->volume->index & (MAX_VOLUMES - 1);
     entry->is_unlisted |= is_unlisted;
     entry->sampled_at = (uint32_t)ticket.clock;
     entry->flags = ENTRY_FETCHED | (is_whole ? ENTRY_ATTRS : 0);
     return overlay;
 }
 
-bool directory_recall(const struct directory *directory, const struct entry *entry,
-                      struct answer *answer)
+bool directory_read_entry(const struct directory *directory, const struct entry *entry,
+                          struct node_attributes *attrs)
 {
     struct vmio_tree *tree = directory->node->tree;
     const struct volume *volume = tree->volume_table[entry->volume];
 
-    answer->volume = volume;
-    answer->birth_ns = entry->birth_ns;
-    answer->st = (struct stat){.st_dev = volume->device->id, .st_blksize = volume->block_size};
-    entry_unpack(entry, &answer->st);
+    attrs->volume = volume;
+    attrs->birth_ns = entry->birth_ns;
+    attrs->st = (struct stat){.st_dev = volume->device->id, .st_blksize = volume->block_size};
+    entry_unpack(entry, &attrs->st);
     if (!(entry->flags & ENTRY_ATTRS))
         return false;
     size_t slot = inode_slot(tree, volume, entry->inode);
@@ -326,9 +327,9 @@ bool directory_recall(const struct directory *directory, const struct entry *ent
         has_other_names(directory, entry) ? tree->inode_changed_at[slot] : tree->linked_at[slot];
     if ((uint32_t)tree->clock - entry->sampled_at > tree->clock - changed_at)
         return false;
-    if (S_ISREG(answer->st.st_mode)) {
-        struct stat record = directory_record_of(directory, entry->hash, answer);
-        tree_overlay(tree, &record, &answer->st, NO_TICKET);
+    if (S_ISREG(attrs->st.st_mode)) {
+        struct stat record = directory_record_of(directory, entry->hash, attrs);
+        tree_overlay(tree, &record, &attrs->st, NO_TICKET);
     }
     return true;
 }

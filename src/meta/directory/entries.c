@@ -159,7 +159,7 @@ struct entry *entries_add(struct entries *entries, struct heap *heap, const stru
     size_t offset = offset_for(block, key->hash);
     splice_bytes(block, offset, 0, size_for(key->len));
     entry = entry_at(block, offset);
-    *entry = (struct entry){.hash = key->hash, .flags = ENTRY_DOUBTFUL, .name_len = key->len};
+    *entry = (struct entry){.hash = key->hash, .flags = ENTRY_UNVERIFIED, .name_len = key->len};
     memcpy(entry->name, key->name, key->len);
     return entry;
 }
@@ -257,7 +257,7 @@ void entries_repack(struct entries *entries, struct heap *heap)
         move_tail(entries, heap, block, 0, block->used);
 }
 
-static struct entry *settle_cursor(struct entry_cursor *cursor)
+static struct entry *entry_at_cursor(struct entry_cursor *cursor)
 {
     for (; cursor->block && cursor->offset == cursor->block->used; cursor->offset = 0)
         cursor->block = block_after(cursor->entries, cursor->block);
@@ -270,13 +270,13 @@ struct entry *entries_seek(const struct entries *entries, uint64_t hash,
     struct entry_block *block = block_for(entries, hash);
 
     *cursor = (struct entry_cursor){entries, block, block ? offset_for(block, hash) : 0};
-    return settle_cursor(cursor);
+    return entry_at_cursor(cursor);
 }
 
 struct entry *entries_next(struct entry_cursor *cursor)
 {
     cursor->offset += size_of(entry_at(cursor->block, cursor->offset));
-    return settle_cursor(cursor);
+    return entry_at_cursor(cursor);
 }
 
 /* ---- Attributes ---- */

@@ -12,9 +12,9 @@
 #define ENTRY_MAX_EXTRA_BYTES 640
 
 enum entry_flag {
-    ENTRY_ABSENT = 1,   /* the name does not exist */
-    ENTRY_DOUBTFUL = 2, /* it may or may not */
-    ENTRY_ATTRS = 4,    /* without it, only the inode and the type are known */
+    ENTRY_ABSENT = 1,     /* the name does not exist */
+    ENTRY_UNVERIFIED = 2, /* it may or may not */
+    ENTRY_ATTRS = 4,      /* without it, only the inode and the type are known */
     ENTRY_TARGET = 8,
     ENTRY_XATTRS = 16,
     ENTRY_FETCHED = 32, /* a walk has asked for its attributes, whether or not they could be kept */
@@ -56,7 +56,7 @@ struct entry_cursor {
 
 struct entry *entries_find(const struct entries *entries, const struct entry_key *key);
 
-/* Finds the entry, or adds a DOUBTFUL one. NULL if the heap is full. */
+/* Finds the entry, or adds a UNVERIFIED one. NULL if the heap is full. */
 struct entry *entries_add(struct entries *entries, struct heap *heap, const struct entry_key *key);
 
 /* Makes room for other extras in an entry that exists. They begin with the bytes of the old. */

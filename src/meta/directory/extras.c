@@ -76,29 +76,29 @@ static unsigned read_extras(struct node *node, struct extras *extras)
 }
 
 /* Extras are only as good as the attributes beside them. */
-static struct entry *sound_entry(struct directory *home, const struct entry_key *key,
+static struct entry *sound_entry(struct directory *container, const struct entry_key *key,
                                  const struct node *node)
 {
-    struct entry *entry = entries_find(&home->entries, key);
-    struct answer answer;
+    struct entry *entry = entries_find(&container->entries, key);
+    struct node_attributes attrs;
 
-    return entry && directory_recall(home, entry, &answer) &&
-                   directory_id_of(home, key->hash, &answer) == node->link.key
+    return entry && directory_read_entry(container, entry, &attrs) &&
+                   directory_id_of(container, key->hash, &attrs) == node->link.key
                ? entry
                : NULL;
 }
 
-static bool load_extras(struct directory *home, const struct entry_key *key, struct node *node,
+static bool load_extras(struct directory *container, const struct entry_key *key, struct node *node,
                         enum entry_flag wanted, struct extras *extras)
 {
-    struct entry *entry = entries_find(&home->entries, key);
-    struct answer answer;
+    struct entry *entry = entries_find(&container->entries, key);
+    struct node_attributes attrs;
 
     /* The attributes of a file that is being written are not kept, so neither would these be. */
-    if (node->held && entry && (entry->flags & (ENTRY_FETCHED | ENTRY_ATTRS)) == ENTRY_FETCHED)
+    if (node->kept_open && entry && (entry->flags & (ENTRY_FETCHED | ENTRY_ATTRS)) == ENTRY_FETCHED)
         return false;
-    directory_stat(home, key, &answer);
-    entry = sound_entry(home, key, node);
+    directory_stat(container, key, &attrs);
+    entry = sound_entry(container, key, node);
     if (!entry)
         return false;
     if (entry->flags & (ENTRY_TARGET | ENTRY_XATTRS)) {
@@ -113,10 +113,10 @@ static bool load_extras(struct directory *home, const struct entry_key *key, str
     struct ticket ticket = tree_ticket(node->tree);
     uint32_t sampled_at = entry->sampled_at;
     extras->flags = read_extras(node, extras);
-    entry = sound_entry(home, key, node);
-    if (entry && entry->sampled_at == sampled_at && directory_accepts(home, key, ticket) &&
-        (entry = entries_resize(&home->entries, &node->tree->cache->meta, key, extras->target_len,
-                                extras->xattrs_len))) {
+    entry = sound_entry(container, key, node);
+    if (entry && entry->sampled_at == sampled_at && directory_accepts(container, key, ticket) &&
+        (entry = entries_resize(&container->entries, &node->tree->cache->meta, key,
+                                extras->target_len, extras->xattrs_len))) {
         memcpy(entry->name + entry->name_len, extras->bytes,
                (size_t)extras->target_len + extras->xattrs_len);
         entry->flags |= (uint8_t)extras->flags;
@@ -133,12 +133,12 @@ static bool get_extras(struct node *node, enum entry_flag wanted, struct extras 
     cache_lock(node->tree->cache);
     if (wanted == ENTRY_XATTRS && !node->directory && tree_is_remote(node->tree))
         node->tree->last_xattr_ns = node->tree->cache->system->monotonic_ns();
-    struct directory *home = node_home(node, name);
-    if (home) {
+    struct directory *container = node_container(node, name);
+    if (container) {
         struct entry_key key = tree_key(node->tree, name);
-        directory_enter(home);
-        found = load_extras(home, &key, node, wanted, extras);
-        directory_leave(home);
+        directory_enter(container);
+        found = load_extras(container, &key, node, wanted, extras);
+        directory_leave(container);
     }
     cache_unlock(node->tree->cache);
     return found;

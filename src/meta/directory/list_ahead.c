@@ -1,22 +1,22 @@
 /*
  * Read-ahead for a walk of a remote tree. Once a program lists a directory just after its parent or
- * a sibling, scouts list the directories that it is likely to want next, in parallel.
+ * a sibling, jobs list the directories that it is likely to want next, in parallel.
  */
 #include <string.h>
 
 #include "meta/tree.h"
 
-#define SCOUTED_AHEAD (MAX_SCOUTS / 2)
-#define SCOUTED_SUBTREES 2
+#define SIBLINGS_AHEAD (MAX_LISTS_AHEAD / 2)
+#define SUBTREES_AHEAD 2
 #define WALK_PAUSE_NS NS_PER_S /* a person takes longer between two listings */
 #define MAX_SEARCHED_BYTES MIB /* of a directory's entries, for each listing */
 
 /* The subdirectories that come next, in order. */
 struct choice {
     bool is_by_position;
-    bool descends; /* their scouts send others to their children */
+    bool descends; /* their children are listed too */
     unsigned count;
-    const struct entry *entries[SCOUTED_AHEAD + 1];
+    const struct entry *entries[SIBLINGS_AHEAD + 1];
 };
 
 static bool comes_before(const struct choice *choice, const struct entry *a, const struct entry *b)
@@ -44,7 +44,7 @@ static void choose(struct choice *choice, const struct directory *directory,
         for (; place && comes_before(choice, entry, choice->entries[place - 1]); place--)
             choice->entries[place] = choice->entries[place - 1];
         choice->entries[place] = entry;
-        choice->count += choice->count < SCOUTED_AHEAD;
+        choice->count += choice->count < SIBLINGS_AHEAD;
     }
 }
 
@@ -52,40 +52,42 @@ static void send(struct node *parent, const struct choice *choice, bool wants_at
 
 static void explore(struct job *job)
 {
-    struct scout *scout = CONTAINER_OF(job, struct scout, job);
-    struct vmio_tree *tree = scout->parent->tree;
-    struct answer answer;
+    struct list_ahead *list_ahead = CONTAINER_OF(job, struct list_ahead, job);
+    struct vmio_tree *tree = list_ahead->parent->tree;
+    struct node_attributes attrs;
     struct listed first;
     struct node *node = NULL;
 
-    tree_lookup(scout->parent, scout->name, &answer, &node);
+    tree_lookup(list_ahead->parent, list_ahead->name, &attrs, &node);
     cache_lock(tree->cache);
     if (node && node->directory) {
         directory_enter(node->directory);
-        directory_list(node->directory, LISTING_START, scout->wants_attributes, &first, 1);
+        directory_list(node->directory, LISTING_START, list_ahead->wants_attributes, &first, 1);
         struct choice children = {tree->walks_by_position};
-        if (scout->descends)
+        if (list_ahead->descends)
             choose(&children, node->directory, NULL);
-        send(node, &children, scout->wants_attributes);
+        send(node, &children, list_ahead->wants_attributes);
         directory_leave(node->directory);
     }
     node_put(node);
-    node_put(scout->parent);
-    scout->parent = NULL;
-    cache_wake(tree->cache, tree->scouts);
+    node_put(list_ahead->parent);
+    list_ahead->parent = NULL;
+    cache_wake(tree->cache, tree->lists_ahead);
     cache_unlock(tree->cache);
 }
 
 /* The one that has rested longest; NULL if all are out, or one has just been to this place. */
-static struct scout *scout_for(struct vmio_tree *tree, uint64_t key, uint64_t now_ns)
+static struct list_ahead *slot_for(struct vmio_tree *tree, uint64_t key, uint64_t now_ns)
 {
-    struct scout *rested = NULL;
+    struct list_ahead *rested = NULL;
 
-    for (struct scout *scout = tree->scouts; scout < tree->scouts + MAX_SCOUTS; scout++) {
-        if (scout->name_key == key && (scout->parent || now_ns - scout->sent_ns < tree->ttl_ns))
+    for (struct list_ahead *list_ahead = tree->lists_ahead;
+         list_ahead < tree->lists_ahead + MAX_LISTS_AHEAD; list_ahead++) {
+        if (list_ahead->name_key == key &&
+            (list_ahead->parent || now_ns - list_ahead->sent_ns < tree->ttl_ns))
             return NULL;
-        if (!scout->parent && (!rested || scout->sent_ns < rested->sent_ns))
-            rested = scout;
+        if (!list_ahead->parent && (!rested || list_ahead->sent_ns < rested->sent_ns))
+            rested = list_ahead;
     }
     return rested;
 }
@@ -97,14 +99,15 @@ static void send(struct node *parent, const struct choice *choice, bool wants_at
     for (unsigned i = 0; i < choice->count; i++) {
         const struct entry *entry = choice->entries[i];
         uint64_t key = name_key(parent, entry->hash);
-        struct scout *scout = scout_for(tree, key, tree->last_listing_ns);
-        if (!scout)
+        struct list_ahead *list_ahead = slot_for(tree, key, tree->last_listing_ns);
+        if (!list_ahead)
             continue;
-        *scout = (struct scout){{.run = explore},      parent,           key,
+        *list_ahead =
+            (struct list_ahead){{.run = explore},      parent,           key,
                                 tree->last_listing_ns, wants_attributes, choice->descends};
-        memcpy(scout->name, entry->name, entry->name_len);
+        memcpy(list_ahead->name, entry->name, entry->name_len);
         node_get(parent);
-        pool_submit(&tree->source->queue->pool, &scout->job);
+        pool_submit(&tree->source->queue->pool, &list_ahead->job);
     }
 }
 
@@ -119,7 +122,7 @@ static void note_order(struct directory *parent, const struct entry *listed)
     parent->last_walked = listed->hash;
 }
 
-void scouts_follow(struct directory *directory, bool wants_attributes)
+void list_ahead_follow(struct directory *directory, bool wants_attributes)
 {
     struct node *node = directory->node;
     struct vmio_tree *tree = node->tree;
@@ -141,22 +144,22 @@ void scouts_follow(struct directory *directory, bool wants_attributes)
     struct choice children = {tree->walks_by_position};
     choose(&children, directory, NULL);
     send(node, &children, wants_attributes);
-    if (!own || children.count > SCOUTED_AHEAD / 2)
+    if (!own || children.count > SIBLINGS_AHEAD / 2)
         return;
 
-    /* Behind a directory with children, further siblings might expire before their turn. */
+    /* Behind a directory with children, further siblings might expire before they are used. */
     struct choice siblings = {tree->walks_by_position, children.count > 0};
     choose(&siblings, parent, own);
     if (children.count)
-        siblings.count = (unsigned)min_u64(siblings.count, SCOUTED_SUBTREES);
+        siblings.count = (unsigned)min_u64(siblings.count, SUBTREES_AHEAD);
     send(node->parent, &siblings, wants_attributes);
 }
 
-void scouts_await(struct vmio_tree *tree)
+void list_ahead_await(struct vmio_tree *tree)
 {
-    for (size_t i = 0; i < MAX_SCOUTS;) {
-        if (tree->scouts[i++].parent) {
-            cache_sleep(tree->cache, tree->scouts, WAIT_READ);
+    for (size_t i = 0; i < MAX_LISTS_AHEAD;) {
+        if (tree->lists_ahead[i++].parent) {
+            cache_sleep(tree->cache, tree->lists_ahead, WAIT_READ);
             i = 0; /* it may have sent others */
         }
     }

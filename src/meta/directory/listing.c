@@ -33,7 +33,7 @@ static int add_name(struct directory *directory, const struct dirent64 *found, u
             entry->inode = found->d_ino;
             entry->mode = (uint16_t)DTTOIF(found->d_type);
             entry->volume = volume & (MAX_VOLUMES - 1);
-            entry->flags = found->d_type == DT_UNKNOWN ? ENTRY_DOUBTFUL : 0;
+            entry->flags = found->d_type == DT_UNKNOWN ? ENTRY_UNVERIFIED : 0;
             break;
         }
         directory->known_end =
@@ -87,11 +87,11 @@ static int open_for_reading(struct node *node)
     return fd;
 }
 
-/* The caller has the loading turn. */
+/* The caller has the loading sleep lock. */
 static int load(struct directory *directory, uint64_t first)
 {
     struct vmio_tree *tree = directory->node->tree;
-    struct answer own;
+    struct node_attributes own;
     int fd = open_for_reading(directory->node);
     if (fd < 0)
         return fd;
@@ -136,7 +136,7 @@ static bool needs_source(const struct walk *walk, const struct entry *entry)
 {
     if (entry->hash == walk->examined || entry->is_unlisted)
         return false;
-    return (entry->flags & ENTRY_DOUBTFUL) ||
+    return (entry->flags & ENTRY_UNVERIFIED) ||
            (walk->wants_attributes && !(entry->flags & (ENTRY_FETCHED | ENTRY_ABSENT)));
 }
 
@@ -155,41 +155,41 @@ static const struct entry *copy_entries(struct walk *walk)
         walk->next = entry->hash + 1;
         if ((entry->flags & ENTRY_ABSENT) || entry->is_unlisted)
             continue;
-        struct answer answer;
+        struct node_attributes attrs;
         struct listed *listed = &walk->out[walk->count++];
         listed->position = entry->hash;
         listed->has_attributes =
-            directory_recall(directory, entry, &answer) && !S_ISDIR(entry->mode);
-        listed->st = answer.st;
-        listed->number = directory_shown_number(directory, entry->hash, &answer);
+            directory_read_entry(directory, entry, &attrs) && !S_ISDIR(entry->mode);
+        listed->st = attrs.st;
+        listed->number = directory_shown_number(directory, entry->hash, &attrs);
         copy_name(listed->name, entry);
     }
     walk->next = directory->known_end;
     return NULL;
 }
 
-/* An entry that stays in doubt was changed meanwhile, so the answer itself is used. */
+/* An entry that stays unverified was changed meanwhile, so the answer itself is used. */
 static void examine(struct walk *walk, const struct entry *entry)
 {
     struct listed *listed = &walk->out[walk->count];
 
     walk->examined = entry->hash;
-    if (!(entry->flags & ENTRY_DOUBTFUL)) {
-        directory_prefetch(walk->directory, entry->hash);
+    if (!(entry->flags & ENTRY_UNVERIFIED)) {
+        directory_stat_ahead(walk->directory, entry->hash);
         return;
     }
     *listed = (struct listed){.position = entry->hash};
     copy_name(listed->name, entry);
     walk->next = entry->hash + 1;
     struct entry_key key = {entry->hash, listed->name, entry->name_len};
-    struct answer answer;
-    int error = directory_stat(walk->directory, &key, &answer);
+    struct node_attributes attrs;
+    int error = directory_stat(walk->directory, &key, &attrs);
     if (error)
-        answer = (struct answer){
+        attrs = (struct node_attributes){
             .st = {.st_dev = walk->directory->node->tree->source->id, .st_ino = UINT32_MAX},
             .volume = node_volume(walk->directory->node)};
-    listed->st = answer.st;
-    listed->number = directory_shown_number(walk->directory, listed->position, &answer);
+    listed->st = attrs.st;
+    listed->number = directory_shown_number(walk->directory, listed->position, &attrs);
     walk->count += error != -ENOENT;
 }
 
@@ -201,11 +201,11 @@ static int list(struct walk *walk)
     bool needs_fresh = walk->next == LISTING_START + 1;
 
     while (walk->count < walk->max && walk->next < END_HASH) {
-        cache_take_turn(cache, &directory->loading);
+        sleep_lock(cache, &directory->loading);
         bool must_load =
             !directory_covers(directory, walk->next) || (needs_fresh && directory->is_stale);
         int error = must_load && walk->count == 0 ? load(directory, walk->next) : 0;
-        cache_end_turn(cache, &directory->loading);
+        sleep_unlock(cache, &directory->loading);
         if (error == -ENOMEM && budget_wait_for_meta(cache))
             continue;
         if (error || (must_load && walk->count))
@@ -244,7 +244,7 @@ int tree_list(struct node *directory, uint64_t after, bool wants_attributes, str
     directory_enter(directory->directory);
     int count = directory_list(directory->directory, after, wants_attributes, out, max);
     if (count >= 0 && after <= LISTING_START && tree_is_remote(tree))
-        scouts_follow(directory->directory, wants_attributes);
+        list_ahead_follow(directory->directory, wants_attributes);
     directory_leave(directory->directory);
     cache_unlock(tree->cache);
     return count;

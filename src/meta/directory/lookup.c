@@ -9,7 +9,7 @@
 #define MAX_TRIES 8
 
 static int ask_source(struct directory *directory, const struct entry_key *key,
-                      struct answer *answer)
+                      struct node_attributes *attrs)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct backing *descriptor;
@@ -22,14 +22,14 @@ static int ask_source(struct directory *directory, const struct entry_key *key,
     for (bool is_outdated = true; is_outdated;) {
         uint64_t moves = tree->moves;
         struct ticket ticket = tree_ticket(tree);
-        error = tree_ask(tree, descriptor->fd, name, answer);
+        error = tree_ask(tree, descriptor->fd, name, attrs);
         if (error && error != -ENOENT)
             break;
         if (!error)
             directory_probe_name(directory, descriptor->fd, name);
         /* An answer from before our own rename would give the node its old name back. */
         is_outdated =
-            directory_record(directory, key, error ? NULL : answer, ticket) == OVERLAY_STALE ||
+            directory_record(directory, key, error ? NULL : attrs, ticket) == OVERLAY_STALE ||
             (key->hash != SELF_HASH && tree->moves != moves &&
              !directory_accepts(directory, key, ticket));
     }
@@ -45,45 +45,47 @@ static bool is_absent(const struct directory *directory, const struct entry_key 
     return (entry->flags & ENTRY_ABSENT) && !directory_folds_case(directory);
 }
 
-int directory_stat(struct directory *directory, const struct entry_key *key, struct answer *answer)
+int directory_stat(struct directory *directory, const struct entry_key *key,
+                   struct node_attributes *attrs)
 {
     if (tree_is_remote(directory->node->tree))
         directory_expect(directory, key);
     const struct entry *entry = entries_find(&directory->entries, key);
     if (is_absent(directory, key, entry))
         return -ENOENT;
-    return entry && directory_recall(directory, entry, answer) ? 0
-                                                               : ask_source(directory, key, answer);
+    return entry && directory_read_entry(directory, entry, attrs)
+               ? 0
+               : ask_source(directory, key, attrs);
 }
 
 static int answer_from(struct directory *directory, const struct entry_key *key,
-                       struct answer *answer)
+                       struct node_attributes *attrs)
 {
     directory_enter(directory);
-    int error = directory_stat(directory, key, answer);
-    answer->valid_ns = min_u64(answer->valid_ns, directory_valid_ns(directory));
-    if (error ? !directory_minds_case(directory) : answer->volume->is_mirror)
-        answer->valid_ns = 0; /* a change under another name would not reach the copy */
+    int error = directory_stat(directory, key, attrs);
+    attrs->valid_ns = min_u64(attrs->valid_ns, directory_valid_ns(directory));
+    if (error ? !directory_minds_case(directory) : attrs->volume->is_mirror)
+        attrs->valid_ns = 0; /* a change under another name would not reach the copy */
     directory_leave(directory);
     return error;
 }
 
-static int lookup(struct node *parent, const struct entry_key *key, struct answer *answer,
+static int lookup(struct node *parent, const struct entry_key *key, struct node_attributes *attrs,
                   struct node **child)
 {
-    answer->valid_ns = NEVER;
-    int error = answer_from(parent->directory, key, answer);
-    if (!error && directory_resolve_identity(parent->directory, key, answer))
-        error = answer_from(parent->directory, key, answer);
-    if (error || (!child && !S_ISDIR(answer->st.st_mode)))
+    attrs->valid_ns = NEVER;
+    int error = answer_from(parent->directory, key, attrs);
+    if (!error && directory_resolve_identity(parent->directory, key, attrs))
+        error = answer_from(parent->directory, key, attrs);
+    if (error || (!child && !S_ISDIR(attrs->st.st_mode)))
         return error;
 
-    struct node *node = directory_get_node(parent->directory, key, answer);
+    struct node *node = directory_get_node(parent->directory, key, attrs);
     if (!node)
         return -ENOMEM;
     /* Only a directory's own watch hears of the changes that move its times. */
     if (node->directory)
-        error = answer_from(node->directory, &SELF_KEY, answer);
+        error = answer_from(node->directory, &SELF_KEY, attrs);
     if (child && !error)
         *child = node;
     else
@@ -91,7 +93,7 @@ static int lookup(struct node *parent, const struct entry_key *key, struct answe
     return error;
 }
 
-int tree_lookup(struct node *directory, const char *name, struct answer *answer,
+int tree_lookup(struct node *directory, const char *name, struct node_attributes *attrs,
                 struct node **child)
 {
     struct cache *cache = directory->tree->cache;
@@ -102,17 +104,17 @@ int tree_lookup(struct node *directory, const char *name, struct answer *answer,
         return -ENAMETOOLONG;
     struct entry_key key = tree_key(directory->tree, name);
     cache_lock(cache);
-    int error = lookup(directory, &key, answer, child);
-    /* The entry was outdated, and is now in doubt. */
+    int error = lookup(directory, &key, attrs, child);
+    /* The entry was outdated, and is now invalid. */
     for (int tries = 1; error == -ESTALE && tries < MAX_TRIES; tries++)
-        error = lookup(directory, &key, answer, child);
+        error = lookup(directory, &key, attrs, child);
     while (error == -ENOMEM && budget_wait_for_meta(cache))
-        error = lookup(directory, &key, answer, child);
+        error = lookup(directory, &key, attrs, child);
     cache_unlock(cache);
     return error;
 }
 
-struct directory *node_home(const struct node *node, char name[NAME_MAX + 1])
+struct directory *node_container(const struct node *node, char name[NAME_MAX + 1])
 {
     if (!node->directory && !node->parent)
         return NULL;
@@ -121,7 +123,7 @@ struct directory *node_home(const struct node *node, char name[NAME_MAX + 1])
     return node->directory ?: node->parent->directory;
 }
 
-static int stat_descriptor(struct node *node, struct answer *answer)
+static int stat_descriptor(struct node *node, struct node_attributes *attrs)
 {
     struct vmio_tree *tree = node->tree;
     struct backing *descriptor;
@@ -133,66 +135,66 @@ static int stat_descriptor(struct node *node, struct answer *answer)
     struct stat record = node_record(node);
     do {
         ticket = tree_ticket(tree);
-        error = tree_ask(tree, descriptor->fd, "", answer);
-    } while (!error && tree_overlay(tree, &record, &answer->st, ticket.overlay) == OVERLAY_STALE);
-    answer->valid_ns = tree->coherence == COHERENCE_EXCLUSIVE ? NEVER : 0;
+        error = tree_ask(tree, descriptor->fd, "", attrs);
+    } while (!error && tree_overlay(tree, &record, &attrs->st, ticket.overlay) == OVERLAY_STALE);
+    attrs->valid_ns = tree->coherence == COHERENCE_EXCLUSIVE ? NEVER : 0;
     backing_put_and_wait(tree->cache, descriptor);
     return error;
 }
 
-static int stat_by_name(const struct node *node, struct directory *home, const char *name,
-                        struct answer *answer)
+static int stat_by_name(const struct node *node, struct directory *container, const char *name,
+                        struct node_attributes *attrs)
 {
     struct entry_key key = tree_key(node->tree, name);
 
-    node_get(home->node); /* the node may move meanwhile */
-    int error = answer_from(home, &key, answer);
-    if (!error && ((answer->st.st_mode & S_IFMT) != node->type ||
-                   directory_id_of(home, key.hash, answer) != node->link.key))
+    node_get(container->node); /* the node may move meanwhile */
+    int error = answer_from(container, &key, attrs);
+    if (!error && ((attrs->st.st_mode & S_IFMT) != node->type ||
+                   directory_id_of(container, key.hash, attrs) != node->link.key))
         error = -ESTALE;
-    node_put(home->node);
+    node_put(container->node);
     return error;
 }
 
-int node_stat(struct node *node, struct answer *answer)
+int node_stat(struct node *node, struct node_attributes *attrs)
 {
     struct vmio_tree *tree = node->tree;
     char name[NAME_MAX + 1];
 
     cache_lock(tree->cache);
-    struct directory *home = node->is_deleted ? NULL : node_home(node, name);
-    answer->valid_ns = NEVER;
-    int error = home ? stat_by_name(node, home, name, answer) : -ESTALE;
+    struct directory *container = node->is_deleted ? NULL : node_container(node, name);
+    attrs->valid_ns = NEVER;
+    int error = container ? stat_by_name(node, container, name, attrs) : -ESTALE;
     if (error)
-        error = stat_descriptor(node, answer);
+        error = stat_descriptor(node, attrs);
     cache_unlock(tree->cache);
     return error;
 }
 
-void node_doubt_locked(struct node *node)
+void node_invalidate_locked(struct node *node)
 {
     char name[NAME_MAX + 1];
-    struct directory *home = node_home(node, name);
+    struct directory *container = node_container(node, name);
 
-    if (home)
-        directory_doubt(home, name, DOUBT_ATTRIBUTES);
-    tree_doubt_inode(node->tree, node_volume(node), node->number);
+    if (container)
+        directory_invalidate(container, name, INVALID_ATTRIBUTES);
+    tree_invalidate_inode(node->tree, node_volume(node), node->number);
 }
 
-void node_doubt(struct node *node)
+void node_invalidate(struct node *node)
 {
     cache_lock(node->tree->cache);
-    node_doubt_locked(node);
+    node_invalidate_locked(node);
     cache_unlock(node->tree->cache);
 }
 
-void node_doubt_absence(struct node *directory, const char *name)
+void node_invalidate_absence(struct node *directory, const char *name)
 {
     if (!directory->directory || strlen(name) > NAME_MAX)
         return;
     struct entry_key key = tree_key(directory->tree, name);
     cache_lock(directory->tree->cache);
     if (is_absent(directory->directory, &key, entries_find(&directory->directory->entries, &key)))
-        directory_doubt(directory->directory, name, DOUBT_EXISTENCE);
+        directory_invalidate(directory->directory, name, INVALID_EXISTENCE);
     cache_unlock(directory->tree->cache);
 }

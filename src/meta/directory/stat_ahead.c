@@ -36,15 +36,15 @@ struct batch {
 
 /*
  * On a busy machine a helper may start long after the batch is done, and the walk must not wait for
- * that. So the crew outlives the batch. Guarded by the cache's lock.
+ * that. So the team outlives the batch. Guarded by the cache's lock.
  */
-struct crew {
+struct team {
     struct cache *cache;
     struct batch *batch; /* NULL once every question has been taken */
     unsigned refs, working;
     struct helper {
         struct job job;
-        struct crew *crew;
+        struct team *team;
     } helpers[];
 };
 
@@ -97,52 +97,52 @@ static void ask(struct batch *batch)
             ask_one(batch, &batch->questions[i]);
 }
 
-static void crew_put(struct crew *crew)
+static void team_put(struct team *team)
 {
-    if (--crew->refs == 0)
-        free(crew);
+    if (--team->refs == 0)
+        free(team);
 }
 
 static void help(struct job *job)
 {
-    struct crew *crew = CONTAINER_OF(job, struct helper, job)->crew;
-    struct cache *cache = crew->cache;
+    struct team *team = CONTAINER_OF(job, struct helper, job)->team;
+    struct cache *cache = team->cache;
 
     cache_lock(cache);
-    struct batch *batch = crew->batch;
+    struct batch *batch = team->batch;
     if (batch) {
-        crew->working++;
+        team->working++;
         cache_unlock(cache);
         ask(batch);
         cache_lock(cache);
-        if (--crew->working == 0)
-            cache_wake(cache, crew);
+        if (--team->working == 0)
+            cache_wake(cache, team);
     }
-    crew_put(crew);
+    team_put(team);
     cache_unlock(cache);
 }
 
 /* Without the lock. NULL means that the caller works alone. */
-static struct crew *crew_start(const struct vmio_tree *tree, struct batch *batch, unsigned helpers)
+static struct team *team_start(const struct vmio_tree *tree, struct batch *batch, unsigned helpers)
 {
-    struct crew *crew = helpers ? malloc(sizeof *crew + helpers * sizeof *crew->helpers) : NULL;
-    if (!crew)
+    struct team *team = helpers ? malloc(sizeof *team + helpers * sizeof *team->helpers) : NULL;
+    if (!team)
         return NULL;
 
-    *crew = (struct crew){.cache = tree->cache, .batch = batch, .refs = helpers + 1};
+    *team = (struct team){.cache = tree->cache, .batch = batch, .refs = helpers + 1};
     for (unsigned i = 0; i < helpers; i++) {
-        crew->helpers[i] = (struct helper){{.run = help}, crew};
-        pool_submit(&tree->source->queue->pool, &crew->helpers[i].job);
+        team->helpers[i] = (struct helper){{.run = help}, team};
+        pool_submit(&tree->source->queue->pool, &team->helpers[i].job);
     }
-    return crew;
+    return team;
 }
 
-static void crew_dismiss(struct crew *crew)
+static void team_stop(struct team *team)
 {
-    crew->batch = NULL;
-    while (crew->working)
-        cache_sleep(crew->cache, crew, WAIT_READ);
-    crew_put(crew);
+    team->batch = NULL;
+    while (team->working)
+        cache_sleep(team->cache, team, WAIT_READ);
+    team_put(team);
 }
 
 static void ask_all(const struct vmio_tree *tree, struct batch *batch)
@@ -160,24 +160,23 @@ static void ask_all(const struct vmio_tree *tree, struct batch *batch)
                                          is_local ? LOCAL_HELPERS : REMOTE_HELPERS);
     cache_unlock(cache);
     qsort(batch->questions, batch->count, sizeof *batch->questions, by_inode);
-    struct crew *crew = crew_start(tree, batch, helpers);
+    struct team *team = team_start(tree, batch, helpers);
     ask(batch);
     cache_lock(cache);
-    if (crew)
-        crew_dismiss(crew);
+    if (team)
+        team_stop(team);
 }
 
 static void record(struct directory *directory, int dirfd, struct question *q, struct ticket ticket)
 {
     unsigned flags = tree_flags_for_xattrs(directory->node->tree, q->xattr_bytes);
-    struct answer answer;
+    struct node_attributes attrs;
     int error =
-        q->error
-            ?: tree_take_status(directory->node->tree, dirfd, q->key.name, &q->status, &answer);
+        q->error ?: tree_take_status(directory->node->tree, dirfd, q->key.name, &q->status, &attrs);
 
     if (error && error != -ENOENT)
         return;
-    directory_record(directory, &q->key, error ? NULL : &answer, ticket);
+    directory_record(directory, &q->key, error ? NULL : &attrs, ticket);
     if (flags && directory_accepts(directory, &q->key, ticket) &&
         entries_find(&directory->entries, &q->key)) {
         struct entry *entry =
@@ -186,7 +185,7 @@ static void record(struct directory *directory, int dirfd, struct question *q, s
     }
 }
 
-void directory_prefetch(struct directory *directory, uint64_t from_hash)
+void directory_stat_ahead(struct directory *directory, uint64_t from_hash)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct batch *batch = malloc(sizeof *batch);
@@ -196,12 +195,12 @@ void directory_prefetch(struct directory *directory, uint64_t from_hash)
         struct ticket ticket = tree_ticket(tree);
         batch->dirfd = descriptor->fd;
         collect(batch, directory, from_hash);
-        directory->prefetches++;
+        directory->stats_ahead++;
         ask_all(tree, batch);
         for (struct question *q = batch->questions; q < batch->questions + batch->count; q++)
             record(directory, batch->dirfd, q, ticket);
-        directory->prefetches--;
-        cache_wake(tree->cache, &directory->prefetches);
+        directory->stats_ahead--;
+        cache_wake(tree->cache, &directory->stats_ahead);
         backing_put(tree->cache, descriptor);
     }
     free(batch);
@@ -215,13 +214,13 @@ void directory_expect(struct directory *directory, const struct entry_key *key)
     if (!entry || key->hash == SELF_HASH || (entry->flags & (ENTRY_ATTRS | ENTRY_ABSENT)))
         return;
     if (entry->flags & ENTRY_FETCHED) {
-        if (directory->prefetches)
-            cache_sleep(directory->node->tree->cache, &directory->prefetches, WAIT_READ);
+        if (directory->stats_ahead)
+            cache_sleep(directory->node->tree->cache, &directory->stats_ahead, WAIT_READ);
         return;
     }
     /* A program that looks at one name after another, as they were listed, will go on. */
     bool follows = entries_seek(&directory->entries, directory->last_missed + 1, &cursor) == entry;
     directory->last_missed = key->hash;
     if (follows && directory_covers(directory, key->hash))
-        directory_prefetch(directory, key->hash);
+        directory_stat_ahead(directory, key->hash);
 }

@@ -1,6 +1,6 @@
 /*
  * Changes that others make in the source. inotify cannot tell them from our own, so an event is
- * only a hint: it puts an entry in doubt, and a stat says what is true.
+ * only a hint: it invalidates an entry, and a stat says what is true.
  */
 #include <poll.h>
 #include <stdlib.h>
@@ -27,7 +27,7 @@ static void report_limit(const struct vmio_tree *tree, const char *resource)
 
 static bool has_watch(const struct directory *directory)
 {
-    return directory->watch_state == WATCH_ON || directory->watch_state == WATCH_DOUBTFUL;
+    return directory->watch_state == WATCH_ON || directory->watch_state == WATCH_UNVERIFIED;
 }
 
 static void forget_watch(struct directory *directory)
@@ -126,7 +126,7 @@ static void expire_node(struct node *node, const void *context)
         return;
     directory_expire(directory);
     if (directory->watch_state == WATCH_ON) {
-        directory->watch_state = WATCH_DOUBTFUL;
+        directory->watch_state = WATCH_UNVERIFIED;
         directory->trusted_since_ns = 0;
     }
 }
@@ -149,18 +149,18 @@ static struct directory *directory_of(const struct vmio_tree *tree,
 }
 
 /* A file that loses one of several names changes, and no event says so under the others. */
-static void doubt_name(struct directory *directory, const char *name)
+static void invalidate_name(struct directory *directory, const char *name)
 {
     struct vmio_tree *tree = directory->node->tree;
     struct entry_key key = tree_key(tree, name);
     const struct entry *entry = entries_find(&directory->entries, &key);
-    struct answer answer = {0};
+    struct node_attributes attrs = {0};
 
     if (entry)
-        directory_recall(directory, entry, &answer);
-    directory_doubt(directory, name, DOUBT_EXISTENCE);
-    struct node *node = answer.st.st_nlink > 1 && !S_ISDIR(answer.st.st_mode)
-                            ? directory_find_node(directory, key.hash, &answer)
+        directory_read_entry(directory, entry, &attrs);
+    directory_invalidate(directory, name, INVALID_EXISTENCE);
+    struct node *node = attrs.st.st_nlink > 1 && !S_ISDIR(attrs.st.st_mode)
+                            ? directory_find_node(directory, key.hash, &attrs)
                             : NULL;
     if (node)
         report_node(node, false);
@@ -184,12 +184,12 @@ static void retire(struct directory *directory)
     memcpy(name, node->name, strlen(node->name) + 1);
     node_get(parent);
     node_mark_deleted(node);
-    directory_doubt(parent->directory, name, DOUBT_EXISTENCE);
+    directory_invalidate(parent->directory, name, INVALID_EXISTENCE);
     report_name(parent, name);
     node_put(parent);
 }
 
-static void doubt(struct vmio_tree *tree, const struct inotify_event *event)
+static void invalidate(struct vmio_tree *tree, const struct inotify_event *event)
 {
     struct directory *directory = directory_of(tree, event);
 
@@ -201,11 +201,11 @@ static void doubt(struct vmio_tree *tree, const struct inotify_event *event)
         retire(directory);
     } else if (directory) {
         if (!event->len || (event->mask & NAME_EVENTS))
-            directory_doubt(directory, SELF, DOUBT_ATTRIBUTES);
+            directory_invalidate(directory, SELF, INVALID_ATTRIBUTES);
         if (event->mask & NAME_EVENTS)
-            doubt_name(directory, event->name);
+            invalidate_name(directory, event->name);
         else if (event->len)
-            directory_doubt(directory, event->name, DOUBT_ATTRIBUTES);
+            directory_invalidate(directory, event->name, INVALID_ATTRIBUTES);
     }
 }
 
@@ -213,30 +213,30 @@ static void examine_name(struct directory *directory, const struct inotify_event
 {
     struct vmio_tree *tree = directory->node->tree;
     struct entry_key key = tree_key(tree, event->name);
-    struct answer answer;
+    struct node_attributes attrs;
     bool was_written = false;
 
     directory_enter(directory);
-    bool exists = directory_stat(directory, &key, &answer) == 0;
-    struct node *node = exists ? directory_find_node(directory, key.hash, &answer) : NULL;
+    bool exists = directory_stat(directory, &key, &attrs) == 0;
+    struct node *node = exists ? directory_find_node(directory, key.hash, &attrs) : NULL;
     bool is_as_we_knew = node && node_has_name(node, directory->node, event->name);
 
-    if (exists && answer.st.st_nlink > 1 && !S_ISDIR(answer.st.st_mode)) {
-        tree_doubt_inode(tree, answer.volume, answer.st.st_ino);
+    if (exists && attrs.st.st_nlink > 1 && !S_ISDIR(attrs.st.st_mode)) {
+        tree_invalidate_inode(tree, attrs.volume, attrs.st.st_ino);
         if (!node && (event->mask & NAME_EVENTS))
-            tree_doubt_first_name(tree, answer.volume, answer.st.st_ino);
-        node = node ?: tree_find_node(tree, tree_number_key(tree, answer.volume, answer.st.st_ino));
+            tree_invalidate_first_name(tree, attrs.volume, attrs.st.st_ino);
+        node = node ?: tree_find_node(tree, tree_number_key(tree, attrs.volume, attrs.st.st_ino));
     }
     /* Linux sets the times before it moves the data, so we may have old bytes with the new times.
      */
-    if (exists && S_ISREG(answer.st.st_mode) && (event->mask & (IN_MODIFY | IN_CLOSE_WRITE))) {
-        struct stat record = directory_record_of(directory, key.hash, &answer);
+    if (exists && S_ISREG(attrs.st.st_mode) && (event->mask & (IN_MODIFY | IN_CLOSE_WRITE))) {
+        struct stat record = directory_record_of(directory, key.hash, &attrs);
         was_written = files_suspect(tree->meta->files, &record, true);
     }
     if (node) {
         node_get(node);
         if (!is_as_we_knew)
-            node_doubt_locked(node);
+            node_invalidate_locked(node);
         report_node(node, was_written);
         node_put(node);
     }
@@ -257,7 +257,7 @@ static const struct inotify_event *event_after(const struct inotify_event *event
     return (const void *)(event->name + event->len);
 }
 
-/* All doubts come first, so that one stat serves all the events of a name. */
+/* All invalidations come first, so that one stat serves all the events of a name. */
 static void handle_events(struct vmio_tree *tree, const void *events, const void *end)
 {
     const struct inotify_event *before = NULL;
@@ -266,7 +266,7 @@ static void handle_events(struct vmio_tree *tree, const void *events, const void
     cache_lock(tree->cache);
     for (const struct inotify_event *event = events; (const void *)event < end;
          event = event_after(event))
-        doubt(tree, event);
+        invalidate(tree, event);
     for (const struct inotify_event *event = events; (const void *)event < end;
          before = event, event = event_after(event)) {
         struct directory *directory = directory_of(tree, event);

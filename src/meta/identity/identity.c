@@ -30,17 +30,18 @@ static uint64_t view_of(const struct volume *volume, mode_t mode)
     return volume->is_mirror;
 }
 
-static uint64_t first_id(const struct vmio_tree *tree, const struct answer *answer)
+static uint64_t first_id(const struct vmio_tree *tree, const struct node_attributes *attrs)
 {
-    uint64_t key = tree_number_key(tree, answer->volume, answer->st.st_ino);
-    uint64_t view = view_of(answer->volume, answer->st.st_mode);
+    uint64_t key = tree_number_key(tree, attrs->volume, attrs->st.st_ino);
+    uint64_t view = view_of(attrs->volume, attrs->st.st_mode);
 
     return view ? mix64(key + mix64(view)) : key;
 }
 
-static uint64_t free_id(const struct vmio_tree *tree, const struct answer *answer, uint64_t salt)
+static uint64_t free_id(const struct vmio_tree *tree, const struct node_attributes *attrs,
+                        uint64_t salt)
 {
-    uint64_t id = first_id(tree, answer);
+    uint64_t id = first_id(tree, attrs);
 
     while (treap_find(tree->nodes, id))
         id = mix64(id + salt);
@@ -65,40 +66,40 @@ bool node_has_handle(const struct node *node, const struct vmio_file *handle)
     return file_find(node->tree->meta->files, &record) == handle->file;
 }
 
-static bool has_links(const struct answer *answer)
+static bool has_links(const struct node_attributes *attrs)
 {
-    return !S_ISDIR(answer->st.st_mode) && answer->st.st_nlink > 1;
+    return !S_ISDIR(attrs->st.st_mode) && attrs->st.st_nlink > 1;
 }
 
-uint64_t node_shown_number(const struct node *node, const struct answer *answer)
+uint64_t node_shown_number(const struct node *node, const struct node_attributes *attrs)
 {
-    if (has_links(answer) || node_is_mirror(node))
-        return tree_number_key(node->tree, node_volume(node), answer->st.st_ino);
+    if (has_links(attrs) || node_is_mirror(node))
+        return tree_number_key(node->tree, node_volume(node), attrs->st.st_ino);
     return node->link.key;
 }
 
 uint64_t directory_shown_number(const struct directory *directory, uint64_t hash,
-                                const struct answer *answer)
+                                const struct node_attributes *attrs)
 {
     const struct vmio_tree *tree = directory->node->tree;
     const struct node *node = tree_bound_node(tree, name_key(directory->node, hash));
 
-    if (node && node->type == (answer->st.st_mode & S_IFMT))
-        return node_shown_number(node, answer);
-    if (S_ISDIR(answer->st.st_mode))
-        return first_id(tree, answer);
-    return tree_number_key(tree, answer->volume, answer->st.st_ino);
+    if (node && node->type == (attrs->st.st_mode & S_IFMT))
+        return node_shown_number(node, attrs);
+    if (S_ISDIR(attrs->st.st_mode))
+        return first_id(tree, attrs);
+    return tree_number_key(tree, attrs->volume, attrs->st.st_ino);
 }
 
 /* ---- What attributes can tell ---- */
 
 /* What stays while a file stays: its birth time, or where that may change, its size and age. */
-static uint32_t likeness_of(const struct answer *answer)
+static uint32_t fingerprint_of(const struct node_attributes *attrs)
 {
-    const struct stat *st = &answer->st;
+    const struct stat *st = &attrs->st;
 
-    if (!has_weak_numbers(answer->volume))
-        return (uint32_t)mix64((uint64_t)answer->birth_ns);
+    if (!has_weak_numbers(attrs->volume))
+        return (uint32_t)mix64((uint64_t)attrs->birth_ns);
     return (uint32_t)stamp_of(&(struct stat){.st_size = st->st_size, .st_mtim = st->st_mtim});
 }
 
@@ -106,16 +107,15 @@ static struct backing *live_descriptor(const struct node *node)
 {
     struct stat record = node_record(node);
 
-    return node->held ?: files_backing(node->tree->meta->files, &record);
+    return node->kept_open ?: files_backing(node->tree->meta->files, &record);
 }
 
-static bool is_same_kind(const struct node *node, const struct answer *answer)
+static bool is_same_kind(const struct node *node, const struct node_attributes *attrs)
 {
     const struct volume *volume = node_volume(node);
 
-    return node->type == (answer->st.st_mode & S_IFMT) &&
-           volume->device == answer->volume->device &&
-           view_of(volume, node->type) == view_of(answer->volume, node->type);
+    return node->type == (attrs->st.st_mode & S_IFMT) && volume->device == attrs->volume->device &&
+           view_of(volume, node->type) == view_of(attrs->volume, node->type);
 }
 
 /* Some servers make their numbers from paths. */
@@ -128,38 +128,38 @@ static bool has_moved(const struct node *node)
 }
 
 /* Whether a bound node is what its name leads to now, as far as the attributes can say. */
-static bool fits(const struct node *node, const struct answer *answer)
+static bool fits(const struct node *node, const struct node_attributes *attrs)
 {
-    if (!is_same_kind(node, answer))
+    if (!is_same_kind(node, attrs))
         return false;
-    if (node->number == answer->st.st_ino || has_moved(node))
+    if (node->number == attrs->st.st_ino || has_moved(node))
         return true;
     /* A number can only have lapsed if nothing of ours keeps the inode in the kernel. */
     if (node->directory)
         return node->directory->watch_state != WATCH_ON && !node->directory->descriptor;
-    return !node->aliases && node->likeness == likeness_of(answer) && !live_descriptor(node);
+    return !node->aliases && node->fingerprint == fingerprint_of(attrs) && !live_descriptor(node);
 }
 
-void node_confirm(struct node *node, const struct answer *answer)
+void node_confirm(struct node *node, const struct node_attributes *attrs)
 {
     struct stat record = node_record(node);
 
     /* It may also be another file that looks alike. */
-    if (node->number != answer->st.st_ino && !has_moved(node) && !live_descriptor(node))
+    if (node->number != attrs->st.st_ino && !has_moved(node) && !live_descriptor(node))
         files_suspect(node->tree->meta->files, &record, false);
     /* An answer from the source's own cache may still have the number from before a move. */
-    if (node->number != answer->st.st_ino)
+    if (node->number != attrs->st.st_ino)
         node->confirmed_at = (uint32_t)node->tree->moves;
-    node->number = answer->st.st_ino;
-    node->likeness = likeness_of(answer);
-    node->volume = answer->volume->index;
+    node->number = attrs->st.st_ino;
+    node->fingerprint = fingerprint_of(attrs);
+    node->volume = attrs->volume->index;
 }
 
-bool node_may_have_twin(const struct node *node, const struct answer *answer)
+bool node_may_have_twin(const struct node *node, const struct node_attributes *attrs)
 {
-    const struct volume *volume = answer->volume;
+    const struct volume *volume = attrs->volume;
 
-    if (!has_weak_numbers(volume) || has_links(answer))
+    if (!has_weak_numbers(volume) || has_links(attrs))
         return has_weak_numbers(volume);
     return !volume->device->traits.local &&
            (node->tree->shows_twice ||
@@ -169,29 +169,29 @@ bool node_may_have_twin(const struct node *node, const struct answer *answer)
 /* ---- From a name to a node, without a word to the source ---- */
 
 uint64_t directory_id_of(const struct directory *directory, uint64_t hash,
-                         const struct answer *answer)
+                         const struct node_attributes *attrs)
 {
     const struct vmio_tree *tree = directory->node->tree;
     uint64_t key = name_key(directory->node, hash);
 
-    if (!has_weak_numbers(answer->volume))
-        return first_id(tree, answer);
+    if (!has_weak_numbers(attrs->volume))
+        return first_id(tree, attrs);
     if (hash == SELF_HASH)
         return directory->node->link.key;
     const struct node *node = tree_bound_node(tree, key);
-    return node && fits(node, answer) ? node->link.key : free_id(tree, answer, key);
+    return node && fits(node, attrs) ? node->link.key : free_id(tree, attrs, key);
 }
 
 struct node *directory_find_node(const struct directory *directory, uint64_t hash,
-                                 const struct answer *answer)
+                                 const struct node_attributes *attrs)
 {
-    return tree_find_node(directory->node->tree, directory_id_of(directory, hash, answer));
+    return tree_find_node(directory->node->tree, directory_id_of(directory, hash, attrs));
 }
 
 struct stat directory_record_of(const struct directory *directory, uint64_t hash,
-                                const struct answer *answer)
+                                const struct node_attributes *attrs)
 {
-    return record_of(answer->volume, directory_id_of(directory, hash, answer), answer->st.st_ino);
+    return record_of(attrs->volume, directory_id_of(directory, hash, attrs), attrs->st.st_ino);
 }
 
 enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
@@ -205,32 +205,31 @@ enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *recor
     return overlay;
 }
 
-static bool is_successor(const struct node *node, const struct answer *answer)
+static bool is_successor(const struct node *node, const struct node_attributes *attrs)
 {
     return node != node->tree->root &&
-           (node->type != (answer->st.st_mode & S_IFMT) ||
-            (!has_weak_numbers(answer->volume) && node->likeness != likeness_of(answer) &&
-             !node->held && !node->is_open_elsewhere));
+           (node->type != (attrs->st.st_mode & S_IFMT) ||
+            (!has_weak_numbers(attrs->volume) && node->fingerprint != fingerprint_of(attrs) &&
+             !node->kept_open && !node->is_open_elsewhere));
 }
 
 struct node *directory_get_node(struct directory *directory, const struct entry_key *key,
-                                const struct answer *answer)
+                                const struct node_attributes *attrs)
 {
     struct vmio_tree *tree = directory->node->tree;
-    struct node *node = directory_find_node(directory, key->hash, answer);
+    struct node *node = directory_find_node(directory, key->hash, attrs);
 
-    if (node && is_successor(node, answer)) {
+    if (node && is_successor(node, attrs)) {
         node_mark_deleted(node);
         node = NULL;
     }
-    if (!node &&
-        !(node = tree_add_node(tree, directory_id_of(directory, key->hash, answer), answer)))
+    if (!node && !(node = tree_add_node(tree, directory_id_of(directory, key->hash, attrs), attrs)))
         return NULL;
 
     node_get(node);
     if (key->hash == SELF_HASH)
         return node;
-    node_confirm(node, answer);
+    node_confirm(node, attrs);
     if (tree_bound_node(tree, name_key(directory->node, key->hash)) != node)
         node_move(node, directory->node, key->name);
     if (!node->parent && node != tree->root) {
@@ -240,13 +239,13 @@ struct node *directory_get_node(struct directory *directory, const struct entry_
     return node;
 }
 
-struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct answer *answer)
+struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct node_attributes *attrs)
 {
-    struct node *predecessor = tree_find_node(tree, first_id(tree, answer));
+    struct node *predecessor = tree_find_node(tree, first_id(tree, attrs));
 
-    if (predecessor && !has_weak_numbers(answer->volume))
+    if (predecessor && !has_weak_numbers(attrs->volume))
         node_mark_deleted(predecessor);
-    struct node *node = tree_add_node(tree, free_id(tree, answer, 1), answer);
+    struct node *node = tree_add_node(tree, free_id(tree, attrs, 1), attrs);
     if (node)
         node_get(node);
     return node;
@@ -274,32 +273,33 @@ static void await_moves(struct vmio_tree *tree)
         cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
 }
 
-static bool is_open_as(struct node *node, struct backing *live, int fd, const struct answer *answer)
+static bool is_open_as(struct node *node, struct backing *live, int fd,
+                       const struct node_attributes *attrs)
 {
-    const struct filesystem_traits *traits = &answer->volume->device->traits;
+    const struct filesystem_traits *traits = &attrs->volume->device->traits;
 
-    if (node->number == answer->st.st_ino)
-        return node->was_linked || (traits->local && !has_links(answer)) ||
+    if (node->number == attrs->st.st_ino)
+        return node->was_linked || (traits->local && !has_links(attrs)) ||
                shares_inode(node->tree, live, fd);
     /* An overlay's copy-up changes the number. On FUSE a new file may keep the old one's inode. */
     return (!traits->is_fuse || has_moved(node)) &&
            (node->was_linked || shares_inode(node->tree, live, fd));
 }
 
-bool node_recognizes(struct node *node, uint64_t key, int fd, const struct answer *answer)
+bool node_recognizes(struct node *node, uint64_t key, int fd, const struct node_attributes *attrs)
 {
-    if (!is_same_kind(node, answer))
+    if (!is_same_kind(node, attrs))
         return false;
-    if (!has_weak_numbers(answer->volume))
-        return node->number == answer->st.st_ino && !is_successor(node, answer);
+    if (!has_weak_numbers(attrs->volume))
+        return node->number == attrs->st.st_ino && !is_successor(node, attrs);
 
-    if (answer->volume->device->traits.is_fuse)
+    if (attrs->volume->device->traits.is_fuse)
         await_moves(node->tree);
     struct backing *live = live_descriptor(node);
-    bool is_same = live ? is_open_as(node, live, fd, answer)
-                        : node->parent && node->name_link.key == key && fits(node, answer);
+    bool is_same = live ? is_open_as(node, live, fd, attrs)
+                        : node->parent && node->name_link.key == key && fits(node, attrs);
     if (is_same)
-        node_confirm(node, answer);
+        node_confirm(node, attrs);
     return is_same;
 }
 
@@ -310,7 +310,7 @@ static bool is_alive(struct node *node, struct node *parent, const char *name)
     struct cache *cache = node->tree->cache;
     struct backing *descriptor;
 
-    if (node->held || node->is_open_elsewhere || (directory && directory->descriptor))
+    if (node->kept_open || node->is_open_elsewhere || (directory && directory->descriptor))
         return true; /* the number cannot have passed on */
     if (directory && directory->handle_hash && !directory_open_path(parent, name, &descriptor)) {
         bool is_same = file_handle_hash(descriptor->fd) == directory->handle_hash;
@@ -324,24 +324,24 @@ static bool is_alive(struct node *node, struct node *parent, const char *name)
 }
 
 static bool resolve_strong(struct node *parent, const struct entry_key *key,
-                           const struct answer *answer)
+                           const struct node_attributes *attrs)
 {
     struct vmio_tree *tree = parent->tree;
 
-    if (has_links(answer) || tree->coherence == COHERENCE_EXCLUSIVE)
+    if (has_links(attrs) || tree->coherence == COHERENCE_EXCLUSIVE)
         return false;
-    struct node *node = tree_find_node(tree, first_id(tree, answer));
+    struct node *node = tree_find_node(tree, first_id(tree, attrs));
     if (!node || node == tree->root || node_has_name(node, parent, key->name))
         return false;
 
     node_get(node);
-    tree_doubt_first_name(tree, answer->volume, answer->st.st_ino);
-    struct answer fresh;
+    tree_invalidate_first_name(tree, attrs->volume, attrs->st.st_ino);
+    struct node_attributes fresh;
     directory_enter(parent->directory);
-    bool is_doubtful = directory_stat(parent->directory, key, &fresh) == 0 && !has_links(&fresh) &&
-                       first_id(tree, &fresh) == node->link.key;
+    bool is_unverified = directory_stat(parent->directory, key, &fresh) == 0 &&
+                         !has_links(&fresh) && first_id(tree, &fresh) == node->link.key;
     directory_leave(parent->directory);
-    if (is_doubtful && !is_alive(node, parent, key->name))
+    if (is_unverified && !is_alive(node, parent, key->name))
         node_mark_deleted(node);
     node_put(node);
     return true;
@@ -350,7 +350,7 @@ static bool resolve_strong(struct node *parent, const struct entry_key *key,
 /* Whether the name leads to the inode of a node that is known by another, or with another number.
  */
 static bool proves_same(struct node *node, struct node *parent, const char *name,
-                        struct answer *answer)
+                        struct node_attributes *attrs)
 {
     struct vmio_tree *tree = node->tree;
     struct backing *named;
@@ -362,9 +362,9 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
         return false;
     bool is_same = directory_open_path(parent, name, &named) == 0;
     if (is_same) {
-        is_same = tree_ask(tree, named->fd, "", answer) == 0 && is_same_kind(node, answer) &&
-                  (node->number == answer->st.st_ino || node->directory ||
-                   !answer->volume->device->traits.is_fuse) &&
+        is_same = tree_ask(tree, named->fd, "", attrs) == 0 && is_same_kind(node, attrs) &&
+                  (node->number == attrs->st.st_ino || node->directory ||
+                   !attrs->volume->device->traits.is_fuse) &&
                   shares_inode(tree, own, named->fd);
         backing_put_and_wait(tree->cache, named);
     }
@@ -374,34 +374,35 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
 
 /* A server that ignores letter case may show each spelling of a directory as an inode of its own.
  */
-static bool adopt_spelling(struct node *parent, const char *name, const struct answer *answer)
+static bool adopt_spelling(struct node *parent, const char *name,
+                           const struct node_attributes *attrs)
 {
     struct node *node =
         directory_folds_case(parent->directory) ? directory_bound_to_spelling(parent, name) : NULL;
 
-    if (!node || node_has_name(node, parent, name) || !is_same_kind(node, answer))
+    if (!node || node_has_name(node, parent, name) || !is_same_kind(node, attrs))
         return false;
     node_get(node);
-    node_confirm(node, answer);
+    node_confirm(node, attrs);
     node_move(node, parent, name);
     node_put(node);
     return true;
 }
 
 static bool resolve_weak(struct node *parent, const struct entry_key *key,
-                         const struct answer *answer)
+                         const struct node_attributes *attrs)
 {
     struct vmio_tree *tree = parent->tree;
     struct node *node = tree_bound_node(tree, name_key(parent, key->hash));
-    struct answer fresh;
+    struct node_attributes fresh;
 
-    if (node && fits(node, answer))
+    if (node && fits(node, attrs))
         return false;
-    if (adopt_spelling(parent, key->name, answer))
+    if (adopt_spelling(parent, key->name, attrs))
         return false;
     if (!node || !(node->directory || live_descriptor(node)))
-        node = tree_find_node(tree, first_id(tree, answer));
-    if (!node || node == tree->root || !is_same_kind(node, answer))
+        node = tree_find_node(tree, first_id(tree, attrs));
+    if (!node || node == tree->root || !is_same_kind(node, attrs))
         return false;
 
     node_get(node);
@@ -412,7 +413,7 @@ static bool resolve_weak(struct node *parent, const struct entry_key *key,
             node_add_alias(node, parent, key->name);
         else
             node_move(node, parent, key->name);
-        directory_doubt(parent->directory, key->name, DOUBT_ATTRIBUTES);
+        directory_invalidate(parent->directory, key->name, INVALID_ATTRIBUTES);
     } else if (!node->parent && !live_descriptor(node)) {
         node_mark_deleted(node);
     }
@@ -421,12 +422,12 @@ static bool resolve_weak(struct node *parent, const struct entry_key *key,
 }
 
 bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
-                                const struct answer *answer)
+                                const struct node_attributes *attrs)
 {
     if (key->hash == SELF_HASH)
         return false;
-    return has_weak_numbers(answer->volume) ? resolve_weak(directory->node, key, answer)
-                                            : resolve_strong(directory->node, key, answer);
+    return has_weak_numbers(attrs->volume) ? resolve_weak(directory->node, key, attrs)
+                                           : resolve_strong(directory->node, key, attrs);
 }
 
 /* ---- Records ---- */

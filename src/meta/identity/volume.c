@@ -91,25 +91,25 @@ static int add_by_name(struct vmio_tree *tree, int dirfd, const char *name,
 }
 
 int tree_take_status(struct vmio_tree *tree, int dirfd, const char *name,
-                     const struct file_status *status, struct answer *answer)
+                     const struct file_status *status, struct node_attributes *attrs)
 {
     struct file_status latest = *status;
     int error = 0;
 
     if (!find(tree, &latest))
         error = *name ? add_by_name(tree, dirfd, name, &latest) : add(tree, dirfd, &latest);
-    answer->st = latest.st;
-    answer->birth_ns = latest.birth_ns;
-    answer->volume = find(tree, &latest);
-    return error || answer->volume ? error : -ESTALE;
+    attrs->st = latest.st;
+    attrs->birth_ns = latest.birth_ns;
+    attrs->volume = find(tree, &latest);
+    return error || attrs->volume ? error : -ESTALE;
 }
 
-int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct answer *answer)
+int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct node_attributes *attrs)
 {
     struct file_status status;
 
     return SOURCE_CALL(tree, status_at(dirfd, name, 0, &status))
-               ?: tree_take_status(tree, dirfd, name, &status, answer);
+               ?: tree_take_status(tree, dirfd, name, &status, attrs);
 }
 
 void tree_free_volumes(struct vmio_tree *tree)

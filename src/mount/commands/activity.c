@@ -229,9 +229,9 @@ void activity_serve(struct mount *mount, const struct fuse_buf *request)
 
 /* ---- Answers. They are copied first, since the socket may block. ---- */
 
-int activity_send(struct conversation *conversation)
+int activity_send(struct connection *connection)
 {
-    uint64_t now_ns = conversation->mount->cache->system->monotonic_ns();
+    uint64_t now_ns = connection->mount->cache->system->monotonic_ns();
     struct busy_file files[BUSY_FILES];
     struct call calls[LATEST_CALLS];
     int error = 0;
@@ -246,17 +246,17 @@ int activity_send(struct conversation *conversation)
         age(file, now_ns);
         if (file->bytes)
             error =
-                SEND(conversation->socket, MORE_FOLLOWS, "file", file->path, DECIMAL(file->bytes));
+                SEND(connection->socket, MORE_FOLLOWS, "file", file->path, DECIMAL(file->bytes));
     }
     for (const struct call *call = calls; call < calls + LATEST_CALLS && call->what && !error;
          call++)
-        error = SEND(conversation->socket, MORE_FOLLOWS, "call", call->path, DECIMAL(call->count),
+        error = SEND(connection->socket, MORE_FOLLOWS, "call", call->path, DECIMAL(call->count),
                      DECIMAL(excess(now_ns, call->time_ns) / NS_PER_S), DECIMAL(call->pid),
                      call->program, call->what);
     return error;
 }
 
-int activity_send_curve(struct conversation *conversation)
+int activity_send_curve(struct connection *connection)
 {
     uint64_t budgets[CURVE_POINTS];
     uint64_t hits[CURVE_POINTS];
@@ -270,7 +270,7 @@ int activity_send_curve(struct conversation *conversation)
     }
     pthread_mutex_unlock(&activity.mutex);
     for (int i = 0; i < CURVE_POINTS && uses && !error; i++)
-        error = SEND(conversation->socket, MORE_FOLLOWS, DECIMAL(budgets[i]), DECIMAL(hits[i]),
+        error = SEND(connection->socket, MORE_FOLLOWS, DECIMAL(budgets[i]), DECIMAL(hits[i]),
                      DECIMAL(uses));
     return error;
 }

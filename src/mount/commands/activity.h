@@ -6,6 +6,6 @@
 /* Serves one request, and takes note of it. */
 void activity_serve(struct mount *mount, const struct fuse_buf *request);
 
-/* Verbs. */
-int activity_send(struct conversation *conversation);
-int activity_send_curve(struct conversation *conversation);
+/* Commands. */
+int activity_send(struct connection *connection);
+int activity_send_curve(struct connection *connection);

@@ -15,38 +15,38 @@
 #define PAIRS (-1) /* as a count of arguments */
 
 /* Sends: the name, the value as text, and the value as a number unless it is a choice. */
-static int send_value(const struct conversation *conversation, enum name_id id)
+static int send_value(const struct connection *connection, enum name_id id)
 {
     char text[PATH_MAX];
-    struct vmio_cache *engine = conversation->mount->engine;
+    struct vmio_cache *engine = connection->mount->engine;
     bool is_number = names[id].unit <= UNIT_MS;
 
     return engine_get_text(engine, id, text, sizeof text)
-               ?: SEND(conversation->socket, MORE_FOLLOWS, names[id].text, text,
+               ?: SEND(connection->socket, MORE_FOLLOWS, names[id].text, text,
                        is_number ? DECIMAL(engine_get(engine, id)) : "");
 }
 
-static int get_all(struct conversation *conversation)
+static int get_all(struct connection *connection)
 {
     int error = 0;
 
     for (int id = 0; id < NAME_COUNT && !error; id++)
-        error = send_value(conversation, (enum name_id)id);
+        error = send_value(connection, (enum name_id)id);
     return error;
 }
 
-static int get(struct conversation *conversation)
+static int get(struct connection *connection)
 {
-    int id = name_find(conversation->request.words[1]);
+    int id = name_find(connection->request.words[1]);
 
-    return id < 0 ? id : send_value(conversation, (enum name_id)id);
+    return id < 0 ? id : send_value(connection, (enum name_id)id);
 }
 
 /* Takes pairs of a name and a value, and puts all of them in force or none. */
-static int set(struct conversation *conversation)
+static int set(struct connection *connection)
 {
-    const char *const *words = conversation->request.words + 1;
-    struct mount *mount = conversation->mount;
+    const char *const *words = connection->request.words + 1;
+    struct mount *mount = connection->mount;
     struct setting settings[MESSAGE_MAX_WORDS / 2] = {0};
     const char *config = NULL;
     struct rules *rules = NULL;
@@ -60,39 +60,37 @@ static int set(struct conversation *conversation)
         if (id == OPTION_CONFIG)
             config = words[1];
     }
-    int error = config ? steer_read(mount, config, &rules) : 0;
+    int error = config ? read_rules(mount, config, &rules) : 0;
     if (error || (error = engine_set(mount->engine, settings, count))) {
         rules_put(rules);
         return error;
     }
     if (config)
-        steer_install(mount, rules);
+        install_rules(mount, rules);
     for (size_t i = 0; i < count && !error; i++)
-        error = send_value(conversation, settings[i].id);
+        error = send_value(connection, settings[i].id);
     return error;
 }
 
 static void send_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
 {
-    const struct conversation *conversation = context;
+    const struct connection *connection = context;
     char size[UNIT_TEXT_BYTES];
 
-    SEND(conversation->socket, MORE_FOLLOWS, path, strerrordesc_np(-error) ?: "unknown error",
+    SEND(connection->socket, MORE_FOLLOWS, path, strerrordesc_np(-error) ?: "unknown error",
          format_rough_size(unwritten_bytes, size));
 }
 
-static int list_failures(struct conversation *conversation)
+static int list_failures(struct connection *connection)
 {
-    int count =
-        files_report_failures(&conversation->mount->engine->files, send_failure, conversation);
+    int count = files_report_failures(&connection->mount->engine->files, send_failure, connection);
 
     return count < 0 ? count : 0;
 }
 
-static int list_unwritten(struct conversation *conversation)
+static int list_unwritten(struct connection *connection)
 {
-    int count =
-        files_report_unwritten(&conversation->mount->engine->files, send_failure, conversation);
+    int count = files_report_unwritten(&connection->mount->engine->files, send_failure, connection);
 
     return count < 0 ? count : 0;
 }
@@ -110,19 +108,19 @@ int mount_sync(struct mount *mount)
     return files_sync(&mount->engine->files) ?: error;
 }
 
-static int sync_all(struct conversation *conversation)
+static int sync_all(struct connection *connection)
 {
-    return mount_sync(conversation->mount);
+    return mount_sync(connection->mount);
 }
 
-static int sync_or_give_up(struct conversation *conversation)
+static int sync_or_give_up(struct connection *connection)
 {
-    return mount_sync_or_give_up(conversation->mount);
+    return mount_sync_or_give_up(connection->mount);
 }
 
-static int quit(struct conversation *conversation)
+static int quit(struct connection *connection)
 {
-    int error = exit_when_stalled(conversation->mount, conversation->socket);
+    int error = exit_when_stalled(connection->mount, connection->socket);
 
     kill(getpid(), SIGUSR2);
     return error;
@@ -141,31 +139,31 @@ static int discard_node(struct mount *mount, struct node *node)
         return error;
     error = fastmap_discard(mount, (struct inode *)node, handle);
     handle_close(handle, false);
-    node_doubt(node);
+    node_invalidate(node);
     front_drop(mount, (struct inode *)node);
     return error;
 }
 
-static int discard(struct conversation *conversation)
+static int discard(struct connection *connection)
 {
-    const char *path = conversation->request.words[1];
-    struct node *node = tree_find_unwritten(conversation->mount->tree, path);
-    int error = node ? 0 : tree_resolve(conversation->mount->tree, path, &node);
+    const char *path = connection->request.words[1];
+    struct node *node = tree_find_unwritten(connection->mount->tree, path);
+    int error = node ? 0 : tree_resolve(connection->mount->tree, path, &node);
 
     if (!error) {
-        error = discard_node(conversation->mount, node);
+        error = discard_node(connection->mount, node);
         node_release(node);
     }
     return error ? fail_errno(error, "cannot discard") : 0;
 }
 
-int perform_verb(struct conversation *conversation)
+int dispatch_command(struct connection *connection)
 {
     static const struct {
         const char *name;
         int arguments;
-        int (*perform)(struct conversation *);
-    } verbs[] = {
+        int (*perform)(struct connection *);
+    } commands[] = {
         {"get-all", 0, get_all},
         {"get", 1, get},
         {"set", PAIRS, set},
@@ -176,19 +174,19 @@ int perform_verb(struct conversation *conversation)
         {"quit", 0, quit},
         {"activity", 0, activity_send},
         {"curve", 0, activity_send_curve},
-        {"resident", 1, act_by_hand},
-        {"pin", 1, act_by_hand},
-        {"unpin", 1, act_by_hand},
-        {"warm", 1, act_by_hand},
-        {"evict", 1, act_by_hand},
+        {"resident", 1, act_per_file},
+        {"pin", 1, act_per_file},
+        {"unpin", 1, act_per_file},
+        {"warm", 1, act_per_file},
+        {"evict", 1, act_per_file},
         {"discard", 1, discard},
     };
-    const struct message *request = &conversation->request;
+    const struct message *request = &connection->request;
 
-    for (size_t i = 0; i < COUNT_OF(verbs); i++)
-        if (strcmp(request->words[0], verbs[i].name) == 0 &&
-            (verbs[i].arguments == PAIRS ? request->count > 1 && request->count % 2
-                                         : request->count == 1 + verbs[i].arguments))
-            return verbs[i].perform(conversation);
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        if (strcmp(request->words[0], commands[i].name) == 0 &&
+            (commands[i].arguments == PAIRS ? request->count > 1 && request->count % 2
+                                            : request->count == 1 + commands[i].arguments))
+            return commands[i].perform(connection);
     return fail(-EINVAL, "the daemon does not know this request; it may be of another version");
 }

@@ -4,14 +4,14 @@
 #include "control/protocol.h"
 #include "mount/mount.h"
 
-struct conversation {
+struct connection {
     struct mount *mount;
     int socket;
     struct message request;
 };
 
 /* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
-int perform_verb(struct conversation *conversation);
+int dispatch_command(struct connection *connection);
 
 /* resident, pin, unpin, warm and evict. */
-int act_by_hand(struct conversation *conversation);
+int act_per_file(struct connection *connection);

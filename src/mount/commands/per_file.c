@@ -1,4 +1,4 @@
-/* The verbs that act on a file, or on all the files of a tree. Each file gets a message. */
+/* The commands that act on a file, or on all the files of a tree. Each file gets a message. */
 #include <string.h>
 
 #include "mount/commands/dispatch.h"
@@ -10,9 +10,9 @@
 #define STEP_PAGES 4096
 #define PROGRESS_PAGES UINT64_C(16384)
 
-struct by_hand {
+struct per_file {
     struct walk walk;
-    struct conversation *conversation;
+    struct connection *connection;
     int (*act)(struct vmio_file *handle, void *own);
     struct node *node;
     uint64_t warmed_pages;
@@ -21,7 +21,7 @@ struct by_hand {
 /* Sends: the path, its size, how much of it is resident, dirty and pinned, and a map of that. */
 static int describe(struct vmio_file *handle, void *context)
 {
-    const struct by_hand *own = context;
+    const struct per_file *own = context;
     unsigned char states[STEP_PAGES];
     uint64_t size = file_size(handle->file);
     uint64_t pages = pages_for(size);
@@ -57,27 +57,27 @@ static int describe(struct vmio_file *handle, void *context)
                                                           : ".";
         map[cell] = *sign;
     }
-    return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(size),
+    return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(size),
                 DECIMAL(resident), DECIMAL(dirty), DECIMAL(pinned), map);
 }
 
 /* A fastmap is all in memory of its own, and nobody knows what is dirty until the next commit. */
 static int describe_any(struct vmio_file *handle, void *context)
 {
-    const struct by_hand *own = context;
+    const struct per_file *own = context;
     uint64_t bytes;
 
     if (!fastmap_size(own->walk.mount, (struct inode *)own->node, &bytes))
         return describe(handle, context);
     const char *size = DECIMAL(bytes);
-    return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, size, size, "0", size,
+    return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, size, size, "0", size,
                 "fastmap");
 }
 
 /* Sends: the path, and the bytes that have been done since the last message. */
-static int send_progress(const struct by_hand *own, uint64_t bytes)
+static int send_progress(const struct per_file *own, uint64_t bytes)
 {
-    return SEND(own->conversation->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(bytes));
+    return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(bytes));
 }
 
 static int pin(struct vmio_file *handle, void *own)
@@ -93,7 +93,7 @@ static int unpin(struct vmio_file *handle, void *own)
 /* Beyond the budget it would only push out its own start. */
 static int warm(struct vmio_file *handle, void *context)
 {
-    struct by_hand *own = context;
+    struct per_file *own = context;
     uint64_t end = pages_for(file_size(handle->file));
     int error = 0;
 
@@ -115,7 +115,7 @@ static int warm(struct vmio_file *handle, void *context)
 
 static int evict(struct vmio_file *handle, void *context)
 {
-    const struct by_hand *own = context;
+    const struct per_file *own = context;
     struct mount *mount = own->walk.mount;
     struct stat inode = handle_identity(handle);
 
@@ -127,28 +127,28 @@ static int evict(struct vmio_file *handle, void *context)
 
 static int visit(struct walk *walk, struct node *node)
 {
-    struct by_hand *own = (struct by_hand *)walk;
+    struct per_file *own = (struct per_file *)walk;
 
     own->node = node;
     int error = node->directory ? 0 : with_file(node, own->act, own);
     return error ? fail(error, "%s: %s", walk->path, last_error()) : 0;
 }
 
-int act_by_hand(struct conversation *conversation)
+int act_per_file(struct connection *connection)
 {
     static const struct {
-        const char *verb;
+        const char *command;
         int (*act)(struct vmio_file *, void *);
     } acts[] = {{"resident", describe_any},
                 {"pin", pin},
                 {"unpin", unpin},
                 {"warm", warm},
                 {"evict", evict}};
-    struct by_hand own = {{conversation->mount, visit, true}, conversation};
-    const char *path = conversation->request.words[1];
+    struct per_file own = {{connection->mount, visit, true}, connection};
+    const char *path = connection->request.words[1];
 
     for (size_t i = 0; i < COUNT_OF(acts); i++)
-        if (strcmp(conversation->request.words[0], acts[i].verb) == 0)
+        if (strcmp(connection->request.words[0], acts[i].command) == 0)
             own.act = acts[i].act;
     path += strspn(path, "/");
     if (strlen(path) >= sizeof own.walk.path)

@@ -1,4 +1,4 @@
-/* The daemon's end of the control socket. Each conversation has a thread, so a sync stalls no
+/* The daemon's end of the control socket. Each connection has a thread, so a sync stalls no
  * other. */
 #include <inttypes.h>
 #include <poll.h>
@@ -23,23 +23,23 @@ static int send_status(int socket, int error)
     return SEND(socket, number, error ? last_error() : "");
 }
 
-static void *converse(void *argument)
+static void *serve_connection(void *argument)
 {
-    struct conversation *conversation = argument;
+    struct connection *connection = argument;
 
     for (int error = 0; !error;) {
-        error = message_receive(conversation->socket, &conversation->request);
+        error = message_receive(connection->socket, &connection->request);
         if (!error)
-            error = send_status(conversation->socket, perform_verb(conversation));
+            error = send_status(connection->socket, dispatch_command(connection));
         else if (error == -EBADMSG)
             error = send_status(
-                conversation->socket,
+                connection->socket,
                 fail(error,
                      "a request must be at most %d bytes, in at most %d words that each end in NUL",
                      MESSAGE_MAX_BYTES, MESSAGE_MAX_WORDS));
     }
-    close(conversation->socket);
-    free(conversation);
+    close(connection->socket);
+    free(connection);
     return NULL;
 }
 
@@ -53,16 +53,16 @@ static int welcome(struct mount *mount, int socket)
     if (workers_have_ended())
         return fail(-ENODEV, "the mount has ended");
 
-    struct conversation *conversation = malloc(sizeof *conversation);
-    if (!conversation)
+    struct connection *connection = malloc(sizeof *connection);
+    if (!connection)
         return fail(-ENOMEM, "the daemon is out of memory");
-    conversation->mount = mount;
-    conversation->socket = socket;
-    int error =
-        send_status(socket, 0)
-            ?: mount->cache->system->thread_start(&thread, "vmio-control", converse, conversation);
+    connection->mount = mount;
+    connection->socket = socket;
+    int error = send_status(socket, 0)
+                    ?: mount->cache->system->thread_start(&thread, "vmio-control", serve_connection,
+                                                          connection);
     if (error) {
-        free(conversation);
+        free(connection);
         return fail_errno(error, "the daemon cannot start a thread");
     }
     pthread_detach(thread);

@@ -26,7 +26,7 @@ struct backing_map {
 #define STEP_BYTES (256 * KIB)
 #define TICK_US 250000
 
-/* (c) constant; (t) under the turn; the rest is under the cache's lock */
+/* (c) constant; (t) under the sleep lock; the rest is under the cache's lock */
 struct fastmap {
     struct list link;
     struct inode *inode;      /* (c) with a reference */
@@ -39,7 +39,7 @@ struct fastmap {
 };
 
 /* One turn for them all: they are few, and it also keeps the list and inode->fastmap still. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static struct list fastmaps = {&fastmaps, &fastmaps};
 static bool has_timer;
 
@@ -193,9 +193,9 @@ static int commit_inode(struct mount *mount, struct inode *inode)
 {
     if (!fastmap_of(mount, inode))
         return 0;
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     int error = inode->fastmap ? commit(mount, inode->fastmap) : 0;
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
@@ -219,23 +219,23 @@ int fastmap_discard(struct mount *mount, struct inode *inode, struct vmio_file *
 {
     if (!fastmap_of(mount, inode))
         return handle_discard(handle);
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     int error = handle_discard(handle);
     if (!error && inode->fastmap) {
         error = reload(mount, inode->fastmap);
     }
     if (error && inode->fastmap) /* the next commit writes it all */
         inode->fastmap->hashed_pages = 0;
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
 int fastmap_commit_name(struct mount *mount, struct node *directory, const char *name)
 {
-    struct answer answer;
+    struct node_attributes attrs;
     struct node *node;
 
-    if (!mount->has_fastmaps || tree_lookup(directory, name, &answer, &node))
+    if (!mount->has_fastmaps || tree_lookup(directory, name, &attrs, &node))
         return 0;
     int error = commit_inode(mount, (struct inode *)node);
     node_release(node);
@@ -247,10 +247,10 @@ int fastmap_commit_all(struct mount *mount)
     int error = 0;
 
     fastmap_review(mount);
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     list_for_each (struct fastmap, fastmap, &fastmaps, link)
         error = commit(mount, fastmap) ?: error;
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
@@ -261,7 +261,7 @@ static void set_fastmap(struct mount *mount, struct inode *inode, struct fastmap
     cache_lock(mount->cache);
     inode->fastmap = fastmap;
     inode->node.is_open_elsewhere = fastmap != NULL;
-    front_doubt(inode);
+    front_invalidate(inode);
     if (fastmap)
         node_get(&inode->node);
     else
@@ -298,7 +298,7 @@ static void end_if_unwanted(struct mount *mount, struct fastmap *fastmap)
     bool is_open = inode->opens != NULL;
     bool has_name = inode->node.parent != NULL;
     cache_unlock(mount->cache);
-    if (is_open || (has_name && (steer_verdict(mount, &inode->node).flags & RULE_FASTMAP)) ||
+    if (is_open || (has_name && (settings_for_node(mount, &inode->node).flags & RULE_FASTMAP)) ||
         is_mapped(fastmap))
         return;
     if ((handle_stat(fastmap->handle, &st) || st.st_nlink > 0) && commit(mount, fastmap))
@@ -312,17 +312,17 @@ void fastmap_review(struct mount *mount)
 {
     if (!mount->has_fastmaps)
         return;
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     for (struct list *link = fastmaps.next, *next; link != &fastmaps; link = next) {
         next = link->next;
         end_if_unwanted(mount, CONTAINER_OF(link, struct fastmap, link));
     }
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
 }
 
 static void tick(struct mount *mount, struct fastmap *fastmap)
 {
-    uint64_t interval_ns = steer_verdict(mount, &fastmap->inode->node).commit_ms * NS_PER_MS;
+    uint64_t interval_ns = settings_for_node(mount, &fastmap->inode->node).commit_ms * NS_PER_MS;
 
     reserve(mount, fastmap, size_of(fastmap));
     if (interval_ns &&
@@ -338,11 +338,11 @@ static void *keep_time(void *argument)
     for (bool is_needed = true; is_needed;) {
         usleep(TICK_US);
         fastmap_review(argument);
-        pthread_mutex_lock(&turn);
+        pthread_mutex_lock(&mutex);
         list_for_each (struct fastmap, fastmap, &fastmaps, link)
             tick(argument, fastmap);
         is_needed = has_timer = !list_is_empty(&fastmaps);
-        pthread_mutex_unlock(&turn);
+        pthread_mutex_unlock(&mutex);
     }
     return NULL;
 }
@@ -421,7 +421,7 @@ bool fastmap_has_writer(struct mount *mount, const struct inode *inode)
 
 static const struct data_operations operations;
 
-/* Called with the turn. */
+/* Called with the sleep lock. */
 static void join(struct open_file *file)
 {
     file->is_ordinary = !file->inode->fastmap;
@@ -434,24 +434,24 @@ void fastmap_join(struct open_file *file)
     file->is_ordinary = !fastmap_of(file->mount, file->inode);
     if (file->is_ordinary)
         return;
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     join(file);
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
 }
 
 int fastmap_open(struct mount *mount, struct open_file *file, bool truncates)
 {
     struct inode *inode = file->inode;
-    bool is_wanted = (steer_verdict(mount, &inode->node).flags & RULE_FASTMAP) != 0;
+    bool is_wanted = (settings_for_node(mount, &inode->node).flags & RULE_FASTMAP) != 0;
 
     if (is_wanted)
         mount->has_fastmaps = true;
-    /* An ordinary file must not wait for the turn, which a commit keeps for long. */
+    /* An ordinary file must not wait for the sleep lock, which a commit keeps for long. */
     file->is_ordinary = !is_wanted && !fastmap_of(mount, inode);
     if (file->is_ordinary)
         return 0;
 
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     if (is_wanted && !inode->fastmap && !has_ordinary_open(mount, inode) && begin(mount, file)) {
         cache_count(mount->cache, RULES_ERRORS, 1);
         log_line(LOG_WARNING, "a fastmap file is served as an ordinary one: %s", last_error());
@@ -460,7 +460,7 @@ int fastmap_open(struct mount *mount, struct open_file *file, bool truncates)
         inode->fastmap->hashed_pages = 0;
     int backing_id = inode->fastmap ? inode->fastmap->backing_id : 0;
     join(file);
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return backing_id;
 }
 
@@ -499,11 +499,11 @@ static int set_size(struct open_file *file, uint64_t size)
 {
     struct fastmap *fastmap = file->inode->fastmap;
 
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     int error = reserve(file->mount, fastmap, size)
                     ? -ENOSPC
                     : (int)errno_result(ftruncate(fastmap->memory, (off_t)size));
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
@@ -512,11 +512,11 @@ static int allocate(struct open_file *file, int mode, uint64_t offset, uint64_t 
     struct fastmap *fastmap = file->inode->fastmap;
     int error = -ENOSPC;
 
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&mutex);
     if ((mode & FALLOC_FL_PUNCH_HOLE) ||
         reserve(file->mount, fastmap, max_u64(offset + len, size_of(fastmap))) == 0)
         error = (int)errno_result(fallocate(fastmap->memory, mode, (off_t)offset, (off_t)len));
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&mutex);
     return error;
 }
 
@@ -540,10 +540,10 @@ bool fastmap_size(struct mount *mount, const struct inode *inode, uint64_t *size
     return is_fastmap;
 }
 
-void fastmap_overlay(const struct inode *inode, struct answer *answer)
+void fastmap_overlay(const struct inode *inode, struct node_attributes *attrs)
 {
     if (!inode->fastmap)
         return;
-    answer->st.st_size = (off_t)size_of(inode->fastmap);
-    answer->st.st_blocks = (blkcnt_t)(round_up((uint64_t)answer->st.st_size, PAGE_BYTES) / 512);
+    attrs->st.st_size = (off_t)size_of(inode->fastmap);
+    attrs->st.st_blocks = (blkcnt_t)(round_up((uint64_t)attrs->st.st_size, PAGE_BYTES) / 512);
 }

@@ -30,7 +30,7 @@ int fastmap_discard(struct mount *mount, struct inode *inode, struct vmio_file *
 bool fastmap_has_writer(struct mount *mount, const struct inode *inode);
 
 /* Called with the lock: lays the size of the shared memory over the source's. */
-void fastmap_overlay(const struct inode *inode, struct answer *answer);
+void fastmap_overlay(const struct inode *inode, struct node_attributes *attrs);
 
 /* Commits the file of this name, if it is one: a rename must not publish old contents. */
 int fastmap_commit_name(struct mount *mount, struct node *directory, const char *name);

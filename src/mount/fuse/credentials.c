@@ -144,19 +144,19 @@ bool caller_is_in_group(fuse_req_t request, gid_t group)
 void drop_setid_bits(fuse_req_t request, struct inode *inode)
 {
     struct mount *mount = mount_of(request);
-    struct answer answer;
+    struct node_attributes attrs;
 
     if (fuse_req_ctx(request)->uid == 0)
         return;
     cache_lock(mount->cache);
     bool may_have_any = (inode->mode & (S_ISUID | S_ISGID)) != 0;
     cache_unlock(mount->cache);
-    if (!may_have_any || node_stat(&inode->node, &answer))
+    if (!may_have_any || node_stat(&inode->node, &attrs))
         return;
 
-    mode_t mode = answer.st.st_mode & (mode_t)~S_ISUID;
-    if ((mode & S_IXGRP) || !caller_is_in_group(request, answer.st.st_gid))
+    mode_t mode = attrs.st.st_mode & (mode_t)~S_ISUID;
+    if ((mode & S_IXGRP) || !caller_is_in_group(request, attrs.st.st_gid))
         mode &= (mode_t)~S_ISGID;
-    if (mode != answer.st.st_mode && node_chmod(&inode->node, mode) == 0)
+    if (mode != attrs.st.st_mode && node_chmod(&inode->node, mode) == 0)
         inode_announce_mode(mount, inode);
 }

@@ -63,9 +63,9 @@ void reply_status(fuse_req_t request, long result)
     else if (is_cut_off)
         attempt.wants_retry = source_is_back(mount);
     else if (result == -ESTALE)
-        second_try_expect(mount, fuse_req_ctx(request)->pid);
+        estale_expect_retry(mount, fuse_req_ctx(request)->pid);
 
-    if (attempt.wants_retry || (is_cut_off && stalls_answer_offline(mount)))
+    if (attempt.wants_retry || (is_cut_off && watchdog_answer_offline(mount)))
         fuse_reply_none(request);
     else
         fuse_reply_err(request, result < 0 ? errno_for_kernel(result) : 0);

@@ -105,7 +105,7 @@ static void extend_open(const struct iovec *reply)
 static void extend_init(struct mount *mount, struct fuse_init_out *init)
 {
     mount->can_pass_through =
-        (offer.flags2 & INIT2_PASSTHROUGH) && mount->owner == 0 && !mount->gathers_writes;
+        (offer.flags2 & INIT2_PASSTHROUGH) && mount->owner == 0 && !mount->has_writeback_cache;
     if (mount->can_pass_through) {
         init->flags2 |= INIT2_PASSTHROUGH;
         /* max_stack_depth follows, and older headers have no name for it. */
@@ -129,7 +129,7 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
         extend_init(userdata, iov[1].iov_base);
     if (unlikely(next_backing_id) && header->unique && count == 2)
         extend_open(&iov[1]);
-    if (!stalls_claim_reply(header->unique)) {
+    if (!watchdog_claim_reply(header->unique)) {
         errno = ENOENT; /* as the kernel says of a request that is over */
         return -1;
     }
@@ -151,7 +151,7 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     /* Reads of cached data queue behind these, and a remote source may stall all of its own. */
     connection->max_background = tree_is_remote(mount->tree) ? 512 : 64;
     connection->congestion_threshold = connection->max_background / 4 * 3;
-    mount->gathers_writes = (connection->want & FUSE_CAP_WRITEBACK_CACHE) != 0;
+    mount->has_writeback_cache = (connection->want & FUSE_CAP_WRITEBACK_CACHE) != 0;
     mount->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) != 0;
 }
 

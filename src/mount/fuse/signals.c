@@ -18,7 +18,7 @@ static uint64_t mask_in(const char *line, const char *label)
 }
 
 /* The signal that kills a process stays pending until it is gone. */
-enum fate fate_of_thread(pid_t thread)
+enum signal_state signal_state_of(pid_t thread)
 {
     uint64_t pending = 0;
     uint64_t kept_off = 0;
@@ -28,7 +28,7 @@ enum fate fate_of_thread(pid_t thread)
     snprintf(line, sizeof line, "/proc/%d/status", (int)thread);
     FILE *status = fopen(line, "re");
     if (!status)
-        return FATE_NONE;
+        return SIGNAL_NONE;
     while (fgets(line, sizeof line, status)) {
         pending |= mask_in(line, "SigPnd:") | mask_in(line, "ShdPnd:");
         kept_off |= mask_in(line, "SigBlk:") | mask_in(line, "SigIgn:");
@@ -38,6 +38,6 @@ enum fate fate_of_thread(pid_t thread)
 
     pending &= ~kept_off;
     if (pending & ~caught & ~HARMLESS)
-        return FATE_DYING;
-    return pending & STOPPING ? FATE_ASKED_TO_STOP : FATE_NONE;
+        return SIGNAL_FATAL;
+    return pending & STOPPING ? SIGNAL_CAUGHT_STOP : SIGNAL_NONE;
 }

@@ -6,10 +6,10 @@
 
 #include <sys/types.h>
 
-enum fate {
-    FATE_NONE,
-    FATE_ASKED_TO_STOP, /* by SIGINT, SIGTERM or SIGQUIT, which it catches */
-    FATE_DYING,
+enum signal_state {
+    SIGNAL_NONE,
+    SIGNAL_CAUGHT_STOP, /* by SIGINT, SIGTERM or SIGQUIT, which it catches */
+    SIGNAL_FATAL,
 };
 
-enum fate fate_of_thread(pid_t thread);
+enum signal_state signal_state_of(pid_t thread);

@@ -71,10 +71,10 @@ static struct {
     unsigned abandoned;
     unsigned answered_offline; /* of those: so the source is still not answering */
     bool is_watching;
-} stalls = {PTHREAD_MUTEX_INITIALIZER,
-            PTHREAD_COND_INITIALIZER,
-            PTHREAD_COND_INITIALIZER,
-            {&stalls.services, &stalls.services}};
+} watchdog = {PTHREAD_MUTEX_INITIALIZER,
+              PTHREAD_COND_INITIALIZER,
+              PTHREAD_COND_INITIALIZER,
+              {&watchdog.services, &watchdog.services}};
 
 static __thread struct service *own_service;
 
@@ -113,7 +113,7 @@ static bool must_be_answered(const struct mount *mount, const struct fuse_in_hea
 
     if (header->opcode == FUSE_WRITE && (in->write_flags & FUSE_WRITE_CACHE))
         return true;
-    return mount->gathers_writes && effect_of(header) == CHANGE &&
+    return mount->has_writeback_cache && effect_of(header) == CHANGE &&
            (layouts[header->opcode].file_at || header->opcode == FUSE_OPEN);
 }
 
@@ -159,12 +159,12 @@ static bool take_over(struct mount *mount, struct service *service, bool offline
     if (!is_taken)
         return false;
 
-    pthread_mutex_lock(&stalls.mutex);
+    pthread_mutex_lock(&watchdog.mutex);
     service->is_abandoned = true;
     service->is_answered_offline = offline;
-    stalls.abandoned++;
-    stalls.answered_offline += offline;
-    pthread_mutex_unlock(&stalls.mutex);
+    watchdog.abandoned++;
+    watchdog.answered_offline += offline;
+    pthread_mutex_unlock(&watchdog.mutex);
     return true;
 }
 
@@ -176,7 +176,7 @@ static bool answer_offline(struct mount *mount, struct service *service)
     return true;
 }
 
-bool stalls_answer_offline(struct mount *mount)
+bool watchdog_answer_offline(struct mount *mount)
 {
     return own_service && answer_offline(mount, own_service);
 }
@@ -188,9 +188,9 @@ static bool must_wait(const struct service *service)
 {
     const struct fuse_in_header *header = service->header;
 
-    if (!stalls.abandoned || service->is_abandoned || header->opcode == FUSE_READ)
+    if (!watchdog.abandoned || service->is_abandoned || header->opcode == FUSE_READ)
         return false;
-    list_for_each (struct service, earlier, &stalls.services, link)
+    list_for_each (struct service, earlier, &watchdog.services, link)
         if (earlier->is_abandoned && effect_of(earlier->header) == CHANGE &&
             (concerns(earlier->header, header->nodeid) ||
              concerns(earlier->header, number_at(header, layouts[header->opcode].other_inode_at))))
@@ -200,19 +200,19 @@ static bool must_wait(const struct service *service)
 
 static void start_watching(void)
 {
-    if (!stalls.is_watching)
-        pthread_cond_signal(&stalls.work);
-    stalls.is_watching = true;
+    if (!watchdog.is_watching)
+        pthread_cond_signal(&watchdog.work);
+    watchdog.is_watching = true;
 }
 
-void stalls_wake(void)
+void watchdog_wake(void)
 {
-    pthread_mutex_lock(&stalls.mutex);
+    pthread_mutex_lock(&watchdog.mutex);
     start_watching();
-    pthread_mutex_unlock(&stalls.mutex);
+    pthread_mutex_unlock(&watchdog.mutex);
 }
 
-bool stalls_begin(struct mount *mount, struct service *service, const struct fuse_buf *request)
+bool watchdog_begin(struct mount *mount, struct service *service, const struct fuse_buf *request)
 {
     *service = (struct service){.header = request->mem, .opcode = session_opcode()};
     list_init(&service->link);
@@ -220,18 +220,18 @@ bool stalls_begin(struct mount *mount, struct service *service, const struct fus
         return true;
 
     own_service = service;
-    pthread_mutex_lock(&stalls.mutex);
-    list_move_back(&stalls.services, &service->link);
+    pthread_mutex_lock(&watchdog.mutex);
+    list_move_back(&watchdog.services, &service->link);
     start_watching();
     while (must_wait(service))
-        pthread_cond_wait(&stalls.change, &stalls.mutex);
+        pthread_cond_wait(&watchdog.change, &watchdog.mutex);
     bool is_wanted = !service->is_abandoned;
-    bool is_offline = stalls.answered_offline > 0;
-    pthread_mutex_unlock(&stalls.mutex);
+    bool is_offline = watchdog.answered_offline > 0;
+    pthread_mutex_unlock(&watchdog.mutex);
     return is_wanted && !(is_offline && answer_offline(mount, service));
 }
 
-bool stalls_claim_reply(uint64_t unique)
+bool watchdog_claim_reply(uint64_t unique)
 {
     return !own_service || own_service->header->unique != unique ||
            !atomic_exchange(&own_service->is_answered, true);
@@ -258,20 +258,20 @@ static void clean_up(struct mount *mount, const struct service *service)
     }
 }
 
-void stalls_end(struct mount *mount, struct service *service)
+void watchdog_end(struct mount *mount, struct service *service)
 {
     if (own_service != service)
         return;
     own_service = NULL;
-    pthread_mutex_lock(&stalls.mutex);
-    while (stalls.examined == service)
-        pthread_cond_wait(&stalls.change, &stalls.mutex);
+    pthread_mutex_lock(&watchdog.mutex);
+    while (watchdog.examined == service)
+        pthread_cond_wait(&watchdog.change, &watchdog.mutex);
     list_remove(&service->link);
-    stalls.abandoned -= service->is_abandoned;
-    stalls.answered_offline -= service->is_answered_offline;
+    watchdog.abandoned -= service->is_abandoned;
+    watchdog.answered_offline -= service->is_answered_offline;
     if (service->is_abandoned)
-        pthread_cond_broadcast(&stalls.change);
-    pthread_mutex_unlock(&stalls.mutex);
+        pthread_cond_broadcast(&watchdog.change);
+    pthread_mutex_unlock(&watchdog.mutex);
     if (service->is_abandoned)
         clean_up(mount, service);
 }
@@ -288,43 +288,43 @@ static void abandon(struct mount *mount, struct service *service)
 /* Called with the mutex, which it drops. */
 static void examine(struct mount *mount, struct service *service)
 {
-    bool may_be_asked = service->ticks >= TICKS_FOR_THE_ASKED && stalls.abandoned < MAX_RETRIED &&
+    bool may_be_asked = service->ticks >= TICKS_FOR_THE_ASKED && watchdog.abandoned < MAX_RETRIED &&
                         effect_of(service->header) == QUESTION;
     bool is_overdue = service->ticks >= TICKS_FOR_OFFLINE;
 
-    stalls.examined = service;
-    pthread_mutex_unlock(&stalls.mutex);
-    enum fate fate = fate_of_thread((pid_t)service->header->pid);
-    if (fate == FATE_DYING || (fate == FATE_ASKED_TO_STOP && may_be_asked))
+    watchdog.examined = service;
+    pthread_mutex_unlock(&watchdog.mutex);
+    enum signal_state signal_state = signal_state_of((pid_t)service->header->pid);
+    if (signal_state == SIGNAL_FATAL || (signal_state == SIGNAL_CAUGHT_STOP && may_be_asked))
         abandon(mount, service);
     else if (is_overdue)
         answer_offline(mount, service);
-    pthread_mutex_lock(&stalls.mutex);
-    stalls.examined = NULL;
-    pthread_cond_broadcast(&stalls.change);
+    pthread_mutex_lock(&watchdog.mutex);
+    watchdog.examined = NULL;
+    pthread_cond_broadcast(&watchdog.change);
 }
 
 static void *watch(void *argument)
 {
-    pthread_mutex_lock(&stalls.mutex);
+    pthread_mutex_lock(&watchdog.mutex);
     for (;;) {
-        while (!stalls.is_watching)
-            pthread_cond_wait(&stalls.work, &stalls.mutex);
-        stalls.is_watching = false;
-        pthread_mutex_unlock(&stalls.mutex);
+        while (!watchdog.is_watching)
+            pthread_cond_wait(&watchdog.work, &watchdog.mutex);
+        watchdog.is_watching = false;
+        pthread_mutex_unlock(&watchdog.mutex);
         usleep(TICK_US);
         bool lacks_worker = workers_replenish(argument);
-        pthread_mutex_lock(&stalls.mutex);
-        list_for_each (struct service, service, &stalls.services, link)
+        pthread_mutex_lock(&watchdog.mutex);
+        list_for_each (struct service, service, &watchdog.services, link)
             if (++service->ticks >= TICKS_FOR_THE_DYING && !service->is_answered &&
                 !must_be_answered(argument, service->header))
                 examine(argument, service);
-        stalls.is_watching |= lacks_worker || !list_is_empty(&stalls.services);
+        watchdog.is_watching |= lacks_worker || !list_is_empty(&watchdog.services);
     }
     return NULL;
 }
 
-int stalls_start(struct mount *mount)
+int watchdog_start(struct mount *mount)
 {
     pthread_t thread;
 

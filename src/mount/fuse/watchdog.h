@@ -21,18 +21,18 @@ struct service {
     struct open_file *files[2];
 };
 
-int stalls_start(struct mount *mount);
+int watchdog_start(struct mount *mount);
 
 /* Has the watchdog look after the workers too. */
-void stalls_wake(void);
+void watchdog_wake(void);
 
 /* Returns false if the request has been answered before it could begin. It must be ended either
  * way. */
-bool stalls_begin(struct mount *mount, struct service *service, const struct fuse_buf *request);
-void stalls_end(struct mount *mount, struct service *service);
+bool watchdog_begin(struct mount *mount, struct service *service, const struct fuse_buf *request);
+void watchdog_end(struct mount *mount, struct service *service);
 
 /* Whether this thread may send the reply with this number. */
-bool stalls_claim_reply(uint64_t unique);
+bool watchdog_claim_reply(uint64_t unique);
 
 /* Answers this thread's request from memory, if that can be done. */
-bool stalls_answer_offline(struct mount *mount);
+bool watchdog_answer_offline(struct mount *mount);

@@ -22,8 +22,8 @@
 #define DRAIN_POLLS 1000
 #define DRAIN_POLL_MS 1
 
-#define LINGER_NS (NS_PER_MS / 20)
-#define LOOKOUT_NS NS_PER_MS
+#define BUSY_POLL_NS (NS_PER_MS / 20)
+#define SPARE_TIMEOUT_NS NS_PER_MS
 
 /* For how long after a sign of it several threads read. */
 #define MANY_CALLERS_NS (5 * NS_PER_MS)
@@ -49,12 +49,12 @@ static struct {
     unsigned reading, spare;
     _Atomic unsigned busy; /* read without the mutex too */
     uint64_t requests;     /* ever */
-    uint64_t crowded_until_ns;
+    uint64_t concurrent_until_ns;
     uint64_t write_bytes;                     /* in the requests that are being served */
     uint64_t written_bytes, written_since_ns; /* by the engine, and since when that is so */
     uint32_t last_caller;
-    bool has_lookout, lacks_spare, halted, ended;
-    bool may_linger; /* constant */
+    bool has_timed_spare, lacks_spare, halted, ended;
+    bool may_busy_poll; /* constant */
 } workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
              PTHREAD_COND_INITIALIZER};
 
@@ -104,13 +104,13 @@ bool workers_replenish(struct mount *mount)
     return is_lacking;
 }
 
-static bool is_crowded(void)
+static bool is_concurrent(void)
 {
-    return linux_system.monotonic_ns() < workers.crowded_until_ns;
+    return linux_system.monotonic_ns() < workers.concurrent_until_ns;
 }
 
 /* The kernel sends these when it likes, on nobody's behalf. */
-static bool is_farewell(uint32_t opcode)
+static bool is_background(uint32_t opcode)
 {
     return opcode == FUSE_RELEASE || opcode == FUSE_RELEASEDIR || opcode == FUSE_FORGET ||
            opcode == FUSE_BATCH_FORGET;
@@ -127,24 +127,24 @@ static bool may_overlap(const struct fuse_in_header *header)
            (header->opcode == FUSE_READ && !(in->read_flags & FUSE_READ_LOCKOWNER));
 }
 
-static void expect_crowd(uint64_t for_ns)
+static void expect_concurrency(uint64_t for_ns)
 {
-    workers.crowded_until_ns =
-        max_u64(workers.crowded_until_ns, linux_system.monotonic_ns() + for_ns);
+    workers.concurrent_until_ns =
+        max_u64(workers.concurrent_until_ns, linux_system.monotonic_ns() + for_ns);
 }
 
 static void note_caller(const struct mount *mount, const struct fuse_in_header *header)
 {
-    if (is_farewell(header->opcode)) {
+    if (is_background(header->opcode)) {
         if (tree_is_remote(mount->tree)) /* a close waits for the store, and its caller does not */
-            expect_crowd(OVERLAP_NS);
+            expect_concurrency(OVERLAP_NS);
         return;
     }
     /* Write-back has no pid, nor has a caller outside our namespace. */
     if (!header->pid || header->pid != workers.last_caller)
-        expect_crowd(MANY_CALLERS_NS);
+        expect_concurrency(MANY_CALLERS_NS);
     else if (may_overlap(header))
-        expect_crowd(OVERLAP_NS);
+        expect_concurrency(OVERLAP_NS);
     workers.last_caller = header->pid;
 }
 
@@ -167,7 +167,7 @@ static bool begin_request(struct mount *mount, const struct fuse_in_header *head
     workers.requests++;
     workers.busy++;
     workers.write_bytes += write_bytes_of(header);
-    if (--workers.reading == 0 && (is_crowded() || !workers.has_lookout)) {
+    if (--workers.reading == 0 && (is_concurrent() || !workers.has_timed_spare)) {
         if (workers.spare)
             pthread_cond_signal(&workers.call);
         else if (workers.busy < MAX_WORKERS)
@@ -175,7 +175,7 @@ static bool begin_request(struct mount *mount, const struct fuse_in_header *head
     }
     pthread_mutex_unlock(&workers.mutex);
     if (needs_watchdog)
-        stalls_wake();
+        watchdog_wake();
     return true;
 }
 
@@ -198,8 +198,8 @@ static void await_room(const struct mount *mount)
 }
 
 /*
- * Returns when this spare thread should read. While requests are coming, one spare looks out, and
- * steps in when none has been taken for a whole period.
+ * Returns when this spare thread should read. While requests are coming, one spare has a timeout,
+ * and steps in when none has been taken for a whole period.
  */
 static void stand_by(void)
 {
@@ -207,14 +207,14 @@ static void stand_by(void)
 
     for (;;) {
         bool is_quiet = seen == workers.requests;
-        if (workers.reading == 0 && (is_crowded() || workers.busy == 0 || is_quiet))
+        if (workers.reading == 0 && (is_concurrent() || workers.busy == 0 || is_quiet))
             break;
-        bool looks_out = !workers.has_lookout && !is_quiet;
+        bool is_timed = !workers.has_timed_spare && !is_quiet;
         seen = workers.requests;
-        workers.has_lookout |= looks_out;
+        workers.has_timed_spare |= is_timed;
         linux_system.wait(&workers.call, &workers.mutex,
-                          looks_out ? linux_system.monotonic_ns() + LOOKOUT_NS : NEVER);
-        workers.has_lookout &= !looks_out;
+                          is_timed ? linux_system.monotonic_ns() + SPARE_TIMEOUT_NS : NEVER);
+        workers.has_timed_spare &= !is_timed;
     }
     workers.spare--;
     workers.reading++;
@@ -241,7 +241,7 @@ static enum next_step end_request(struct worker *worker)
         pthread_cond_broadcast(&workers.change);
     if (workers.reading && workers.reading + workers.spare >= MAX_IDLE_WORKERS) {
         step = STEP_EXIT;
-    } else if (is_crowded()) {
+    } else if (is_concurrent()) {
         workers.reading++;
     } else if (workers.reading == 0) {
         workers.reading++;
@@ -256,7 +256,7 @@ static enum next_step end_request(struct worker *worker)
     return step;
 }
 
-static void linger(const struct mount *mount, uint64_t until_ns)
+static void busy_poll(const struct mount *mount, uint64_t until_ns)
 {
     struct pollfd device = {mount->channel, POLLIN};
 
@@ -304,9 +304,9 @@ static void serve(struct mount *mount, const struct fuse_buf *request)
 {
     struct service service;
 
-    if (stalls_begin(mount, &service, request))
+    if (watchdog_begin(mount, &service, request))
         serve_with_retries(mount, request);
-    stalls_end(mount, &service);
+    watchdog_end(mount, &service);
 }
 
 static void *work(void *argument)
@@ -322,13 +322,13 @@ static void *work(void *argument)
     pthread_mutex_unlock(&workers.mutex);
     for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request(worker)) {
         uint64_t idle_since_ns = linux_system.monotonic_ns();
-        if (step == STEP_READ_ALONE && came_soon && workers.may_linger)
-            linger(mount, idle_since_ns + LINGER_NS);
+        if (step == STEP_READ_ALONE && came_soon && workers.may_busy_poll)
+            busy_poll(mount, idle_since_ns + BUSY_POLL_NS);
         if (receive(worker)) {
             end_session();
             break;
         }
-        came_soon = linux_system.monotonic_ns() - idle_since_ns < 4 * LINGER_NS;
+        came_soon = linux_system.monotonic_ns() - idle_since_ns < 4 * BUSY_POLL_NS;
         shed_buffer(worker, &touched_bytes);
         serve(mount, &worker->request);
     }
@@ -341,9 +341,9 @@ int workers_start(struct mount *mount)
     cpu_set_t cpus;
 
     /* On one processor it would only keep the caller from running. */
-    workers.may_linger = sched_getaffinity(0, sizeof cpus, &cpus) || CPU_COUNT(&cpus) > 1;
+    workers.may_busy_poll = sched_getaffinity(0, sizeof cpus, &cpus) || CPU_COUNT(&cpus) > 1;
     pthread_mutex_lock(&workers.mutex);
-    int error = stalls_start(mount) ?: add_spare(mount);
+    int error = watchdog_start(mount) ?: add_spare(mount);
     pthread_mutex_unlock(&workers.mutex);
     return error;
 }

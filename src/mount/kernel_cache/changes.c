@@ -16,7 +16,7 @@ void changes_found_at_open(struct mount *mount, const struct open_file *file)
     cache_lock(mount->cache);
     uint64_t stamp = file->handle->file->stamp ?: UNKNOWN_STAMP;
     cache_unlock(mount->cache);
-    node_doubt(&file->inode->node);
+    node_invalidate(&file->inode->node);
 
     pthread_mutex_lock(&outdating);
     notify_attributes(mount, file->inode);
@@ -49,8 +49,8 @@ static void on_node_changed(void *context, struct node *node, bool was_written)
 
     cache_lock(mount->cache);
     inode->changes_heard++;
-    if (was_written && (inode->front.stamp || inode->front.edition))
-        front_doubt(inode);
+    if (was_written && (inode->front.stamp || inode->front.data_generation))
+        front_invalidate(inode);
     struct open_file *file = inode->opens;
     if (file)
         file->refs++;
@@ -76,7 +76,7 @@ static void on_name_changed(void *context, struct node *directory, const char *n
     struct mount *mount = context;
 
     notify_name(mount, directory, name);
-    steer_name(mount, directory, name, NULL, NULL);
+    apply_rules_to_name(mount, directory, name, NULL, NULL);
 }
 
 static void on_limit_reached(void *context, const char *resource)

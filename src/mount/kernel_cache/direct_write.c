@@ -31,7 +31,7 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
     struct inode *inode = file->inode;
 
     cache_lock(cache);
-    cache_take_turn(cache, &inode->writing);
+    sleep_lock(cache, &inode->writing);
     cache_unlock(cache);
     ssize_t written = file->operations->write(file, bytes, offset, appends);
     struct direct_write own = {NULL, bytes->iov_base, *offset, *offset + (uint64_t)written};
@@ -39,7 +39,7 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
     bool has_rival = written > 0 && inode->has_pages && !inode->fastmap;
     if (has_rival)
         *link_to(inode, NULL) = &own;
-    cache_end_turn(cache, &inode->writing);
+    sleep_unlock(cache, &inode->writing);
     cache_unlock(cache);
     if (!has_rival)
         return written;
@@ -57,7 +57,7 @@ int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t
     struct inode *inode = file->inode;
 
     cache_lock(cache);
-    cache_take_turn(cache, &inode->writing);
+    sleep_lock(cache, &inode->writing);
     for (const struct direct_write *write = inode->direct_writes; write; write = write->next) {
         uint64_t start = max_u64(write->offset, offset);
         uint64_t end = min_u64(write->end, offset + bytes->iov_len);
@@ -66,9 +66,9 @@ int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t
                    write->bytes + (start - write->offset), end - start);
     }
     cache_unlock(cache);
-    int error = handle_write_owed(file->handle, bytes, offset);
+    int error = handle_write_acknowledged(file->handle, bytes, offset);
     cache_lock(cache);
-    cache_end_turn(cache, &inode->writing);
+    sleep_unlock(cache, &inode->writing);
     cache_unlock(cache);
     return error;
 }

@@ -24,14 +24,14 @@ struct pending_drop {
 
 /* ---- Which contents it has ---- */
 
-void front_doubt(struct inode *inode)
+void front_invalidate(struct inode *inode)
 {
     inode->front = (struct contents){UNKNOWN_STAMP};
 }
 
 static struct contents contents_of(const struct open_file *file)
 {
-    return (struct contents){file->handle->file->stamp, file->handle->file->edition};
+    return (struct contents){file->handle->file->stamp, file->handle->file->data_generation};
 }
 
 /* Our own writes pass through the copy, so it lasts as long as the engine's pages do. */
@@ -42,7 +42,8 @@ bool front_is_current(const struct open_file *file)
 
     if (file->mount->coherence == COHERENCE_EXCLUSIVE && file->handle->is_exclusive)
         return front.stamp != UNKNOWN_STAMP;
-    return front.edition == engine.edition || (engine.stamp && front.stamp == engine.stamp);
+    return front.data_generation == engine.data_generation ||
+           (engine.stamp && front.stamp == engine.stamp);
 }
 
 /* ---- Dropping. The static functions are called with the lock. ---- */
@@ -57,7 +58,7 @@ bool front_has_writer(const struct inode *inode, const struct open_file *apart_f
 
 static bool may_dirty_pages(const struct open_file *file)
 {
-    return file->handle->writable && (file->handle->readable || file->mount->gathers_writes) &&
+    return file->handle->writable && (file->handle->readable || file->mount->has_writeback_cache) &&
            !file->inode->fastmap;
 }
 
@@ -91,11 +92,11 @@ static bool drop_if_still(struct mount *mount, const struct front_range *range,
 {
     struct inode *inode = range->inode;
 
-    cache_take_turn(mount->cache, &inode->bars_writers);
+    sleep_lock(mount->cache, &inode->blocks_writers);
     bool is_still = inode->is_syncing || !has_cached_writer(inode, opening);
     if (is_still)
         drop_at_once(mount, range);
-    cache_end_turn(mount->cache, &inode->bars_writers);
+    sleep_unlock(mount->cache, &inode->blocks_writers);
     return is_still;
 }
 
@@ -112,7 +113,7 @@ static void drop_on_pool(struct job *job)
         if (drop_if_still(mount, &range, NULL) || quiesce(mount, inode, &range))
             inode->dropped_ticket = range.len ? inode->dropped_ticket : (uint32_t)pending->begun;
         else if (range.len == 0)
-            front_doubt(inode); /* polls try again, and new opens go round the copy */
+            front_invalidate(inode); /* polls try again, and new opens go round the copy */
         pending->done = pending->begun;
         cache_wake(mount->cache, &inode->pending_drop);
     }
@@ -167,14 +168,14 @@ void front_drop(struct mount *mount, struct inode *inode)
 {
     cache_lock(mount->cache);
     if (!drop_all(mount, inode, NULL))
-        front_doubt(inode);
+        front_invalidate(inode);
     cache_unlock(mount->cache);
 }
 
 void front_drop_later(struct mount *mount, struct front_range range)
 {
     if (range.len == 0) /* an open must not get ahead of the helper */
-        front_doubt(range.inode);
+        front_invalidate(range.inode);
     request_drop(mount, range);
 }
 
@@ -189,8 +190,8 @@ void front_end_fsync(struct mount *mount, struct inode *inode)
 {
     cache_lock(mount->cache);
     inode->is_syncing = false;
-    while (inode->bars_writers) /* a drop may be counting on it */
-        cache_sleep(mount->cache, &inode->bars_writers, WAIT_LOCK);
+    while (inode->blocks_writers) /* a drop may be counting on it */
+        cache_sleep(mount->cache, &inode->blocks_writers, WAIT_LOCK);
     cache_unlock(mount->cache);
 }
 
@@ -205,7 +206,7 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
     cache_lock(mount->cache);
     struct contents contents = contents_of(file);
     if (!front_is_current(file)) {
-        bool is_empty = !inode->front.stamp && !inode->front.edition;
+        bool is_empty = !inode->front.stamp && !inode->front.data_generation;
         growth_announce(file);
         is_fit = is_empty || truncates || drop_all(mount, inode, file);
     }
@@ -218,7 +219,7 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
 /* The kernel drops the copy by itself when it hears of another size, and holds no writer still. */
 void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
 {
-    if (inode->node.type != S_IFREG || mount->gathers_writes)
+    if (inode->node.type != S_IFREG || mount->has_writeback_cache)
         return;
     cache_lock(mount->cache);
     bool is_safe = (size == inode->told_size && !inode->size_is_withheld) ||
@@ -239,7 +240,7 @@ void front_renew(const struct open_file *file)
     cache_lock(mount->cache);
     struct contents contents = contents_of(file);
     if (!front_is_current(file)) {
-        node_doubt_locked(&file->inode->node);
+        node_invalidate_locked(&file->inode->node);
         if (drop_all(mount, file->inode, NULL))
             file->inode->front = contents;
     }

@@ -31,7 +31,7 @@ void growth_announce(const struct open_file *file)
     struct inode *inode = file->inode;
     char byte;
 
-    cache_take_turn(mount->cache, &inode->bars_writers);
+    sleep_lock(mount->cache, &inode->blocks_writers);
     bool has_grown = file_size(file->handle->file) > inode->least_size;
     bool may_store = has_grown && file->handle->readable && !inode->fastmap &&
                      await_other_writers(mount->cache, file);
@@ -43,5 +43,5 @@ void growth_announce(const struct open_file *file)
             notify_store_byte(mount, inode, size - 1, byte);
         cache_lock(mount->cache);
     }
-    cache_end_turn(mount->cache, &inode->bars_writers);
+    sleep_unlock(mount->cache, &inode->blocks_writers);
 }

@@ -31,14 +31,14 @@ int inode_confirm_rights(fuse_req_t request, struct inode *inode)
 {
     struct mount *mount = mount_of(request);
     uid_t caller = fuse_req_ctx(request)->uid;
-    struct answer answer;
+    struct node_attributes attrs;
 
     if (caller == 0 || caller == mount->owner || mount->coherence == COHERENCE_EXCLUSIVE)
         return 0;
-    node_doubt(&inode->node);
-    int error = node_stat(&inode->node, &answer);
+    node_invalidate(&inode->node);
+    int error = node_stat(&inode->node, &attrs);
     cache_lock(mount->cache);
-    if (!error && !has_rights(inode, &answer.st))
+    if (!error && !has_rights(inode, &attrs.st))
         error = -ESTALE;
     cache_unlock(mount->cache);
     if (error)
@@ -59,45 +59,47 @@ void inode_announce_mode(struct mount *mount, struct inode *inode)
         notify_attributes(mount, inode);
 }
 
-void inode_resume_notices(struct mount *mount, struct inode *inode)
+void inode_resume_notifications(struct mount *mount, struct inode *inode)
 {
     cache_lock(mount->cache);
     inode->mode_is_news = false;
     cache_unlock(mount->cache);
 }
 
-static double publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer)
+static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
+                            struct node_attributes *attrs)
 {
     /* A thread that asks again has taken in the answer before. */
     inode->mode_is_news &= asker != inode->mode_asker;
     inode->mode_asker = asker;
 
     /* This answer may reach the kernel after an open that follows it, or be ignored there. */
-    uint64_t stamp = stamp_of(&answer->st);
+    uint64_t stamp = stamp_of(&attrs->st);
     bool is_only_one = !inode->attribute_stamp || inode->attribute_stamp == DROPPED_STAMP ||
                        inode->attribute_stamp == stamp;
     inode->least_size = min_u64(inode->attribute_stamp ? inode->least_size : UINT64_MAX,
-                                (uint64_t)answer->st.st_size);
+                                (uint64_t)attrs->st.st_size);
     inode->attribute_stamp = is_only_one ? stamp : UNKNOWN_STAMP;
-    fastmap_overlay(inode, answer);
+    fastmap_overlay(inode, attrs);
     /* tar takes a file without blocks for one hole. */
-    if (!answer->st.st_blocks && front_may_be_dirty(inode))
-        answer->st.st_blocks = answer->st.st_size || mount->gathers_writes;
-    inode->shows_no_blocks = answer->st.st_size && !answer->st.st_blocks;
-    inode->told_size = (uint64_t)answer->st.st_size;
-    inode->uid = answer->st.st_uid;
-    inode->gid = answer->st.st_gid;
-    inode->mode = (uint16_t)answer->st.st_mode;
-    answer->st.st_ino = inode->shown_number = node_shown_number(&inode->node, answer);
+    if (!attrs->st.st_blocks && front_may_be_dirty(inode))
+        attrs->st.st_blocks = attrs->st.st_size || mount->has_writeback_cache;
+    inode->shows_no_blocks = attrs->st.st_size && !attrs->st.st_blocks;
+    inode->told_size = (uint64_t)attrs->st.st_size;
+    inode->uid = attrs->st.st_uid;
+    inode->gid = attrs->st.st_gid;
+    inode->mode = (uint16_t)attrs->st.st_mode;
+    attrs->st.st_ino = inode->shown_number = node_shown_number(&inode->node, attrs);
     if (inode->lookups)
         list_move_back(&mount->inodes, &inode->use_link);
-    return inode->mode_is_news ? 0 : seconds_of(answer->valid_ns);
+    return inode->mode_is_news ? 0 : seconds_of(attrs->valid_ns);
 }
 
-double inode_publish(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer)
+double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
+                           struct node_attributes *attrs)
 {
     cache_lock(mount->cache);
-    double seconds = publish(mount, asker, inode, answer);
+    double seconds = prepare_reply(mount, asker, inode, attrs);
     cache_unlock(mount->cache);
     return seconds;
 }
@@ -114,24 +116,24 @@ static void count_lookup(struct mount *mount, struct inode *inode)
         notifier_wake(mount);
 }
 
-void inode_enter(struct mount *mount, pid_t asker, struct inode *inode, struct answer *answer,
-                 struct fuse_entry_param *entry)
+void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
+                 struct node_attributes *attrs, struct fuse_entry_param *entry)
 {
     cache_lock(mount->cache);
     *entry = (struct fuse_entry_param){number_of(mount, &inode->node), inode->node.generation};
     count_lookup(mount, inode);
-    entry->attr_timeout = publish(mount, asker, inode, answer);
-    entry->entry_timeout = seconds_of(answer->valid_ns);
+    entry->attr_timeout = prepare_reply(mount, asker, inode, attrs);
+    entry->entry_timeout = seconds_of(attrs->valid_ns);
     cache_unlock(mount->cache);
-    entry->attr = answer->st;
+    entry->attr = attrs->st;
 }
 
-static int look_up_and_hold(fuse_req_t request, struct node *parent, const char *name,
-                            struct answer *answer, struct node **node)
+static int look_up_and_keep_open(fuse_req_t request, struct node *parent, const char *name,
+                                 struct node_attributes *attrs, struct node **node)
 {
     for (int tries = 1;; tries++) {
-        int error = tree_lookup(parent, name, answer, node);
-        if (error || second_try_hold(request, *node) == 0 || tries == MAX_REPLACEMENTS)
+        int error = tree_lookup(parent, name, attrs, node);
+        if (error || estale_keep_open(request, *node) == 0 || tries == MAX_REPLACEMENTS)
             return error;
         node_release(*node);
     }
@@ -141,23 +143,23 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
                   struct fuse_entry_param *entry)
 {
     struct mount *mount = mount_of(request);
-    struct answer answer = {0};
+    struct node_attributes attrs = {0};
     struct node *node;
 
     is_impatient = !may_wait;
-    int error = may_wait ? look_up_and_hold(request, parent, name, &answer, &node)
-                         : tree_lookup(parent, name, &answer, &node);
+    int error = may_wait ? look_up_and_keep_open(request, parent, name, &attrs, &node)
+                         : tree_lookup(parent, name, &attrs, &node);
     is_impatient = false;
     *entry = (struct fuse_entry_param){0};
-    if (error == -ENOENT && answer.valid_ns == NEVER)
+    if (error == -ENOENT && attrs.valid_ns == NEVER)
         entry->entry_timeout =
             mount->coherence == COHERENCE_EXCLUSIVE ? WATCHED_SECONDS : ABSENT_SECONDS;
     if (error)
         return error;
 
     pid_t asker = fuse_req_ctx(request)->pid;
-    front_admit_size(mount, asker, (struct inode *)node, (uint64_t)answer.st.st_size);
-    inode_enter(mount, asker, (struct inode *)node, &answer, entry);
+    front_admit_size(mount, asker, (struct inode *)node, (uint64_t)attrs.st.st_size);
+    inode_enter(mount, asker, (struct inode *)node, &attrs, entry);
     return 0;
 }
 

@@ -8,20 +8,20 @@ void notify_attributes(struct mount *mount, struct inode *inode)
     fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), -1, 0);
 }
 
-bool notice_begin(struct mount *mount)
+bool notification_begin(struct mount *mount)
 {
     cache_lock(mount->cache);
     bool may_send = !mount->is_silent;
-    mount->notices += may_send;
+    mount->notifications += may_send;
     cache_unlock(mount->cache);
     return may_send;
 }
 
-void notice_end(struct mount *mount)
+void notification_end(struct mount *mount)
 {
     cache_lock(mount->cache);
-    if (--mount->notices == 0 && mount->is_silent)
-        cache_wake(mount->cache, &mount->notices);
+    if (--mount->notifications == 0 && mount->is_silent)
+        cache_wake(mount->cache, &mount->notifications);
     cache_unlock(mount->cache);
 }
 
@@ -29,18 +29,18 @@ void notify_stop(struct mount *mount)
 {
     cache_lock(mount->cache);
     mount->is_silent = true;
-    while (mount->notices)
-        cache_sleep(mount->cache, &mount->notices, WAIT_LOCK);
+    while (mount->notifications)
+        cache_sleep(mount->cache, &mount->notifications, WAIT_LOCK);
     cache_unlock(mount->cache);
 }
 
 void notify_drop_pages(struct mount *mount, const struct front_range *range)
 {
-    if (!notice_begin(mount))
+    if (!notification_begin(mount))
         return;
     fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &range->inode->node),
                                      range->offset, range->len);
-    notice_end(mount);
+    notification_end(mount);
 }
 
 static void expire_entry(struct fuse_session *session, fuse_ino_t parent, const char *name)
@@ -52,37 +52,38 @@ static void expire_entry(struct fuse_session *session, fuse_ino_t parent, const 
 #endif
 }
 
-static void doubt_name(struct mount *mount, fuse_ino_t parent, const char *name, bool only_expires)
+static void invalidate_name(struct mount *mount, fuse_ino_t parent, const char *name,
+                            bool only_expires)
 {
-    if (!notice_begin(mount))
+    if (!notification_begin(mount))
         return;
     if (only_expires)
         expire_entry(mount->session, parent, name);
     else
         fuse_lowlevel_notify_inval_entry(mount->session, parent, name, strlen(name));
-    notice_end(mount);
+    notification_end(mount);
 }
 
 void notify_drop_name(struct mount *mount, fuse_ino_t parent, const char *name)
 {
-    doubt_name(mount, parent, name, false);
+    invalidate_name(mount, parent, name, false);
 }
 
 /* Expiry only has the kernel ask again. Dropping a name also detaches what is mounted there. */
 void notify_name(struct mount *mount, struct node *directory, const char *name)
 {
-    doubt_name(mount, number_of(mount, directory), name, mount->can_expire);
+    invalidate_name(mount, number_of(mount, directory), name, mount->can_expire);
 }
 
 int notify_store_byte(struct mount *mount, struct inode *inode, uint64_t offset, char byte)
 {
     struct fuse_bufvec bytes = FUSE_BUFVEC_INIT(1);
 
-    if (!notice_begin(mount))
+    if (!notification_begin(mount))
         return -ENODEV;
     bytes.buf[0].mem = &byte;
     int error = fuse_lowlevel_notify_store(mount->session, number_of(mount, &inode->node),
                                            (off_t)offset, &bytes, 0);
-    notice_end(mount);
+    notification_end(mount);
     return error;
 }

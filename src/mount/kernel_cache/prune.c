@@ -81,7 +81,7 @@ static bool reclaim_inodes(struct cache *cache)
     shortage->last_ns = now_ns;
     shortage->wants_pruning = true;
     notifier_wake(own_mount);
-    cache->tenants.launder(cache); /* unwritten files keep their nodes */
+    cache->reclaim_ops.launder(cache); /* unwritten files keep their nodes */
     return !is_impatient && now_ns - shortage->progress_ns < PATIENCE_NS;
 }
 
@@ -89,6 +89,6 @@ void prune_on_demand(struct mount *mount)
 {
     own_mount = mount;
     cache_lock(mount->cache);
-    mount->cache->tenants.reclaim_nodes = reclaim_inodes;
+    mount->cache->reclaim_ops.reclaim_nodes = reclaim_inodes;
     cache_unlock(mount->cache);
 }

@@ -82,9 +82,9 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
     list_init(&own.link);
     list_move_back(&mount->quiescences, &own.link);
     cache_unlock(mount->cache);
-    if (notice_begin(mount)) {
+    if (notification_begin(mount)) {
         succeeded = sync_through_mount(mount, &inode->node, &own);
-        notice_end(mount);
+        notification_end(mount);
     }
     cache_lock(mount->cache);
     while (own.is_dropping) /* the connection was ended under us */

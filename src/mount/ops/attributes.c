@@ -17,11 +17,11 @@ static struct statx_timestamp timestamp_of(struct timespec time)
     return (struct statx_timestamp){time.tv_sec, (uint32_t)time.tv_nsec};
 }
 
-struct statx_reply statx_reply_of(const struct answer *answer, double valid_seconds)
+struct statx_reply statx_reply_of(const struct node_attributes *attrs, double valid_seconds)
 {
-    const struct stat *st = &answer->st;
+    const struct stat *st = &attrs->st;
     uint64_t valid_ns = (uint64_t)(valid_seconds * (double)NS_PER_S);
-    uint64_t birth_ns = answer->birth_ns > 0 ? (uint64_t)answer->birth_ns : 0;
+    uint64_t birth_ns = attrs->birth_ns > 0 ? (uint64_t)attrs->birth_ns : 0;
 
     return (struct statx_reply){
         .valid_seconds = valid_ns / NS_PER_S,
@@ -51,8 +51,8 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
 {
     struct mount *mount = mount_of(request);
     struct inode *inode = inode_at(mount, number);
-    struct answer answer;
-    int error = node_stat(&inode->node, &answer);
+    struct node_attributes attrs;
+    int error = node_stat(&inode->node, &attrs);
 
     if (error) {
         reply_status(request, error);
@@ -60,13 +60,13 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     }
     pid_t asker = fuse_req_ctx(request)->pid;
     if (session_opcode() != FUSE_SETATTR) /* for which the kernel holds the writers still */
-        front_admit_size(mount, asker, inode, (uint64_t)answer.st.st_size);
-    double seconds = inode_publish(mount, asker, inode, &answer);
+        front_admit_size(mount, asker, inode, (uint64_t)attrs.st.st_size);
+    double seconds = inode_prepare_reply(mount, asker, inode, &attrs);
     if (session_opcode() == OPCODE_STATX) {
-        struct statx_reply reply = statx_reply_of(&answer, seconds);
+        struct statx_reply reply = statx_reply_of(&attrs, seconds);
         fuse_reply_buf(request, (const char *)&reply, sizeof reply);
     } else {
-        fuse_reply_attr(request, &answer.st, seconds);
+        fuse_reply_attr(request, &attrs.st, seconds);
     }
 }
 
@@ -123,11 +123,11 @@ static int set_times(struct mount *mount, struct node *node, const struct stat *
 static int chown_nothing(fuse_req_t request, struct node *node)
 {
     uid_t caller = fuse_req_ctx(request)->uid;
-    struct answer answer;
-    int error = node_stat(node, &answer);
+    struct node_attributes attrs;
+    int error = node_stat(node, &attrs);
 
     if (error ||
-        ((answer.st.st_mode & (S_ISUID | S_ISGID)) && caller != 0 && caller != answer.st.st_uid))
+        ((attrs.st.st_mode & (S_ISUID | S_ISGID)) && caller != 0 && caller != attrs.st.st_uid))
         return error;
     return node_chown(node, (uid_t)-1, (gid_t)-1);
 }
@@ -238,7 +238,7 @@ static void reply_xattr(fuse_req_t request, char *bytes, ssize_t len, size_t siz
 static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
 {
     if (strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0)
-        inode_resume_notices(mount_of(request), inode_at(mount_of(request), number));
+        inode_resume_notifications(mount_of(request), inode_at(mount_of(request), number));
 
     char *value = malloc(size + 1);
     ssize_t len = value ? node_getxattr(node_at(request, number), name, value, size) : -ENOMEM;
@@ -262,12 +262,12 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t number, size_t size)
 /* The source would do this for the caller, but does not for a daemon that is root. */
 static int drop_setgid_of_outsider(fuse_req_t request, struct node *node)
 {
-    struct answer answer;
+    struct node_attributes attrs;
 
-    if (paying_user(request) == NO_USER || node_stat(node, &answer) ||
-        !(answer.st.st_mode & S_ISGID) || caller_is_in_group(request, answer.st.st_gid))
+    if (paying_user(request) == NO_USER || node_stat(node, &attrs) ||
+        !(attrs.st.st_mode & S_ISGID) || caller_is_in_group(request, attrs.st.st_gid))
         return 0;
-    return node_chmod(node, answer.st.st_mode & (mode_t)~S_ISGID);
+    return node_chmod(node, attrs.st.st_mode & (mode_t)~S_ISGID);
 }
 
 static void on_setxattr(fuse_req_t request, fuse_ino_t number, const char *name, const char *value,

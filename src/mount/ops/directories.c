@@ -119,7 +119,7 @@ static void list(fuse_req_t request, fuse_ino_t number, size_t size, off_t posit
     reply.is_plus = is_plus;
     reply.used = 0;
     reply.size = min_u64(size, sizeof reply.bytes);
-    inode_resume_notices(mount, inode_at(mount, number));
+    inode_resume_notifications(mount, inode_at(mount, number));
     int error = fill(&reply, (uint64_t)position);
 
     /* Entries that are in the reply have been counted, so the error waits for the next request. */

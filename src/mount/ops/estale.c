@@ -12,7 +12,7 @@
 #define PATIENCE_NS NS_PER_S
 
 /* Under the cache's lock. */
-static struct second_try {
+static struct estale_retry {
     pid_t caller;
     unsigned lookups_left;
     uint64_t until_ns;
@@ -32,41 +32,41 @@ static size_t slot_of(pid_t caller)
     return slot;
 }
 
-static struct second_try take(size_t slot)
+static struct estale_retry take(size_t slot)
 {
-    struct second_try taken = {0};
+    struct estale_retry taken = {0};
 
     if (slot < SLOTS) {
         taken = tries[slot];
-        tries[slot] = (struct second_try){0};
+        tries[slot] = (struct estale_retry){0};
         try_count--;
     }
     return taken;
 }
 
-static struct second_try take_for(struct mount *mount, pid_t caller)
+static struct estale_retry take_for(struct mount *mount, pid_t caller)
 {
     if (!try_count)
-        return (struct second_try){0};
+        return (struct estale_retry){0};
     cache_lock(mount->cache);
-    struct second_try taken = take(slot_of(caller));
+    struct estale_retry taken = take(slot_of(caller));
     cache_unlock(mount->cache);
     return taken;
 }
 
-static void let_go(struct mount *mount, const struct second_try *try)
+static void let_go(struct mount *mount, const struct estale_retry *try)
 {
     if (!try->node)
         return;
     cache_lock(mount->cache);
-    node_unhold(try->node);
+    node_allow_close(try->node);
     node_put(try->node);
     cache_unlock(mount->cache);
     if (try->handle)
         handle_close(try->handle, false);
 }
 
-static void put(struct mount *mount, const struct second_try *try)
+static void put(struct mount *mount, const struct estale_retry *try)
 {
     size_t slot = 0;
 
@@ -83,16 +83,16 @@ static void put(struct mount *mount, const struct second_try *try)
         let_go(mount, try);
 }
 
-void second_try_expect(struct mount *mount, pid_t caller)
+void estale_expect_retry(struct mount *mount, pid_t caller)
 {
-    struct second_try earlier = take_for(mount, caller);
+    struct estale_retry earlier = take_for(mount, caller);
 
     let_go(mount, &earlier);
-    put(mount, &(struct second_try){caller, MAX_LOOKUPS,
-                                    mount->cache->system->monotonic_ns() + PATIENCE_NS});
+    put(mount, &(struct estale_retry){caller, MAX_LOOKUPS,
+                                      mount->cache->system->monotonic_ns() + PATIENCE_NS});
 }
 
-static int hold(fuse_req_t request, struct second_try *try, struct node *node)
+static int hold(fuse_req_t request, struct estale_retry *try, struct node *node)
 {
     struct cache *cache = mount_of(request)->cache;
     int error =
@@ -101,22 +101,22 @@ static int hold(fuse_req_t request, struct second_try *try, struct node *node)
     if (error)
         try->handle = NULL;
     if (error && error != -ESTALE)
-        error = node_hold_path(node);
+        error = node_keep_path_open(node);
     if (error)
         return error;
     cache_lock(cache);
     if (try->handle)
-        node_hold(node, try->handle->backing);
+        node_keep_open(node, try->handle->backing);
     node_get(try->node = node);
     cache_unlock(cache);
     return 0;
 }
 
-int second_try_hold(fuse_req_t request, struct node *node)
+int estale_keep_open(fuse_req_t request, struct node *node)
 {
     struct mount *mount = mount_of(request);
-    struct second_try try =
-        node->directory ? (struct second_try){0} : take_for(mount, fuse_req_ctx(request)->pid);
+    struct estale_retry try =
+        node->directory ? (struct estale_retry){0} : take_for(mount, fuse_req_ctx(request)->pid);
     int error = 0;
 
     if (try.node != node || !try.lookups_left) {
@@ -133,9 +133,9 @@ int second_try_hold(fuse_req_t request, struct node *node)
     return error == -ESTALE ? error : 0;
 }
 
-int second_try_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle)
+int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle)
 {
-    struct second_try try = take_for(mount_of(request), fuse_req_ctx(request)->pid);
+    struct estale_retry try = take_for(mount_of(request), fuse_req_ctx(request)->pid);
     int error = 0;
 
     if (try.node == node && try.handle && flags == O_RDONLY) {
@@ -150,13 +150,13 @@ int second_try_open(fuse_req_t request, struct node *node, int flags, struct vmi
     return error;
 }
 
-bool second_tries_expire(struct mount *mount)
+bool estale_expire(struct mount *mount)
 {
     uint64_t now_ns = mount->cache->system->monotonic_ns();
 
     for (size_t slot = 0; slot < SLOTS && try_count; slot++) {
         cache_lock(mount->cache);
-        struct second_try try =
+        struct estale_retry try =
             take(tries[slot].until_ns && tries[slot].until_ns <= now_ns ? slot : SLOTS);
         cache_unlock(mount->cache);
         let_go(mount, &try);

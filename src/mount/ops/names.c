@@ -31,7 +31,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 
     /* An open must see a new file, and the kernel does not say which lookups are opens. */
     if (mount->coherence == COHERENCE_TTL)
-        node_doubt_absence(node_at(request, parent), name);
+        node_invalidate_absence(node_at(request, parent), name);
     int error = inode_look_up(request, node_at(request, parent), name, true, &entry);
     if (error && error != -ENOENT) {
         reply_status(request, error);
@@ -70,7 +70,7 @@ static void reply_made(fuse_req_t request, int error, fuse_ino_t parent, const c
         reply_status(request, error);
         return;
     }
-    steer_name(mount_of(request), node_at(request, parent), name, NULL, NULL);
+    apply_rules_to_name(mount_of(request), node_at(request, parent), name, NULL, NULL);
     reply_entry(request, entry);
 }
 
@@ -148,9 +148,9 @@ static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name
     if (!error)
         error = tree_rename(source, from_name, target, to_name, flags);
     if (!error)
-        steer_name(mount, target, to_name, source, from_name);
+        apply_rules_to_name(mount, target, to_name, source, from_name);
     if (!error && exchanges)
-        steer_name(mount, source, from_name, target, to_name);
+        apply_rules_to_name(mount, source, from_name, target, to_name);
     if (!error)
         error = sync_if_asked(request, to);
     if (!error && from != to)

@@ -47,13 +47,14 @@ bool offline_can_answer(struct mount *mount, const struct fuse_in_header *header
 }
 
 /* Of a directory on the way we may have only the rights, which are all that a path needs. */
-static int recall_attributes(struct mount *mount, struct inode *inode, struct answer *answer)
+static int cached_attributes(struct mount *mount, struct inode *inode,
+                             struct node_attributes *attrs)
 {
-    int error = node_stat_cached(&inode->node, answer);
+    int error = node_stat_cached(&inode->node, attrs);
 
     cache_lock(mount->cache);
     if (error && S_ISDIR(inode->mode)) {
-        *answer = (struct answer){
+        *attrs = (struct node_attributes){
             {.st_mode = inode->mode, .st_nlink = 1, .st_uid = inode->uid, .st_gid = inode->gid}};
         error = 0;
     }
@@ -84,20 +85,20 @@ static struct fuse_attr attr_of(const struct stat *st)
 static int answer_lookup(struct mount *mount, const struct fuse_in_header *header)
 {
     struct fuse_entry_param entry;
-    struct answer answer;
+    struct node_attributes attrs;
 
     cache_lock(mount->cache);
     struct inode *inode = (struct inode *)child_of(mount, header);
     if (inode)
         node_get(&inode->node);
     cache_unlock(mount->cache);
-    int error = inode ? recall_attributes(mount, inode, &answer) : -ENOTCONN;
+    int error = inode ? cached_attributes(mount, inode, &attrs) : -ENOTCONN;
     if (error && inode)
         node_release(&inode->node);
     if (error)
         return error;
 
-    inode_enter(mount, (pid_t)header->pid, inode, &answer, &entry);
+    inode_enter(mount, (pid_t)header->pid, inode, &attrs, &entry);
     struct fuse_entry_out out = {entry.ino, entry.generation, .attr = attr_of(&entry.attr)};
     if (session_reply(mount, header->unique, 0, &out, sizeof out))
         inode_forget(mount, inode, 1);
@@ -107,14 +108,14 @@ static int answer_lookup(struct mount *mount, const struct fuse_in_header *heade
 static int answer_getattr(struct mount *mount, const struct fuse_in_header *header, uint32_t opcode)
 {
     struct inode *inode = inode_at(mount, header->nodeid);
-    struct answer answer;
-    int error = recall_attributes(mount, inode, &answer);
+    struct node_attributes attrs;
+    int error = cached_attributes(mount, inode, &attrs);
     if (error)
         return error;
 
-    inode_publish(mount, (pid_t)header->pid, inode, &answer);
-    struct fuse_attr_out attr = {.attr = attr_of(&answer.st)};
-    struct statx_reply statx = statx_reply_of(&answer, 0);
+    inode_prepare_reply(mount, (pid_t)header->pid, inode, &attrs);
+    struct fuse_attr_out attr = {.attr = attr_of(&attrs.st)};
+    struct statx_reply statx = statx_reply_of(&attrs, 0);
     if (opcode == OPCODE_STATX)
         session_reply(mount, header->unique, 0, &statx, sizeof statx);
     else

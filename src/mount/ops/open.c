@@ -21,10 +21,10 @@ static bool enlist(struct mount *mount, struct open_file *file)
 
     cache_lock(mount->cache);
     /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no number is 0 */
-    while (inode->bars_writers && file->handle->writable)
-        cache_sleep(mount->cache, &inode->bars_writers, WAIT_LOCK);
+    while (inode->blocks_writers && file->handle->writable)
+        cache_sleep(mount->cache, &inode->blocks_writers, WAIT_LOCK);
     node_get(&inode->node);
-    node_hold(&inode->node, file->handle->backing);
+    node_keep_open(&inode->node, file->handle->backing);
     file->next = inode->opens;
     inode->opens = file;
     list_init(&file->link);
@@ -51,7 +51,7 @@ static bool must_be_direct(struct mount *mount, const struct inode *inode,
     cache_unlock(mount->cache);
     /* A kernel that gathers writes sends whole pages, at any place. */
     return !mount->has_front || is_mirror ||
-           (mount->gathers_writes && handle->writable &&
+           (mount->has_writeback_cache && handle->writable &&
             !(handle->is_exclusive && handle->backing->can_write_back));
 }
 
@@ -93,7 +93,7 @@ static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *ha
     bool is_fit = front_prepare_open(file, truncates);
     if (is_outdated)
         changes_found_at_open(mount, file);
-    steer_open(mount, file);
+    apply_rules_to_open_file(mount, file);
     int backing_id = fastmap_open(mount, file, truncates);
     session_pass_through(backing_id);
 
@@ -113,7 +113,7 @@ int open_file_for_change(fuse_req_t request, struct inode *inode, struct open_fi
 {
     struct mount *mount = mount_of(request);
     struct vmio_file *handle;
-    int error = second_try_open(request, &inode->node, O_WRONLY, &handle);
+    int error = estale_open(request, &inode->node, O_WRONLY, &handle);
 
     if (error || !(*file = make_file(mount, inode, handle, 0, true)))
         return error ?: -ENOMEM;
@@ -154,7 +154,7 @@ void open_file_put(struct open_file *file)
         *link = file->next;
         cache_wake(mount->cache, &inode->opens);
         list_remove(&file->link);
-        node_unhold(&inode->node);
+        node_allow_close(&inode->node);
         node_put(&inode->node);
     }
     cache_unlock(mount->cache);
@@ -199,7 +199,7 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
         return;
     int error = inode_confirm_rights(request, inode);
     if (!error)
-        error = second_try_open(request, &inode->node, passed_flags(info->flags), &handle);
+        error = estale_open(request, &inode->node, passed_flags(info->flags), &handle);
     if (!error)
         error = set_up(mount, inode, handle, info->flags, info);
     if (!error && truncates && mount->is_synchronous &&
@@ -251,21 +251,21 @@ static int create_anonymous(fuse_req_t request, struct node *parent, struct open
                             struct vmio_file **handle, struct fuse_entry_param *entry)
 {
     struct mount *mount = mount_of(request);
-    struct answer answer;
+    struct node_attributes attrs;
     struct node *node;
 
     wanted.flags &= O_ACCMODE | O_APPEND | O_EXCL;
     int error = tree_open_anonymous(parent, wanted, &node, handle);
     if (error)
         return error;
-    if (!(error = node_stat(node, &answer))) {
-        answer.st.st_nlink = 1; /* the kernel takes one off, as for a name that it removes */
-        answer.valid_ns = 0;
-        inode_enter(mount, fuse_req_ctx(request)->pid, (struct inode *)node, &answer, entry);
+    if (!(error = node_stat(node, &attrs))) {
+        attrs.st.st_nlink = 1; /* the kernel takes one off, as for a name that it removes */
+        attrs.valid_ns = 0;
+        inode_enter(mount, fuse_req_ctx(request)->pid, (struct inode *)node, &attrs, entry);
         return 0;
     }
     cache_lock(mount->cache);
-    node_unhold(node);
+    node_allow_close(node);
     node_put(node);
     cache_unlock(mount->cache);
     handle_close(*handle, false);
@@ -299,7 +299,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     error = set_up(mount, inode, handle, info->flags & ~O_TRUNC, info);
     if (is_anonymous) {
         cache_lock(mount->cache);
-        node_unhold(&inode->node);
+        node_allow_close(&inode->node);
         cache_unlock(mount->cache);
     }
     if (error)

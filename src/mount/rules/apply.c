@@ -15,10 +15,10 @@
 /* What must reach a file that nobody opens, and what must be taken off one again. */
 #define APPLIED_UNASKED (RULE_PIN | RULE_KEEP)
 #define LASTING (RULE_PIN | RULE_NOSYNC | RULE_KEEP)
-#define MAX_ERRANDS 4096
+#define MAX_TASKS 4096
 
-/* A part of the tree whose verdicts may have changed. */
-struct errand {
+/* A part of the tree whose settings may have changed. */
+struct task {
     struct job job;
     struct rules *old_rules;
     unsigned wanted;             /* of APPLIED_UNASKED */
@@ -30,15 +30,15 @@ struct errand {
 /* Guarded by the cache's lock. */
 static struct {
     struct rules *rules;
-    struct job_list errands;
-    unsigned errand_count;
-    const struct errand *running;
-    unsigned missed_wanted; /* by the errands that found no room */
+    struct job_list tasks;
+    unsigned task_count;
+    const struct task *running;
+    unsigned missed_wanted; /* by the tasks that found no room */
     bool missed_takes_back;
     pthread_cond_t work;
     const char *state_path; /* while it is still to be restored */
     bool wants_warming, is_warming;
-} steering = {.work = PTHREAD_COND_INITIALIZER};
+} applier = {.work = PTHREAD_COND_INITIALIZER};
 
 /* ---- One file ---- */
 
@@ -95,30 +95,30 @@ static void complain(struct mount *mount, const char *path)
     log_line(LOG_WARNING, "cannot follow the rules for %s: %s", path, last_error());
 }
 
-static struct verdict verdict_and_path(struct mount *mount, const struct node *node,
-                                       char path[PATH_MAX])
+static struct path_settings settings_and_path(struct mount *mount, const struct node *node,
+                                              char path[PATH_MAX])
 {
     cache_lock(mount->cache);
     struct rules *rules =
-        steering.rules && node_path(node, path, PATH_MAX) == 0 ? rules_get(steering.rules) : NULL;
+        applier.rules && node_path(node, path, PATH_MAX) == 0 ? rules_get(applier.rules) : NULL;
     cache_unlock(mount->cache);
 
-    struct verdict verdict = rules_for(rules, path);
+    struct path_settings settings = rules_for(rules, path);
     rules_put(rules);
-    return verdict;
+    return settings;
 }
 
-struct verdict steer_verdict(struct mount *mount, const struct node *node)
+struct path_settings settings_for_node(struct mount *mount, const struct node *node)
 {
     char path[PATH_MAX];
 
-    return verdict_and_path(mount, node, path);
+    return settings_and_path(mount, node, path);
 }
 
-void steer_open(struct mount *mount, struct open_file *file)
+void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
 {
     char path[PATH_MAX] = "";
-    unsigned flags = flags_for_pages(verdict_and_path(mount, &file->inode->node, path).flags);
+    unsigned flags = flags_for_pages(settings_and_path(mount, &file->inode->node, path).flags);
     unsigned old = atomic_exchange(&file->rule_flags, flags);
 
     if (!flags && !old)
@@ -132,30 +132,30 @@ void steer_open(struct mount *mount, struct open_file *file)
         complain(mount, path);
 }
 
-/* ---- Errands ---- */
+/* ---- Tasks ---- */
 
 /* Called with the lock. */
-static void add_errand(struct mount *mount, struct errand plan)
+static void add_task(struct mount *mount, struct task plan)
 {
     size_t size = strlen(plan.path) + 1;
     size_t old_size = strlen(plan.old_path) + 1;
-    struct errand *errand =
-        steering.errand_count < MAX_ERRANDS ? malloc(sizeof *errand + size + old_size) : NULL;
+    struct task *task =
+        applier.task_count < MAX_TASKS ? malloc(sizeof *task + size + old_size) : NULL;
 
     plan.takes_back = plan.is_blind || (rules_within(plan.old_rules, plan.old_path) & LASTING);
-    if (errand) {
-        *errand = plan;
-        errand->old_rules = rules_get(plan.old_rules);
-        errand->path = memcpy(errand + 1, plan.path, size);
-        errand->old_path = memcpy((char *)(errand + 1) + size, plan.old_path, old_size);
-        job_list_push(&steering.errands, &errand->job);
-        steering.errand_count++;
+    if (task) {
+        *task = plan;
+        task->old_rules = rules_get(plan.old_rules);
+        task->path = memcpy(task + 1, plan.path, size);
+        task->old_path = memcpy((char *)(task + 1) + size, plan.old_path, old_size);
+        job_list_push(&applier.tasks, &task->job);
+        applier.task_count++;
     } else {
-        steering.missed_wanted |= plan.wanted;
-        steering.missed_takes_back |= plan.takes_back;
+        applier.missed_wanted |= plan.wanted;
+        applier.missed_takes_back |= plan.takes_back;
     }
     store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
-    pthread_cond_signal(&steering.work);
+    pthread_cond_signal(&applier.work);
 }
 
 static bool join_path(const struct node *directory, const char *name, char path[PATH_MAX])
@@ -167,46 +167,46 @@ static bool join_path(const struct node *directory, const char *name, char path[
            PATH_MAX - len;
 }
 
-static bool takes_back_at(const struct errand *errand, const char *path)
+static bool takes_back_at(const struct task *task, const char *path)
 {
-    return errand && errand->takes_back &&
-           (!*errand->path || path_within(path, errand->path) || path_within(errand->path, path));
+    return task && task->takes_back &&
+           (!*task->path || path_within(path, task->path) || path_within(task->path, path));
 }
 
-/* Whether a rename from this path carries files out of an errand's reach. Called with the lock. */
-static bool outruns_errand(const char *path)
+/* Whether a rename from this path carries files out of an task's reach. Called with the lock. */
+static bool outruns_task(const char *path)
 {
-    for (const struct job *job = steering.errands.first; job; job = job->next)
-        if (takes_back_at((const struct errand *)job, path))
+    for (const struct job *job = applier.tasks.first; job; job = job->next)
+        if (takes_back_at((const struct task *)job, path))
             return true;
-    return takes_back_at(steering.running, path);
+    return takes_back_at(applier.running, path);
 }
 
-void steer_name(struct mount *mount, const struct node *directory, const char *name,
-                const struct node *old_directory, const char *old_name)
+void apply_rules_to_name(struct mount *mount, const struct node *directory, const char *name,
+                         const struct node *old_directory, const char *old_name)
 {
     char path[PATH_MAX];
     char old_path[PATH_MAX];
-    struct errand plan = {.wanted = APPLIED_UNASKED, .path = path, .old_path = path};
+    struct task plan = {.wanted = APPLIED_UNASKED, .path = path, .old_path = path};
 
     cache_lock(mount->cache);
-    if ((steering.rules || steering.errand_count || steering.running) &&
+    if ((applier.rules || applier.task_count || applier.running) &&
         join_path(directory, name, path)) {
         if (old_directory && join_path(old_directory, old_name, old_path)) {
-            plan.old_rules = steering.rules;
+            plan.old_rules = applier.rules;
             plan.old_path = old_path;
-            plan.is_blind = outruns_errand(old_path);
+            plan.is_blind = outruns_task(old_path);
         }
-        if (plan.is_blind || rules_within(steering.rules, path) ||
+        if (plan.is_blind || rules_within(applier.rules, path) ||
             rules_within(plan.old_rules, plan.old_path))
-            add_errand(mount, plan);
+            add_task(mount, plan);
     }
     cache_unlock(mount->cache);
 }
 
 struct rule_walk {
     struct walk walk;
-    const struct errand *errand;
+    const struct task *task;
     const struct rules *rules;
 };
 
@@ -223,14 +223,13 @@ static unsigned marked_flags(struct node *node)
 static int visit(struct walk *walk, struct node *node)
 {
     const struct rule_walk *own = (struct rule_walk *)walk;
-    const struct errand *errand = own->errand;
-    unsigned wanted = errand->wanted;
+    const struct task *task = own->task;
+    unsigned wanted = task->wanted;
     char old_path[2 * PATH_MAX];
 
-    snprintf(old_path, sizeof old_path, "%s%s", errand->old_path,
-             walk->path + strlen(errand->path));
-    unsigned old = errand->is_blind ? marked_flags(node)
-                                    : flags_for_pages(rules_for(errand->old_rules, old_path).flags);
+    snprintf(old_path, sizeof old_path, "%s%s", task->old_path, walk->path + strlen(task->path));
+    unsigned old = task->is_blind ? marked_flags(node)
+                                  : flags_for_pages(rules_for(task->old_rules, old_path).flags);
     unsigned now = flags_for_pages(rules_for(own->rules, walk->path).flags);
     struct change change = {old & LASTING, now & (wanted | LASTING)};
 
@@ -239,8 +238,8 @@ static int visit(struct walk *walk, struct node *node)
     if (node->directory) {
         if ((change.old | change.now) & RULE_KEEP)
             node_keep(node, change.now & RULE_KEEP);
-        return errand->is_blind || (rules_within(own->rules, walk->path) & wanted) ||
-                       (rules_within(errand->old_rules, old_path) & LASTING)
+        return task->is_blind || (rules_within(own->rules, walk->path) & wanted) ||
+                       (rules_within(task->old_rules, old_path) & LASTING)
                    ? 0
                    : WALK_SKIP;
     }
@@ -255,43 +254,43 @@ static bool any_file(const struct open_file *file)
     return true;
 }
 
-static void steer_again(struct open_file *file)
+static void apply_again(struct open_file *file)
 {
-    steer_open(file->mount, file);
+    apply_rules_to_open_file(file->mount, file);
 }
 
 /* Called with the lock, which it drops. */
-static void run_errand(struct mount *mount, const struct errand *errand)
+static void run_task(struct mount *mount, const struct task *task)
 {
-    struct rules *rules = rules_get(steering.rules);
-    struct rule_walk walk = {{mount, visit, true}, errand, rules};
+    struct rules *rules = rules_get(applier.rules);
+    struct rule_walk walk = {{mount, visit, true}, task, rules};
 
-    steering.running = errand;
+    applier.running = task;
     cache_unlock(mount->cache);
-    snprintf(walk.walk.path, sizeof walk.walk.path, "%s", errand->path);
-    if (errand->old_rules || !*errand->path)
-        for_each_open_file(mount, any_file, steer_again);
+    snprintf(walk.walk.path, sizeof walk.walk.path, "%s", task->path);
+    if (task->old_rules || !*task->path)
+        for_each_open_file(mount, any_file, apply_again);
     int error = walk_tree(&walk.walk);
     if (error && error != -ENOENT)
-        complain(mount, errand->path);
-    rules_put(errand->old_rules);
+        complain(mount, task->path);
+    rules_put(task->old_rules);
     rules_put(rules);
     cache_lock(mount->cache);
-    steering.running = NULL;
+    applier.running = NULL;
 }
 
 /* Takes back first: that makes room, and another name of the same file may still want its pin. */
 static void catch_up(struct mount *mount)
 {
-    struct errand taking = {
-        .is_blind = true, .takes_back = steering.missed_takes_back, .path = "", .old_path = ""};
-    struct errand giving = {.wanted = steering.missed_wanted, .path = "", .old_path = ""};
+    struct task taking = {
+        .is_blind = true, .takes_back = applier.missed_takes_back, .path = "", .old_path = ""};
+    struct task giving = {.wanted = applier.missed_wanted, .path = "", .old_path = ""};
 
-    steering.missed_wanted = 0;
-    steering.missed_takes_back = false;
+    applier.missed_wanted = 0;
+    applier.missed_takes_back = false;
     if (taking.takes_back)
-        run_errand(mount, &taking);
-    run_errand(mount, &giving);
+        run_task(mount, &taking);
+    run_task(mount, &giving);
 }
 
 /* ---- Warming. It gives way to every reader, so it has a thread of its own. ---- */
@@ -308,7 +307,7 @@ static int visit_to_warm(struct walk *walk, struct node *node)
     const struct rules *rules = ((struct rule_walk *)walk)->rules;
 
     cache_lock(walk->mount->cache);
-    bool is_outdated = rules != steering.rules;
+    bool is_outdated = rules != applier.rules;
     cache_unlock(walk->mount->cache);
     if (is_outdated)
         return -ECANCELED;
@@ -325,10 +324,10 @@ static void *warm(void *argument)
     struct mount *mount = argument;
 
     cache_lock(mount->cache);
-    struct rules *rules = steering.wants_warming ? rules_get(steering.rules) : NULL;
-    const char *state_path = steering.state_path;
-    steering.wants_warming = false;
-    steering.state_path = NULL;
+    struct rules *rules = applier.wants_warming ? rules_get(applier.rules) : NULL;
+    const char *state_path = applier.state_path;
+    applier.wants_warming = false;
+    applier.state_path = NULL;
     cache_unlock(mount->cache);
 
     struct rule_walk walk = {{mount, visit_to_warm, true}, NULL, rules};
@@ -340,8 +339,8 @@ static void *warm(void *argument)
         state_restore(mount, state_path);
 
     cache_lock(mount->cache);
-    steering.is_warming = false;
-    pthread_cond_signal(&steering.work);
+    applier.is_warming = false;
+    pthread_cond_signal(&applier.work);
     cache_unlock(mount->cache);
     return NULL;
 }
@@ -351,13 +350,12 @@ static void start_warming(struct mount *mount)
 {
     pthread_t thread;
 
-    steering.is_warming =
-        mount->cache->system->thread_start(&thread, "vmio-warm", warm, mount) == 0;
-    if (steering.is_warming) {
+    applier.is_warming = mount->cache->system->thread_start(&thread, "vmio-warm", warm, mount) == 0;
+    if (applier.is_warming) {
         pthread_detach(thread);
     } else {
-        steering.wants_warming = false;
-        steering.state_path = NULL;
+        applier.wants_warming = false;
+        applier.state_path = NULL;
     }
 }
 
@@ -369,18 +367,18 @@ static void *run(void *argument)
 
     cache_lock(mount->cache);
     for (;;) {
-        struct errand *errand = (struct errand *)job_list_pop(&steering.errands);
-        if (errand) {
-            run_errand(mount, errand);
-            free(errand);
-            steering.errand_count--;
-        } else if (steering.missed_wanted) {
+        struct task *task = (struct task *)job_list_pop(&applier.tasks);
+        if (task) {
+            run_task(mount, task);
+            free(task);
+            applier.task_count--;
+        } else if (applier.missed_wanted) {
             catch_up(mount);
-        } else if ((steering.wants_warming || steering.state_path) && !steering.is_warming) {
+        } else if ((applier.wants_warming || applier.state_path) && !applier.is_warming) {
             start_warming(mount);
         } else {
-            store_relaxed(&mount->cache->counters[RULES_BUSY], steering.is_warming);
-            mount->cache->system->wait(&steering.work, &mount->cache->lock, NEVER);
+            store_relaxed(&mount->cache->counters[RULES_BUSY], applier.is_warming);
+            mount->cache->system->wait(&applier.work, &mount->cache->lock, NEVER);
         }
     }
     return NULL;
@@ -391,20 +389,20 @@ static int check_support(struct mount *mount, const struct rules *rules)
     return rules_within(rules, "") & RULE_FASTMAP ? fastmap_check(mount) : 0;
 }
 
-int steer_start(struct mount *mount, const char *state_path)
+int apply_rules_start(struct mount *mount, const char *state_path)
 {
     pthread_t thread;
-    int error = check_support(mount, steering.rules);
+    int error = check_support(mount, applier.rules);
     if (error)
         return error;
 
-    steering.state_path = *state_path ? state_path : NULL;
+    applier.state_path = *state_path ? state_path : NULL;
     store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
-    error = mount->cache->system->thread_start(&thread, "vmio-steer", run, mount);
+    error = mount->cache->system->thread_start(&thread, "vmio-rules", run, mount);
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 
-int steer_read(struct mount *mount, const char *path, struct rules **rules)
+int read_rules(struct mount *mount, const char *path, struct rules **rules)
 {
     *rules = NULL;
     int error =
@@ -421,27 +419,27 @@ int steer_read(struct mount *mount, const char *path, struct rules **rules)
     return error;
 }
 
-void steer_install(struct mount *mount, struct rules *rules)
+void install_rules(struct mount *mount, struct rules *rules)
 {
     cache_lock(mount->cache);
-    struct rules *old_rules = steering.rules;
-    steering.rules = rules;
-    steering.wants_warming = (rules_within(rules, "") & RULE_WARM) != 0;
+    struct rules *old_rules = applier.rules;
+    applier.rules = rules;
+    applier.wants_warming = (rules_within(rules, "") & RULE_WARM) != 0;
     if (rules || old_rules)
-        add_errand(mount, (struct errand){.old_rules = old_rules,
-                                          .wanted = APPLIED_UNASKED,
-                                          .path = "",
-                                          .old_path = ""});
+        add_task(mount, (struct task){.old_rules = old_rules,
+                                      .wanted = APPLIED_UNASKED,
+                                      .path = "",
+                                      .old_path = ""});
     cache_unlock(mount->cache);
     rules_put(old_rules);
 }
 
-int steer_load(struct mount *mount, const char *path)
+int load_rules(struct mount *mount, const char *path)
 {
     struct rules *rules;
-    int error = steer_read(mount, path, &rules);
+    int error = read_rules(mount, path, &rules);
 
     if (!error)
-        steer_install(mount, rules);
+        install_rules(mount, rules);
     return error;
 }

@@ -5,19 +5,19 @@
 #include "rules/rules.h"
 
 /* Loads, or reloads, the rules; "" means none. On failure the old ones stay. */
-int steer_load(struct mount *mount, const char *path);
+int load_rules(struct mount *mount, const char *path);
 
 /* Its two halves. The second takes the rules over, which may be NULL. */
-int steer_read(struct mount *mount, const char *path, struct rules **rules);
-void steer_install(struct mount *mount, struct rules *rules);
+int read_rules(struct mount *mount, const char *path, struct rules **rules);
+void install_rules(struct mount *mount, struct rules *rules);
 
 /* Starts the thread that applies rules to files that nobody opens. */
-int steer_start(struct mount *mount, const char *state_path);
+int apply_rules_start(struct mount *mount, const char *state_path);
 
-struct verdict steer_verdict(struct mount *mount, const struct node *node);
+struct path_settings settings_for_node(struct mount *mount, const struct node *node);
 
-void steer_open(struct mount *mount, struct open_file *file);
+void apply_rules_to_open_file(struct mount *mount, struct open_file *file);
 
 /* A name has appeared. If it was renamed, old_directory and old_name say from where. */
-void steer_name(struct mount *mount, const struct node *directory, const char *name,
-                const struct node *old_directory, const char *old_name);
+void apply_rules_to_name(struct mount *mount, const struct node *directory, const char *name,
+                         const struct node *old_directory, const char *old_name);

@@ -17,7 +17,7 @@ static int walk_child(struct walk *walk, struct node *directory, const struct li
 {
     size_t len = strlen(walk->path);
     size_t room = sizeof walk->path - len;
-    struct answer answer;
+    struct node_attributes attrs;
     struct node *child;
     int error = 0;
 
@@ -25,7 +25,7 @@ static int walk_child(struct walk *walk, struct node *directory, const struct li
         return 0;
     if ((size_t)snprintf(walk->path + len, room, "%s%s", len ? "/" : "", listed->name) >= room) {
         walk->has_left_out = true;
-    } else if (tree_lookup(directory, listed->name, &answer, &child) == 0) {
+    } else if (tree_lookup(directory, listed->name, &attrs, &child) == 0) {
         error = walk_node(walk, child);
         node_release(child);
     }

@@ -6,7 +6,7 @@
 #define TOTAL (4 * GIB)
 
 /* Returns how often the budget changed. The cache fills whatever it is given. */
-static int run_beside(struct governor_view *view, uint64_t others_bytes, uint64_t jitter_bytes)
+static int run_beside(struct headroom_view *view, uint64_t others_bytes, uint64_t jitter_bytes)
 {
     uint64_t random = 1;
     int changes = 0;
@@ -15,7 +15,7 @@ static int run_beside(struct governor_view *view, uint64_t others_bytes, uint64_
         view->resident_bytes = view->budget_bytes;
         view->machine.available_bytes = excess(TOTAL, others_bytes + view->resident_bytes +
                                                           random_below(&random, jitter_bytes + 1));
-        uint64_t budget = governor_budget(view);
+        uint64_t budget = headroom_budget(view);
         view->calm_ns = budget < view->budget_bytes ? 0 : view->calm_ns + NS_PER_S / 10;
         changes += budget != view->budget_bytes;
         view->budget_bytes = budget;
@@ -23,15 +23,15 @@ static int run_beside(struct governor_view *view, uint64_t others_bytes, uint64_
     return changes;
 }
 
-static struct governor_view fresh_view(void)
+static struct headroom_view fresh_view(void)
 {
-    return (struct governor_view){
+    return (struct headroom_view){
         {TOTAL}, .min_bytes = 8 * MIB, .max_bytes = TOTAL, .calm_ns = NEVER};
 }
 
 static void it_takes_what_is_idle_gives_it_back_and_takes_it_again(void **state)
 {
-    struct governor_view view = fresh_view();
+    struct headroom_view view = fresh_view();
 
     run_beside(&view, GIB / 2, 0);
     uint64_t alone = view.budget_bytes;
@@ -44,14 +44,14 @@ static void it_takes_what_is_idle_gives_it_back_and_takes_it_again(void **state)
 
 static void it_does_not_follow_noise(void **state)
 {
-    struct governor_view view = fresh_view();
+    struct headroom_view view = fresh_view();
 
     assert_int_equal(run_beside(&view, GIB, 64 * MIB), 1);
 }
 
 static void it_does_not_grow_while_the_machine_stalls(void **state)
 {
-    struct governor_view view = fresh_view();
+    struct headroom_view view = fresh_view();
 
     view.budget_bytes = 64 * MIB;
     view.machine.stalled_percent = 50;
@@ -60,8 +60,8 @@ static void it_does_not_grow_while_the_machine_stalls(void **state)
 
 static void unwritten_data_earns_more_headroom(void **state)
 {
-    struct governor_view clean = fresh_view();
-    struct governor_view dirty = fresh_view();
+    struct headroom_view clean = fresh_view();
+    struct headroom_view dirty = fresh_view();
 
     dirty.dirty_bytes = GIB / 2;
     run_beside(&clean, GIB, 0);
