@@ -168,7 +168,7 @@ static void await_frame(struct cache *cache)
 
 static bool await_nodes(struct cache *cache)
 {
-    bool are_coming = cache->reclaim_ops.reclaim_nodes && cache->reclaim_ops.reclaim_nodes(cache);
+    bool are_coming = cache->reclaim_ops.reclaim_nodes(cache);
 
     if (are_coming)
         await_frame(cache);
@@ -296,6 +296,7 @@ void budget_lock_pins(struct cache *cache)
 static int resize(struct cache *cache, const struct limits *limits)
 {
     cache->limits = *limits;
+    store_relaxed(&cache->counters[MEMORY_BUDGET], limits->budget_bytes);
     int error = shrink(cache);
     if (error)
         return error;

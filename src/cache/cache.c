@@ -13,8 +13,7 @@ int cache_init(struct cache *cache, const struct system *system, const struct op
     cache->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
     cache->records = (struct heap){cache, HEAP_RECORDS};
     cache->meta = (struct heap){cache, HEAP_META};
-    for (int i = 0; i < SLEEP_QUEUES; i++)
-        cache->sleep_queues[i].cond = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    sleep_queues_init(&cache->sleep_queues);
 
     int error = budget_init(cache, options);
     if (error)
@@ -38,20 +37,11 @@ void cache_destroy(struct cache *cache)
     budget_destroy(cache);
 }
 
-static struct sleep_queue *queue_of(struct cache *cache, const void *channel)
-{
-    return &cache->sleep_queues[mix64((uintptr_t)channel) % SLEEP_QUEUES];
-}
-
 void cache_sleep_until(struct cache *cache, const void *channel, enum name_id reason,
                        uint64_t deadline_ns)
 {
-    struct sleep_queue *queue = queue_of(cache, channel);
-
     cache_count(cache, reason, 1);
-    queue->sleepers++;
-    cache->system->wait(&queue->cond, &cache->lock, deadline_ns);
-    queue->sleepers--;
+    sleep_on(&cache->sleep_queues, cache->system, &cache->lock, channel, deadline_ns);
 }
 
 void cache_sleep(struct cache *cache, const void *channel, enum name_id reason)
@@ -61,10 +51,7 @@ void cache_sleep(struct cache *cache, const void *channel, enum name_id reason)
 
 void cache_wake(struct cache *cache, const void *channel)
 {
-    struct sleep_queue *queue = queue_of(cache, channel);
-
-    if (queue->sleepers)
-        cache->system->wake_all(&queue->cond);
+    wake_sleepers(&cache->sleep_queues, cache->system, channel);
 }
 
 void sleep_lock(struct cache *cache, bool *taken)

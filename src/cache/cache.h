@@ -5,9 +5,8 @@
 #include "cache/index.h"
 #include "cache/tally.h"
 #include "io/queue.h"
+#include "io/sleep.h"
 #include "options/options.h"
-
-#define SLEEP_QUEUES 64
 
 /* How the budget asks the layers above for memory. All are called with the lock, and keep it. */
 struct reclaim_ops {
@@ -20,7 +19,7 @@ struct reclaim_ops {
     bool (*launder)(struct cache *cache);
     /* Evicts a directory that has been idle for at least this many page loads, if there is one. */
     bool (*evict_meta)(struct cache *cache, uint32_t idle_loads);
-    /* May be NULL. Has a front end give up nodes. Returns whether any are on their way. */
+    /* Has a front end give up nodes. Returns whether any are on their way. */
     bool (*reclaim_nodes)(struct cache *cache);
 };
 
@@ -43,7 +42,7 @@ struct cache {
     struct page_index index;        /* (s) */
     const struct system *system;    /* (c) */
     unsigned fork_generation;       /* (c) */
-    struct reclaim_ops reclaim_ops; /* (c) once its front end serves */
+    struct reclaim_ops reclaim_ops; /* (c) */
     struct arena arena;             /* (s) */
     struct policy policy;           /* (s) */
     struct tally tally;             /* (s) */
@@ -60,11 +59,8 @@ struct cache {
     bool resizing;                      /* (l) a sleep lock */
     _Atomic uint32_t brief_holders;     /* (a) see budget_wait */
     _Atomic uint64_t counters[NAME_COUNT]; /* (a) */
-    struct sleep_queue {
-        pthread_cond_t cond;
-        unsigned sleepers;
-    } sleep_queues[SLEEP_QUEUES]; /* (l) */
-    struct queue queue;           /* (s) */
+    struct sleep_queues sleep_queues;      /* (l) */
+    struct queue queue;                    /* (s) */
 };
 
 int cache_init(struct cache *cache, const struct system *system, const struct options *options,
@@ -101,8 +97,7 @@ void cache_sleep_until(struct cache *cache, const void *channel, enum name_id re
                        uint64_t deadline_ns);
 void cache_wake(struct cache *cache, const void *channel);
 
-/* A sleep lock is a lock that may be kept across sleeps and I/O: a flag that the cache's lock
- * guards. */
+/* A sleep lock may be kept across sleeps and I/O. It is a flag that the cache's lock guards. */
 void sleep_lock(struct cache *cache, bool *taken);
 void sleep_unlock(struct cache *cache, bool *taken);
 

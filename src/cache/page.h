@@ -3,8 +3,8 @@
 
 #include "policy/policy.h"
 #include "util/base.h"
+#include "util/page_range.h"
 
-#define PAGE_BYTES UINT64_C(4096)
 #define NO_FRAME 0 /* frame 0 is never used, so that zeroed tables are empty */
 
 /*
@@ -54,16 +54,6 @@ struct page {
 };
 
 _Static_assert(sizeof(struct page) == CACHE_LINE_BYTES, "a hit reads one line of descriptor");
-
-static inline uint64_t page_of(uint64_t offset)
-{
-    return offset / PAGE_BYTES;
-}
-
-static inline uint64_t pages_for(uint64_t bytes)
-{
-    return (bytes + PAGE_BYTES - 1) / PAGE_BYTES;
-}
 
 static inline bool page_is(const struct page *page, uint64_t any_of)
 {

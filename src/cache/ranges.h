@@ -2,15 +2,8 @@
 #pragma once
 
 #include "cache/heap.h"
+#include "util/page_range.h"
 #include "util/treap.h"
-
-#define END_OF_PAGES (UINT64_C(1) << 52) /* beyond any file */
-
-struct page_range {
-    uint64_t first, end;
-};
-
-#define ALL_PAGES ((struct page_range){0, END_OF_PAGES})
 
 struct ranges {
     struct treap *root;

@@ -10,6 +10,7 @@
 #include "cli/cli.h"
 #include "io/system.h"
 #include "util/error.h"
+#include "util/path.h"
 
 #define LISTENING " 00010000 " /* in /proc/net/unix, where each connection has the name too */
 #define CROWDED_PATIENCE_NS NS_PER_S

@@ -13,8 +13,9 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "mount/daemon.h"
+#include "mount/daemon/daemon.h"
 #include "util/error.h"
+#include "util/path.h"
 
 #define FUSE_DEVICE "/dev/fuse"
 

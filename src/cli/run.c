@@ -18,8 +18,8 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "cache/budget.h"
 #include "cli/cli.h"
+#include "engine/engine.h"
 #include "io/userfault.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -181,7 +181,7 @@ static int check_options(void)
     uint64_t budget_bytes;
 
     return options_parse(&options, getenv(RUN_OPTIONS), SCOPE_CACHE)
-               ?: budget_check_options(&options, &budget_bytes);
+               ?: engine_check_options(&options, &budget_bytes);
 }
 
 int command_run(int argc, char **argv)

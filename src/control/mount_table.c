@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "util/error.h"
+#include "util/path.h"
 
 int canonical_path(const char *path, char canonical[PATH_MAX])
 {
@@ -18,15 +19,6 @@ int canonical_path(const char *path, char canonical[PATH_MAX])
         len--;
     *(char *)mempcpy(trimmed, path, len) = '\0';
     return realpath(trimmed, canonical) ? 0 : fail_errno(-errno, "%s", path);
-}
-
-const char *path_within(const char *path, const char *directory)
-{
-    size_t len = strcmp(directory, "/") == 0 ? 0 : strlen(directory);
-
-    if (strncmp(path, directory, len) != 0 || (path[len] != '/' && path[len] != '\0'))
-        return NULL;
-    return path + len + (path[len] == '/');
 }
 
 static void describe(struct libmnt_fs *fs, struct mount_entry *entry)

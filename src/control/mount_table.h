@@ -20,6 +20,3 @@ int canonical_path(const char *path, char canonical[PATH_MAX]);
 
 /* The mount that holds a canonical path. */
 int find_mount(const char *canonical, struct mount_entry *entry);
-
-/* What follows directory in a path that lies within it, without a leading slash; or NULL. */
-const char *path_within(const char *path, const char *directory);

@@ -1,8 +1,8 @@
 #include "engine/auto_budget.h"
 
 #include "cache/budget.h"
-#include "engine/engine.h"
 #include "engine/headroom.h"
+#include "engine/layers.h"
 #include "util/error.h"
 
 static struct headroom_view view_of(const struct machine_memory *machine,

@@ -1,5 +1,5 @@
 /* Ties the layers together, and sees every cache written out when the process exits. */
-#include "engine/engine.h"
+#include "engine/layers.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -47,11 +47,21 @@ static bool evict_meta(struct cache *cache, uint32_t idle_loads)
     return meta_evict(&engine_of(cache)->meta, idle_loads);
 }
 
+static bool reclaim_nodes(struct cache *cache)
+{
+    return meta_reclaim_nodes(&engine_of(cache)->meta);
+}
+
+int engine_check_options(const struct options *options, uint64_t *budget_bytes)
+{
+    return budget_check_options(options, budget_bytes);
+}
+
 int engine_create(const struct system *system, const struct options *options,
                   struct vmio_cache **result)
 {
-    static const struct reclaim_ops reclaim_ops = {pages_key, pages_evict, pages_move, launder,
-                                                   evict_meta};
+    static const struct reclaim_ops reclaim_ops = {pages_key, pages_evict, pages_move,
+                                                   launder,   evict_meta,  reclaim_nodes};
     struct vmio_cache *engine = aligned_alloc(_Alignof(struct vmio_cache), sizeof *engine);
     if (!engine)
         return fail(-ENOMEM, "out of memory");
@@ -97,54 +107,18 @@ void engine_free(struct vmio_cache *engine)
     free(engine);
 }
 
-static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
+struct files *engine_files(struct vmio_cache *engine)
 {
-    struct cache *cache = &engine->cache;
-    uint64_t value;
-    uint64_t miss_bytes;
-
-    switch (id) {
-    case OPTION_MEMORY:
-    case MEMORY_BUDGET:
-        return cache->limits.budget_bytes;
-    case MEMORY_USED:
-        return budget_used_bytes(cache);
-    case MEMORY_DATA:
-        return budget_data_frames(cache) * PAGE_BYTES + cache->aside_bytes;
-    case MEMORY_META:
-        return cache->meta.frames * PAGE_BYTES;
-    case OPTION_MEMORY_MIN:
-    case OPTION_MEMORY_MAX:
-        return options_value(&cache->options, id, machine_usable_bytes());
-    case MEMORY_PINNED:
-        return cache->pinned_pages * PAGE_BYTES + cache->aside_bytes;
-    case MEMORY_SWAPPABLE:
-        return cache->aside_bytes + (cache->is_locked && !cache->has_swappable_pins
-                                         ? 0
-                                         : cache->pinned_pages * PAGE_BYTES);
-    case READ_HIT_BYTES:
-    case READ_MISS_BYTES:
-        tally_sum(&cache->tally, &value, &miss_bytes);
-        return id == READ_HIT_BYTES ? value : miss_bytes;
-    default:
-        if (id < OPTION_COUNT)
-            return options_value(&cache->options, id, cache->limits.budget_bytes);
-        return files_gauge(&engine->files, id, &value) ? value : load_relaxed(&cache->counters[id]);
-    }
+    return &engine->files;
 }
 
-uint64_t engine_get(struct vmio_cache *engine, enum name_id id)
+int engine_open_tree(struct vmio_cache *engine, const char *path, struct options *options,
+                     const struct tree_observer *observer, struct vmio_tree **tree)
 {
-    cache_lock(&engine->cache);
-    uint64_t value = value_of(engine, id);
-    cache_unlock(&engine->cache);
-    return value;
-}
+    int error = tree_open(&engine->meta, path, options, observer, tree);
 
-int engine_get_text(struct vmio_cache *engine, enum name_id id, char *buf, size_t size)
-{
     cache_lock(&engine->cache);
-    int error = value_format(&engine->cache.options, id, value_of(engine, id), buf, size);
+    engine->cache.options.values[OPTION_COHERENCE] = options->values[OPTION_COHERENCE];
     cache_unlock(&engine->cache);
     return error;
 }

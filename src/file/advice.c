@@ -1,6 +1,6 @@
 /* What users say about ranges of a file: advice, pins and holds. */
 #include "cache/budget.h"
-#include "file/api.h"
+#include "file/files.h"
 #include "file/mapped.h"
 #include "file/writeback/sweep.h"
 #include "util/error.h"
@@ -85,6 +85,43 @@ int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_a
     return error;
 }
 
+int handle_load(struct vmio_file *handle, struct page_range range)
+{
+    cache_lock(handle->cache);
+    int error = load_range(handle, range, true);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+int handle_evict(struct vmio_file *handle)
+{
+    struct stat identity = handle_identity(handle);
+    int error = files_write_inode(handle->file->device->files, &identity);
+
+    return error ?: handle_advise(handle, ALL_PAGES, VMIO_DONTNEED);
+}
+
+static unsigned by_rule_in_force(const struct file *file)
+{
+    return file->by_rule &
+           ((file->pins.root ? PINNED_BY_RULE : 0U) | (file->nosync.root ? NOSYNC_BY_RULE : 0U));
+}
+
+unsigned handle_by_rule(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    unsigned settings = by_rule_in_force(handle->file);
+    cache_unlock(handle->cache);
+    return settings;
+}
+
+void handle_change_by_rule(struct vmio_file *handle, unsigned removed, unsigned added)
+{
+    cache_lock(handle->cache);
+    handle->file->by_rule = (uint8_t)((by_rule_in_force(handle->file) & ~removed) | added);
+    cache_unlock(handle->cache);
+}
+
 int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held_back)
 {
     cache_lock(handle->cache);
@@ -118,8 +155,6 @@ static int check_pin_fits(struct file *file, struct page_range range, uint32_t *
                 format_rough_size(room * PAGE_BYTES, left));
 }
 
-/* The range joins the file's pins only once all of it is in, so a failure leaves them as they were.
- */
 static void lock_pins_if(struct cache *cache, bool is_needed)
 {
     if (!is_needed)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "file/api.h"
+#include "file/files.h"
 #include "file/read/streams.h"
 #include "file/write/state.h"
 #include "util/error.h"
@@ -288,6 +288,28 @@ int handle_close(struct vmio_file *handle, bool write_first)
     return error ? error : close_error;
 }
 
+struct handle_access handle_access(const struct vmio_file *handle)
+{
+    return (struct handle_access){handle->readable, handle->writable, handle->is_exclusive,
+                                  handle->backing->can_write_back, handle->user};
+}
+
+uint64_t handle_size(const struct vmio_file *handle)
+{
+    return file_size(handle->file);
+}
+
+struct file_version handle_version(struct vmio_file *handle)
+{
+    const struct file *file = handle->file;
+
+    cache_lock(handle->cache);
+    struct file_version version = {file->stamp, file->data_generation,
+                                   writes_are_settled(file->writes), file->lacks_pins};
+    cache_unlock(handle->cache);
+    return version;
+}
+
 /* Pages that were written must not go on mere suspicion: a failed fsync will need them. */
 static bool may_have_changed(const struct file *file, const struct stat *st)
 {
@@ -304,8 +326,7 @@ int handle_revalidate(struct vmio_file *handle)
     struct file_status status;
 
     cache_lock(handle->cache);
-    /* A first look without the file's sleep lock, so that a stalled source does not stop its
-     * writers. */
+    /* First without the file's sleep lock, so that a stalled source does not stop its writers. */
     int error = file_status(handle->file, handle->backing->fd, &status);
     if (!error && may_have_changed(handle->file, &status.st))
         error = file_refresh(handle->file, handle->backing->fd, REFRESH_POLL);

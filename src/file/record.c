@@ -9,7 +9,7 @@
 #include <limits.h>
 
 #include "cache/budget.h"
-#include "file/api.h"
+#include "file/files.h"
 #include "file/pages.h"
 #include "file/write/state.h"
 
@@ -69,7 +69,7 @@ void file_clear_rules(struct file *file)
     ranges_clear(&file->pins, heap);
     ranges_clear(&file->nosync, heap);
     ranges_clear(&file->held_back, heap);
-    file->marks = 0;
+    file->by_rule = 0;
 }
 
 /* Nobody uses it. */

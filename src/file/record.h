@@ -9,6 +9,7 @@
 
 #include "cache/bitset.h"
 #include "cache/cache.h"
+#include "file/api.h"
 #include "file/read/readahead.h"
 #include "file/writeback/pace.h"
 #include "util/list.h"
@@ -110,8 +111,8 @@ struct file {
     uint32_t resizes;          /* rises when disk_size changes other than by write-back */
     uint32_t data_generation;  /* new, and odd, each time that the pages are given up as outdated */
     uint32_t path_hash;
-    uint16_t marks; /* a front end's note of why there are pins or nosync; it ends with them */
-    bool changing;  /* a sleep lock: to write, resize or revalidate */
+    uint8_t by_rule;       /* see handle_by_rule */
+    bool changing;         /* a sleep lock: to write, resize or revalidate */
     bool writeback_paused; /* by the owner of that sleep lock */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
@@ -180,13 +181,9 @@ void file_forget_if_unused(struct file *file);
 
 void file_clear_rules(struct file *file);
 
-/* ---- file.c ---- */
+/* ---- revalidate.c ---- */
 
-/* What identifies this version of a backing file. */
-uint64_t stamp_of(const struct stat *st);
-#define UNKNOWN_STAMP 2 /* no file's, since those are odd */
-
-/* The same, or 0 if a change after sampled_at might leave it as it is. */
+/* stamp_of, or 0 if a change after sampled_at might leave it as it is. */
 uint64_t trusted_stamp(struct file *file, const struct stat *st, struct timespec sampled_at);
 
 /* Drops the lock for a backing stat. */
@@ -206,6 +203,13 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason);
 
 void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size);
 
+/* Takes the file's sleep lock and stops its write-back, so that the backing file stands still.
+ * Sleeps. */
+void file_freeze(struct file *file);
+void file_thaw(struct file *file);
+
+/* ---- deleted.c ---- */
+
 /* Whether it has no name left. Sleeps. */
 bool file_is_deleted(struct file *file, struct backing *backing);
 
@@ -215,10 +219,7 @@ void file_drop_if_deleted(struct file *file, struct backing *backing);
 /* The same for the pool, which must not wait for writes: it leaves a file that is busy. */
 void file_try_drop_if_deleted(struct file *file);
 
-/* Takes the file's sleep lock and stops its write-back, so that the backing file stands still.
- * Sleeps. */
-void file_freeze(struct file *file);
-void file_thaw(struct file *file);
+/* ---- backing.c ---- */
 
 void backing_get(struct backing *backing);
 

@@ -1,5 +1,5 @@
 /* A source that has died and is mounted again: its files need new descriptors. */
-#include "file/api.h"
+#include "file/files.h"
 #include "file/writeback/sweep.h"
 
 /* Our own writes may have moved the stamp unseen, and then the size is all that we know. */

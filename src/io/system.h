@@ -16,6 +16,7 @@
 #define NS_PER_MS UINT64_C(1000000)
 #define NS_PER_S UINT64_C(1000000000)
 #define NEVER UINT64_MAX
+#define NO_USER ((uid_t)-1)
 
 struct file_status {
     struct stat st;            /* st_size is a block device's size too */

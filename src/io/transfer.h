@@ -3,8 +3,6 @@
 
 #include "io/pool.h"
 
-#define NO_USER ((uid_t)-1)
-
 enum transfer_mode {
     TRANSFER_DIRECT,
     TRANSFER_BUFFERED, /* the descriptor has no direct I/O */

@@ -1,7 +1,7 @@
 /* What the library checks of its callers' arguments. Each returns 0 or an error with its words. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/layers.h"
 #include "util/error.h"
 
 static inline int check_given(const void *argument, const char *what)

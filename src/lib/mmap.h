@@ -1,7 +1,7 @@
 /* What the library's other calls must do for a file that may be mapped. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/layers.h"
 
 static inline struct maps *maps_of(const vmio_file *file)
 {

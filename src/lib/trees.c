@@ -24,7 +24,7 @@ struct path_end {
 
 static int check_tree(const vmio_tree *tree)
 {
-    return check_given(tree, "the tree") ?: check_process(tree_cache(tree));
+    return check_given(tree, "the tree") ?: check_process(tree->cache);
 }
 
 static int explain(long result, const char *action, const char *path)
@@ -80,7 +80,7 @@ int vmio_tree_open(vmio_cache *cache, const char *path, const char *options, vmi
     struct options parsed;
 
     return check_cache(cache) ?: check_given(path, "the path") ?: check_given(tree, "the place for the tree")
-               ?: options_parse(&parsed, options, SCOPE_TREE) ?: tree_open(&cache->meta, path, &parsed, NULL, tree);
+               ?: options_parse(&parsed, options, SCOPE_TREE) ?: engine_open_tree(cache, path, &parsed, NULL, tree);
 }
 
 int vmio_tree_close(vmio_tree *tree)
@@ -147,7 +147,7 @@ int vmio_opendir(vmio_tree *tree, const char *path, vmio_dir **dir)
     vmio_dir *opened = node->directory ? malloc(sizeof *opened) : NULL;
     if (!opened)
         return finish(node, node->directory ? -ENOMEM : -ENOTDIR, "list", path);
-    opened->cache = tree_cache(tree);
+    opened->cache = tree->cache;
     opened->node = node;
     opened->position = LISTING_START;
     opened->next = opened->count = 0;

@@ -3,7 +3,7 @@
 
 #include <semaphore.h>
 
-#include "file/api.h"
+#include "file/files.h"
 
 #define MAX_FAULT_HANDLERS 64
 

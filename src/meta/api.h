@@ -1,6 +1,6 @@
 /*
- * What the front ends may do with names and attributes. These calls take the cache's lock
- * themselves, unless they say otherwise, and give the errno that the source gave. A node whose name
+ * What a front end may do with names and attributes. These calls take the cache's lock
+ * themselves, and give the errno that the source gave. A node whose name
  * in the source now leads elsewhere gives -ESTALE.
  */
 #pragma once
@@ -8,43 +8,13 @@
 #include <limits.h>
 
 #include "file/api.h"
+#include "options/options.h"
 
-/* All the trees of a cache. Guarded by its lock. */
-struct meta {
-    struct files *files;
-    struct list trees;
-    struct list protected, probation; /* directories with entries, least recently used first */
-    uint64_t protected_bytes, kept_bytes;
-    uint64_t loaded_bytes; /* ever */
-};
-
-/* A file or directory that someone refers to. Guarded by the cache's lock. */
-struct node {
-    struct treap link;      /* in the tree's nodes, by id, until it is deleted */
-    struct treap name_link; /* in the tree's bound nodes, while is_bound */
-    struct vmio_tree *tree; /* constant */
-    struct node *parent;    /* with name, one way to reach it; NULL if we know none */
-    char *name;
-    struct alias *aliases;       /* its other names, where numbers are weak */
-    struct directory *directory; /* constant; NULL unless it is one */
-    struct backing *kept_open;   /* a descriptor of it that outlives its name, or NULL */
-    uint64_t number;             /* the source's, when it was last seen */
-    uint32_t fingerprint;        /* see identity.c */
-    uint32_t confirmed_at;       /* the number was, on the tree's count of moves */
-    uint32_t moved_at;           /* we renamed it, likewise */
-    uint32_t generation;         /* constant; differs from that of earlier nodes at this address */
-    uint32_t refs, open_count;
-    uint16_t type; /* constant */
-    uint16_t volume;
-    bool is_deleted;
-    bool is_bound;          /* to its name */
-    bool was_linked;        /* by us, so the source's kernel may have an inode for each name */
-    bool is_open_elsewhere; /* the observer has a descriptor of it other than held */
-};
+struct node; /* a file or directory that someone refers to */
 
 /* Hears of changes that others make in the source, on the tree's thread and without the lock. */
 struct tree_observer {
-    size_t node_bytes; /* of its own struct, which begins with a node and starts zeroed */
+    size_t private_bytes; /* see node_private */
     void *context;
     /* The name may now lead to something else, or to nothing. */
     void (*name_changed)(void *context, struct node *directory, const char *name);
@@ -52,8 +22,11 @@ struct tree_observer {
     void (*node_changed)(void *context, struct node *node, bool was_written);
     /* The user has no more inotify "watches" or "instances". Called on any thread, and again. */
     void (*limit_reached)(void *context, const char *resource);
-    /* tree_release_idle will have work. Called on any thread, with the lock. */
-    void (*mount_entered)(void *context);
+
+    /* These two are called on any thread, with the lock, so they must not call the engine. */
+    void (*mount_entered)(void *context); /* tree_release_idle will have work */
+    bool (*reclaim_nodes)(
+        void *context); /* memory is short; returns whether any will be released */
 };
 
 struct node_attributes {
@@ -65,36 +38,21 @@ struct node_attributes {
 
 /* ---- tree.c ---- */
 
-void meta_init(struct meta *meta, struct files *files);
-
-/* Closes every tree. */
-void meta_stop(struct meta *meta);
-
-/* Called with the lock: see struct reclaim_ops. */
-bool meta_evict(struct meta *meta, uint32_t idle_loads);
-
-/* observer may be NULL. The coherence in options is replaced by the one that is used. */
-int tree_open(struct meta *meta, const char *path, struct options *options,
-              const struct tree_observer *observer, struct vmio_tree **result);
 void tree_close(struct vmio_tree *tree);
 
-struct cache *tree_cache(const struct vmio_tree *tree);
 struct node *tree_root(struct vmio_tree *tree);
 bool tree_is_remote(const struct vmio_tree *tree);
 
-/* ---- volume.c ---- */
+/* ---- identity/volume.c ---- */
 
 /* Whether the source is the root of a mount. */
 bool tree_is_mount_point(const struct vmio_tree *tree);
 
 /*
  * Lets go of the file systems within the source that have not been used since the last call, so
- * that they can be unmounted. Returns whether another call has work. Called with the lock.
+ * that they can be unmounted. Returns whether another call has work.
  */
 bool tree_release_idle(struct vmio_tree *tree);
-
-/* Whether another node shows the same file, and may write it: see identity.c. Needs the lock. */
-bool node_is_mirror(const struct node *node);
 
 /* ---- reconnect.c ---- */
 
@@ -104,62 +62,73 @@ unsigned tree_generation(const struct vmio_tree *tree);
 /* If the source has died, looks for it at its path. Returns whether it is alive now. */
 bool tree_reconnect(struct vmio_tree *tree);
 
-/* ---- node.c: all but the last are called with the lock ---- */
+/* ---- node_access.c: only node_allow_close can wait for the source, or for memory ---- */
 
-void node_get(struct node *node);
-void node_put(struct node *node);
+/* The observer's own bytes beside each node, which start as zeros; and the way back. */
+void *node_private(const struct node *node);
+struct node *node_of_private(const void *bytes);
 
-/* Between these the node has a descriptor, so it can be used when it has lost its name. */
-void node_keep_open(struct node *node, struct backing *descriptor);
-void node_allow_close(struct node *node); /* sleeps */
+/* These three are constant. */
+uint64_t node_id(const struct node *node);
+uint32_t node_generation(const struct node *node); /* differs from earlier nodes' at this address */
+mode_t node_type(const struct node *node);
 
-/* Whether the observer hears of changes to it, or there are none to hear of. */
-bool node_is_watched(const struct node *node);
+struct node_state {
+    uint32_t references;
+    bool has_name, is_deleted;
+    bool is_watched; /* the observer hears of changes to it, or there are none to hear of */
+    bool is_mirror;  /* another node shows the same file, and may write it: see identity.c */
+};
 
-struct node *tree_find_node(const struct vmio_tree *tree, uint64_t id);
+struct node_state node_state(const struct node *node);
 
-/* Writes the path from the root, without a leading slash. Gives -ESTALE or -ENAMETOOLONG. */
-int node_path(const struct node *node, char *buf, size_t size);
-
-/* node_put for a caller without the lock. */
+void node_retain(struct node *node);
 void node_release(struct node *node);
 
-/* ---- identity.c: called with the lock ---- */
+/* Gives a reference, or NULL. If name is not NULL, it receives the node's name there. */
+struct node *node_parent(const struct node *node, char name[NAME_MAX + 1]);
 
-/* The device and inode number by which the engine knows the node's data. */
-struct stat node_record(const struct node *node);
+/* Both write the path from the root, without a leading slash. They give -ESTALE or -ENAMETOOLONG.
+ */
+int node_path(const struct node *node, char *buf, size_t size);
+int tree_path_of_id(struct vmio_tree *tree, uint64_t id, char *buf, size_t size);
+
+/* Between these the node has a descriptor, so it can be used when it has lost its name. */
+void node_keep_open(struct node *node, const struct vmio_file *handle);
+void node_allow_close(struct node *node);
+
+/* Whether the observer has it open otherwise than between those two. */
+void node_set_open_elsewhere(struct node *node, bool is_open);
+
 bool node_has_handle(const struct node *node, const struct vmio_file *handle);
 
 /* The inode number to show. All the names of a file with hard links have one. */
 uint64_t node_shown_number(const struct node *node, const struct node_attributes *attrs);
-
-/* The node that is bound to a name, without a word to the source; or NULL. */
-struct node *node_bound_to(const struct node *directory, const char *name);
 
 /* ---- descriptor.c ---- */
 
 /* node_keep_open, by a descriptor that can only be used to look at it. */
 int node_keep_path_open(struct node *node);
 
-/* ---- directory.c ---- */
+/* ---- directory/directory.c ---- */
 
 /* Keeps a directory's entries from eviction, while all such take at most half of what they may. */
 void node_keep(struct node *node, bool is_kept);
 
 /* ---- describe.c ---- */
 
-/* Both are called with the lock, and must keep it. */
+/* Both are called with the lock, so they must not call the engine. The pages are ascending. */
 struct tree_describer {
     void *context;
     void (*directory)(void *context, const char *path, bool has_attributes);
-    void (*file)(void *context, const char *path, const struct stat *st);
+    void (*file)(void *context, const char *path, const uint64_t *pages, size_t count);
 };
 
 void tree_describe(struct vmio_tree *tree, const struct tree_describer *describer);
 
-/* ---- lookup.c ---- */
+/* ---- directory/lookup.c ---- */
 
-/* If child is not NULL, it receives a reference. answer->valid_ns is set on -ENOENT too. */
+/* If child is not NULL, it receives a reference. attrs->valid_ns is set on -ENOENT too. */
 int tree_lookup(struct node *directory, const char *name, struct node_attributes *attrs,
                 struct node **child);
 
@@ -167,7 +136,6 @@ int node_stat(struct node *node, struct node_attributes *attrs);
 
 /* Forgets the node's attributes. */
 void node_invalidate(struct node *node);
-void node_invalidate_locked(struct node *node);
 
 /* Forgets that a name does not exist. */
 void node_invalidate_absence(struct node *directory, const char *name);
@@ -180,13 +148,13 @@ int tree_resolve(struct vmio_tree *tree, const char *path, struct node **node);
 int tree_resolve_parent(struct vmio_tree *tree, const char *path, struct node **parent,
                         char name[NAME_MAX + 1]);
 
-/* ---- extras.c ---- */
+/* ---- directory/extras.c ---- */
 
 ssize_t node_readlink(struct node *node, char *buf, size_t size);
 ssize_t node_getxattr(struct node *node, const char *name, void *buf, size_t size);
 ssize_t node_listxattr(struct node *node, char *buf, size_t size);
 
-/* ---- listing.c ---- */
+/* ---- directory/listing.c ---- */
 
 #define LISTING_START 2 /* lower positions are free for "." and ".." */
 
@@ -202,7 +170,7 @@ struct listed {
 int tree_list(struct node *directory, uint64_t after, bool wants_attributes, struct listed *out,
               int max);
 
-/* ---- change.c ---- */
+/* ---- name_calls.c ---- */
 
 /* Makes anything but an open file. target is for a symbolic link. */
 int tree_make(struct node *directory, const char *name, mode_t mode, dev_t device,
@@ -215,23 +183,23 @@ int tree_rename(struct node *from, const char *from_name, struct node *to, const
 /* request names the file in directory; its dirfd is ignored. */
 int tree_open_file(struct node *directory, struct open_request request, struct vmio_file **handle);
 
-/* The same with O_TMPFILE. The node comes with a reference and a hold. */
+/* The same with O_TMPFILE. The node comes with a reference, and kept open. */
 int tree_open_anonymous(struct node *directory, struct open_request request, struct node **node,
                         struct vmio_file **handle);
 
-/* ---- offline.c: none of these asks a remote source ---- */
+/* ---- in_use.c: none of these asks a remote source ---- */
 
-/* Whether it has unwritten data, or is a directory above such a file. Called with the lock. */
+/* Whether it has unwritten data, or is a directory above such a file. */
 bool node_leads_to_unwritten(const struct node *node);
 
-/* The node at a path, with a reference, if it leads to unwritten data; or NULL. */
-struct node *tree_find_unwritten(struct vmio_tree *tree, const char *path);
+/* The node at a path from here, with a reference, if it leads to unwritten data; or NULL. */
+struct node *node_find_unwritten(struct node *directory, const char *path);
 
 /* These need a file that is open or has unwritten data. It is opened for reading. */
 int node_stat_cached(struct node *node, struct node_attributes *attrs);
 int node_open_cached(struct node *node, struct vmio_file **handle);
 
-/* ---- inode.c ---- */
+/* ---- node_calls.c ---- */
 
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle);
 

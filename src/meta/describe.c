@@ -1,4 +1,5 @@
 /* What a tree has cached, for a warm restart. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "meta/tree.h"
@@ -12,7 +13,7 @@ static void describe_node(struct node *node, const void *context)
     size_t entries = 0;
     size_t with_attributes = 0;
 
-    if (!directory || node_path(node, path, sizeof path - NAME_MAX - 1))
+    if (!directory || node_path_locked(node, path, sizeof path - NAME_MAX - 1))
         return;
     for (struct entry *entry = entries_seek(&directory->entries, LISTING_START, &cursor); entry;
          entry = entries_next(&cursor)) {
@@ -31,8 +32,12 @@ static void describe_node(struct node *node, const void *context)
             (entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED)))
             continue;
         *(char *)mempcpy(name, entry->name, entry->name_len) = '\0';
-        attrs.st.st_ino = directory_record_of(directory, entry->hash, &attrs).st_ino;
-        describer->file(describer->context, path, &attrs.st);
+        struct stat record = directory_record_of(directory, entry->hash, &attrs);
+        size_t count;
+        uint64_t *pages = files_resident_pages(node->tree->meta->files, &record, &count);
+        if (pages)
+            describer->file(describer->context, path, pages, count);
+        free(pages);
     }
 }
 

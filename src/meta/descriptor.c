@@ -212,7 +212,7 @@ int node_keep_path_open(struct node *node)
     cache_lock(cache);
     int error = node_descriptor(node, &descriptor);
     if (!error) {
-        node_keep_open(node, descriptor);
+        node_keep_descriptor(node, descriptor);
         backing_put(cache, descriptor);
     }
     cache_unlock(cache);

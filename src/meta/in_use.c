@@ -1,5 +1,4 @@
-/* What can be said of the files that are in use, without a word to a source that does not answer.
- */
+/* What can be said of the files in use, without a word to a source that does not answer. */
 #include <fcntl.h>
 #include <string.h>
 
@@ -13,7 +12,7 @@ static bool lies_within(const struct node *node, const struct node *ancestor)
     return node != NULL;
 }
 
-bool node_leads_to_unwritten(const struct node *node)
+static bool leads_to_unwritten(const struct node *node)
 {
     list_for_each (struct writes, writes, &node->tree->meta->files->all_writes, all_link)
         if ((writes->unwritten_pages || writes_error(writes)) &&
@@ -22,19 +21,28 @@ bool node_leads_to_unwritten(const struct node *node)
     return false;
 }
 
-struct node *tree_find_unwritten(struct vmio_tree *tree, const char *path)
+bool node_leads_to_unwritten(const struct node *node)
 {
+    cache_lock(node->tree->cache);
+    bool leads = leads_to_unwritten(node);
+    cache_unlock(node->tree->cache);
+    return leads;
+}
+
+struct node *node_find_unwritten(struct node *directory, const char *path)
+{
+    struct vmio_tree *tree = directory->tree;
     char name[NAME_MAX + 1];
 
     cache_lock(tree->cache);
-    struct node *node = tree->root;
+    struct node *node = directory;
     for (path += strspn(path, "/"); *path && node; path += strspn(path, "/")) {
         size_t len = strcspn(path, "/");
         *(char *)mempcpy(name, path, min_u64(len, NAME_MAX)) = '\0';
         node = len <= NAME_MAX ? node_bound_to(node, name) : NULL;
         path += len;
     }
-    if (node && node_leads_to_unwritten(node))
+    if (node && leads_to_unwritten(node))
         node_get(node);
     else
         node = NULL;

@@ -324,7 +324,7 @@ int tree_open_anonymous(struct node *directory, struct open_request request, str
     if (error)
         node_put(*node);
     else
-        node_keep_open(*node, (*handle)->backing);
+        node_keep_descriptor(*node, (*handle)->backing);
     cache_unlock(directory->tree->cache);
     return error;
 }

@@ -56,18 +56,9 @@ void node_put(struct node *node)
             directory_close_descriptor(node->directory);
             heap_free(&tree->cache->meta, node->directory, sizeof *node->directory);
         }
-        heap_free(&tree->cache->meta, node, tree->observer.node_bytes);
+        heap_free(&tree->cache->meta, node, sizeof *node + tree->observer.private_bytes);
         node = parent;
     }
-}
-
-void node_release(struct node *node)
-{
-    struct cache *cache = node->tree->cache;
-
-    cache_lock(cache);
-    node_put(node);
-    cache_unlock(cache);
 }
 
 bool node_has_name(const struct node *node, const struct node *parent, const char *name)
@@ -131,14 +122,14 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct nod
 {
     mode_t mode = attrs->st.st_mode;
     struct heap *heap = &tree->cache->meta;
-    struct node *node = heap_alloc(heap, tree->observer.node_bytes);
+    struct node *node = heap_alloc(heap, sizeof *node + tree->observer.private_bytes);
     if (!node)
         return NULL;
 
     if (S_ISDIR(mode)) {
         node->directory = heap_alloc(heap, sizeof *node->directory);
         if (!node->directory) {
-            heap_free(heap, node, tree->observer.node_bytes);
+            heap_free(heap, node, sizeof *node + tree->observer.private_bytes);
             return NULL;
         }
         node->directory->node = node;
@@ -157,24 +148,13 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct nod
     return node;
 }
 
-void node_keep_open(struct node *node, struct backing *descriptor)
+void node_keep_descriptor(struct node *node, struct backing *descriptor)
 {
     node->open_count++;
     if (!node->kept_open) {
         node->kept_open = descriptor;
         backing_get(descriptor);
     }
-}
-
-void node_allow_close(struct node *node)
-{
-    struct backing *kept_open = node->kept_open;
-
-    /* Without a name, the descriptor is the only way to it, for as long as anyone refers to it. */
-    if (--node->open_count || node->is_deleted || node == node->tree->root)
-        return;
-    node->kept_open = NULL;
-    backing_put_and_wait(node->tree->cache, kept_open);
 }
 
 bool node_is_watched(const struct node *node)
@@ -185,7 +165,7 @@ bool node_is_watched(const struct node *node)
            (container && container->directory->watch_state == WATCH_ON);
 }
 
-int node_path(const struct node *node, char *buf, size_t size)
+int node_path_locked(const struct node *node, char *buf, size_t size)
 {
     size_t start = size - 1;
 

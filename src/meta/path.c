@@ -5,17 +5,13 @@
 
 static int step_up(struct node **node)
 {
-    struct cache *cache = (*node)->tree->cache;
+    struct node *parent = node_parent(*node, NULL);
 
-    cache_lock(cache);
-    struct node *parent = (*node)->parent;
-    if (parent) {
-        node_get(parent);
-        node_put(*node);
-        *node = parent;
-    }
-    cache_unlock(cache);
-    return parent ? 0 : *node == (*node)->tree->root ? -EXDEV : -ESTALE;
+    if (!parent)
+        return *node == (*node)->tree->root ? -EXDEV : -ESTALE;
+    node_release(*node);
+    *node = parent;
+    return 0;
 }
 
 /* Replaces the reference in *node. */
@@ -43,11 +39,8 @@ int tree_resolve_parent(struct vmio_tree *tree, const char *path, struct node **
 {
     int error = 0;
 
-    cache_lock(tree->cache);
     *parent = tree->root;
-    node_get(*parent);
-    cache_unlock(tree->cache);
-
+    node_retain(*parent);
     memcpy(name, ".", sizeof ".");
     for (path += strspn(path, "/"); *path && !error; path += strspn(path, "/")) {
         size_t len = strcspn(path, "/");

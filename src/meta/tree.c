@@ -29,9 +29,17 @@ void meta_stop(struct meta *meta)
         tree_close(tree);
 }
 
-struct cache *tree_cache(const struct vmio_tree *tree)
+bool meta_reclaim_nodes(struct meta *meta)
 {
-    return tree->cache;
+    bool are_coming = false;
+
+    list_for_each (struct vmio_tree, tree, &meta->trees, link) {
+        if (!tree->observer.reclaim_nodes)
+            continue;
+        tree->cache->reclaim_ops.launder(tree->cache); /* unwritten files keep their nodes */
+        are_coming |= tree->observer.reclaim_nodes(tree->observer.context);
+    }
+    return are_coming;
 }
 
 struct node *tree_root(struct vmio_tree *tree)
@@ -110,8 +118,8 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
     tree->cache = meta->files->cache;
     tree->coherence = (enum coherence)options_value(options, OPTION_COHERENCE, 0);
     tree->ttl_ns = options_value(options, OPTION_TTL, 0) * NS_PER_MS;
-    tree->observer =
-        observer ? *observer : (struct tree_observer){.node_bytes = sizeof(struct node)};
+    if (observer)
+        tree->observer = *observer;
     tree->inotify = tree->stop_event = -1;
     list_init(&tree->link);
     list_init(&tree->descriptors);

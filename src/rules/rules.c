@@ -10,8 +10,8 @@
 #include <strings.h>
 #include <sys/stat.h>
 
-#include "control/mount_table.h"
 #include "util/error.h"
+#include "util/path.h"
 #include "util/units.h"
 
 #define MAX_FILE_BYTES MIB

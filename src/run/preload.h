@@ -11,7 +11,7 @@
 #include <dlfcn.h>
 #include <sys/mman.h>
 
-#include "engine/engine.h"
+#include "engine/layers.h"
 #include "run/run.h"
 
 #define EXPORTED __attribute__((visibility("default")))

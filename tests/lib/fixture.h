@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "../testing.h"
-#include "engine/engine.h"
+#include "engine/layers.h"
 
 #define SKIPPED 77 /* an exit status */
 #define TEST(name) cmocka_unit_test_setup_teardown(name, enter_directory, leave_directory)

@@ -1,6 +1,6 @@
 /* Recounts the engine's pages, and compares every count, list and flag. No lock may be held. */
 #pragma once
 
-#include "engine/engine.h"
+#include "engine/layers.h"
 
 void check_invariants(struct vmio_cache *engine);

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "../testing.h"
-#include "file/api.h"
+#include "file/files.h"
 #include "world.h"
 
 #define ONE (&disk.files[0])

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "disk.h"
-#include "engine/engine.h"
+#include "engine/layers.h"
 #include "faults.h"
 #include "scheduler.h"
 

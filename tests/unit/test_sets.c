@@ -1,6 +1,6 @@
 /* The treap, the ranges and the bitset, each against a plain array. */
 #include "../testing.h"
-#include "engine/engine.h"
+#include "engine/layers.h"
 
 #define SPAN 300
 #define STEPS 2000

@@ -3,7 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MAX_ISLAND_PAGES 8
+#include "file/run.h"
+
+#define MAX_GAP_PAGES 8
 #define MAX_FETCHES 512 /* bounds the memory that they take outside the budget */
 
 struct fetch {
@@ -24,17 +26,9 @@ static enum placement placement_for(const struct vmio_file *handle, uint64_t num
     return ranges_contain(&handle->noreuse, number) ? PLACE_PASSING : PLACE_BY_POLICY;
 }
 
-/* Counts the pages of one request, from an absent page to an absent page. */
-static uint32_t run_length(const struct file *file, struct page_range range, uint32_t max_island)
+static enum run_page classify(const void *file, uint64_t number)
 {
-    uint64_t limit =
-        min_u64(min_u64(range.end, pages_for(file->disk_size)) - range.first, MAX_REQUEST_PAGES);
-    uint32_t length = 1;
-
-    for (uint32_t next = 1; next < limit && next - length <= max_island; next++)
-        if (!pages_find(file, range.first + next))
-            length = next + 1;
-    return length;
+    return pages_find(file, number) ? RUN_GAP : RUN_WANTED;
 }
 
 static void fill_run(struct fetch *fetch, struct vmio_file *handle, uint64_t first, uint32_t length,
@@ -43,7 +37,7 @@ static void fill_run(struct fetch *fetch, struct vmio_file *handle, uint64_t fir
     struct arena *arena = &handle->cache->arena;
 
     for (uint64_t number = first; number < first + length; number++) {
-        /* Each island page gets a frame of its own, since Btrfs checks what it has read. */
+        /* Each page of a gap gets a frame of its own, since Btrfs checks what it has read. */
         struct page *page = pages_find(fetch->file, number)
                                 ? pages_add_scratch(handle->cache)
                                 : pages_add(fetch->file, number, PAGE_READING,
@@ -63,7 +57,9 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
     struct file *file = handle->file;
     struct backing *backing = handle->backing;
     uint64_t offset = range->first * PAGE_BYTES;
-    uint32_t length = run_length(file, *range, purpose == FETCH_EXACT ? 0 : MAX_ISLAND_PAGES);
+    uint64_t end = min_u64(range->end, pages_for(file->disk_size));
+    uint32_t length = run_length(range->first, min_u64(end - range->first, MAX_REQUEST_PAGES),
+                                 purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
     struct fetch *fetch =
         malloc(sizeof *fetch + length * (sizeof(struct iovec) + sizeof(uint32_t)));
     if (!fetch)

@@ -2,7 +2,7 @@
  */
 #include <string.h>
 
-#include "file/api.h"
+#include "file/files.h"
 #include "util/error.h"
 
 #define MAX_UNLOCKED_STEPS 8
@@ -160,18 +160,24 @@ void handle_prefetch(struct vmio_file *handle, uint64_t offset, size_t len)
     cache_unlock(handle->cache);
 }
 
-int handle_gather(struct vmio_file *handle, uint64_t offset, size_t len, struct load *load,
-                  struct iovec iov[MAX_REQUEST_PAGES])
+int handle_read_in_place(struct vmio_file *handle, uint64_t offset, size_t len,
+                         void (*use)(void *context, const struct iovec *iov, int count),
+                         void *context)
 {
-    load->handle = handle;
-    load->count = 0;
-    ssize_t loaded = len ? load_bytes(load, offset, len, offset) : 0;
+    struct iovec iov[MAX_REQUEST_PAGES];
+    struct load load;
+
+    load.handle = handle;
+    load.count = 0;
+    ssize_t loaded = len ? load_bytes(&load, offset, len, offset) : 0;
     if (loaded < 0)
         return (int)loaded;
-    if ((size_t)loaded == bytes_before_end(handle->file, offset, len))
-        return use_loaded(load, offset, (size_t)loaded, iov);
-    load_end(load, 0);
-    return -EAGAIN;
+
+    bool is_whole = (size_t)loaded == bytes_before_end(handle->file, offset, len);
+    if (is_whole)
+        use(context, iov, use_loaded(&load, offset, (size_t)loaded, iov));
+    load_end(&load, 0);
+    return is_whole ? 0 : -EAGAIN;
 }
 
 /* ---- Lending ---- */

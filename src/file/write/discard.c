@@ -1,5 +1,5 @@
 /* Giving up unwritten data. That must work when the source is stopped, as it may be the reason. */
-#include "file/api.h"
+#include "file/files.h"
 #include "file/mapped.h"
 #include "file/pages.h"
 #include "file/write/dirty.h"

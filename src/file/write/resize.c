@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "cache/budget.h"
-#include "file/api.h"
+#include "file/files.h"
 #include "file/mapped.h"
 #include "file/writeback/sweep.h"
 #include "util/error.h"

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "cache/budget.h"
-#include "file/api.h"
+#include "file/files.h"
 #include "file/mapped.h"
 #include "file/write/dirty.h"
 #include "file/write/partial.h"

@@ -4,6 +4,7 @@
 
 #include "file/mapped.h"
 #include "file/pages.h"
+#include "file/run.h"
 #include "file/write/dirty.h"
 #include "file/write/partial.h"
 #include "file/writeback/sweep.h"
@@ -104,6 +105,18 @@ static bool is_ready(const struct page *page)
     return page && page_is(page, PAGE_READABLE | PAGE_MAPPED) && !page_is(page, PAGE_WRITING);
 }
 
+static enum run_page classify(const void *context, uint64_t number)
+{
+    const struct sweep *sweep = context;
+    const struct page *page = pages_find(sweep->writes->file, number);
+
+    if (!is_ready(page) || !is_whole(sweep->writes, number))
+        return RUN_END;
+    if (is_wanted(sweep, page))
+        return RUN_WANTED;
+    return page_is(page, PAGE_UNWRITTEN) || is_held_back(page) ? RUN_END : RUN_GAP;
+}
+
 /* Rewriting a few clean pages is cheaper than a second request, but could undo another's write. */
 static void choose_neighbours(const struct sweep *sweep, struct run *run)
 {
@@ -112,16 +125,7 @@ static void choose_neighbours(const struct sweep *sweep, struct run *run)
     uint64_t limit = min_u64(sweep->rest.end - first, writes->file->device->limits.request_pages);
     uint32_t max_gap = writes->is_exclusive && !writes->has_holes ? MAX_GAP_PAGES : 0;
 
-    run->count = 1;
-    for (uint32_t next = 1; next < limit && next - run->count <= max_gap; next++) {
-        const struct page *page = pages_find(writes->file, first + next);
-        if (!is_ready(page) || !is_whole(writes, first + next))
-            break;
-        if (is_wanted(sweep, page))
-            run->count = next + 1;
-        else if (page_is(page, PAGE_UNWRITTEN) || is_held_back(page))
-            break;
-    }
+    run->count = run_length(first, limit, max_gap, classify, sweep);
     if (run->count > MAX_UNALIGNED_PAGES && writes->backing->alignment &&
         bytes_in_page(writes->file, first + run->count - 1) % writes->backing->alignment)
         run->count--;

@@ -1,7 +1,7 @@
 /* Durability: making written data stable, and what follows when that fails. */
 #include <fcntl.h>
 
-#include "file/api.h"
+#include "file/files.h"
 #include "file/write/dirty.h"
 #include "file/write/partial.h"
 #include "file/writeback/sweep.h"

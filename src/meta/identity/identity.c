@@ -59,19 +59,12 @@ struct stat node_record(const struct node *node)
     return record_of(node_volume(node), node->link.key, node->number);
 }
 
-bool node_has_handle(const struct node *node, const struct vmio_file *handle)
-{
-    struct stat record = node_record(node);
-
-    return file_find(node->tree->meta->files, &record) == handle->file;
-}
-
 static bool has_links(const struct node_attributes *attrs)
 {
     return !S_ISDIR(attrs->st.st_mode) && attrs->st.st_nlink > 1;
 }
 
-uint64_t node_shown_number(const struct node *node, const struct node_attributes *attrs)
+uint64_t node_shown_number_locked(const struct node *node, const struct node_attributes *attrs)
 {
     if (has_links(attrs) || node_is_mirror(node))
         return tree_number_key(node->tree, node_volume(node), attrs->st.st_ino);
@@ -85,7 +78,7 @@ uint64_t directory_shown_number(const struct directory *directory, uint64_t hash
     const struct node *node = tree_bound_node(tree, name_key(directory->node, hash));
 
     if (node && node->type == (attrs->st.st_mode & S_IFMT))
-        return node_shown_number(node, attrs);
+        return node_shown_number_locked(node, attrs);
     if (S_ISDIR(attrs->st.st_mode))
         return first_id(tree, attrs);
     return tree_number_key(tree, attrs->volume, attrs->st.st_ino);

@@ -133,8 +133,7 @@ bool tree_release_idle(struct vmio_tree *tree)
 {
     bool has_more = false;
 
-    if (!tree->has_foreign_volumes)
-        return false;
+    cache_lock(tree->cache);
     for (struct list *link = tree->descriptors.next; link != &tree->descriptors;) {
         struct directory *directory = CONTAINER_OF(link, struct directory, descriptor_link);
         link = link->next;
@@ -145,6 +144,8 @@ bool tree_release_idle(struct vmio_tree *tree)
         else
             has_more = directory->is_descriptor_idle = true;
     }
-    files_write_closed(tree->meta->files, tree->source);
+    if (tree->has_foreign_volumes)
+        files_write_closed(tree->meta->files, tree->source);
+    cache_unlock(tree->cache);
     return has_more;
 }

@@ -1,12 +1,12 @@
-#include "mount/commands/activity.h"
-
+/* What the mount is being asked, for "vmio top" and "vmio stat --curve". */
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/fuse.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "mount/commands/commands.h"
+#include "mount/kernel_cache/inode.h"
 #include "policy/curve.h"
 
 #define SHOWN_PATH_BYTES 256
@@ -16,7 +16,7 @@
 #define CURVE_REVIEW_NS (100 * NS_PER_MS)
 #define EXEC_NS (NS_PER_MS / 4) /* too short for a process to become another program */
 
-/* Guarded by mutex, under which the cache's lock may be taken. */
+/* Guarded by mutex, under which the engine may be asked for a path or its capacity. */
 static struct {
     pthread_mutex_t mutex;
     struct busy_file {
@@ -34,52 +34,13 @@ static struct {
     uint64_t curve_review_ns; /* when to see again whether the budget has changed */
 } activity = {PTHREAD_MUTEX_INITIALIZER};
 
-/* NULL for a request that never reaches the source, or has no node. */
-static const char *describe(uint32_t opcode)
-{
-    static const char *const words[] = {
-        [FUSE_LOOKUP] = "lookup",
-        [FUSE_GETATTR] = "stat",
-        [FUSE_SETATTR] = "setattr",
-        [FUSE_READLINK] = "readlink",
-        [FUSE_SYMLINK] = "symlink",
-        [FUSE_MKNOD] = "mknod",
-        [FUSE_MKDIR] = "mkdir",
-        [FUSE_UNLINK] = "unlink",
-        [FUSE_RMDIR] = "rmdir",
-        [FUSE_RENAME] = "rename",
-        [FUSE_RENAME2] = "rename",
-        [FUSE_LINK] = "link",
-        [FUSE_OPEN] = "open",
-        [FUSE_READ] = "read",
-        [FUSE_WRITE] = "write",
-        [FUSE_STATFS] = "statfs",
-        [FUSE_FSYNC] = "fsync",
-        [FUSE_FSYNCDIR] = "fsync",
-        [FUSE_SETXATTR] = "setxattr",
-        [FUSE_REMOVEXATTR] = "setxattr",
-        [FUSE_GETXATTR] = "getxattr",
-        [FUSE_LISTXATTR] = "getxattr",
-        [FUSE_READDIR] = "list",
-        [FUSE_READDIRPLUS] = "list",
-        [FUSE_CREATE] = "create",
-        [FUSE_FALLOCATE] = "allocate",
-        [FUSE_COPY_FILE_RANGE] = "copy",
-    };
-
-    return opcode < COUNT_OF(words) ? words[opcode] : NULL;
-}
-
 /* By id, so that no request needs a reference to keep its node beyond the reply. */
 static void shorten_path(struct mount *mount, uint64_t id, const char *name,
                          char shown[SHOWN_PATH_BYTES])
 {
     char path[PATH_MAX + NAME_MAX + 1] = "(no name)";
 
-    cache_lock(mount->cache);
-    const struct node *node = tree_find_node(mount->tree, id);
-    int error = node ? node_path(node, path, PATH_MAX) : -ESTALE;
-    cache_unlock(mount->cache);
+    int error = tree_path_of_id(mount->tree, id, path, PATH_MAX);
     if (!error && name)
         snprintf(path + strlen(path), NAME_MAX + 2, "%s%s", *path ? "/" : "", name);
     snprintf(shown, SHOWN_PATH_BYTES, "%s",
@@ -111,11 +72,10 @@ static void note_bytes(struct mount *mount, uint64_t id, uint32_t bytes, uint64_
     file->bytes += bytes;
 }
 
-static void follow_budget(struct cache *cache, struct curve *curve)
+static void follow_budget(struct vmio_cache *engine, struct curve *curve)
 {
-    cache_lock(cache);
-    struct limits limits = cache->limits;
-    cache_unlock(cache);
+    struct capacity limits = engine_capacity(engine);
+
     if (limits.budget_bytes > curve->budget_bytes + curve->budget_bytes / 4 ||
         limits.budget_bytes < curve->budget_bytes - curve->budget_bytes / 4)
         curve_start(curve, limits.budget_bytes, limits.frames, limits.readahead_pages);
@@ -127,7 +87,7 @@ static void note_pages(struct mount *mount, uint64_t id, struct page_range pages
 
     if (now_ns >= activity.curve_review_ns) {
         activity.curve_review_ns = now_ns + CURVE_REVIEW_NS;
-        follow_budget(mount->cache, curve);
+        follow_budget(mount->engine, curve);
     }
     for (; pages.first < pages.end; pages.first++)
         curve_use(curve, mix64(mix64(id) + pages.first));
@@ -160,8 +120,7 @@ static void name_program(struct call *call)
     call->program[strcspn(call->program, "\n")] = '\0';
 }
 
-/* Returns whether the call repeats the last one. If not, it may still lend it the program's name.
- */
+/* Returns whether the call repeats the last one, which may otherwise lend it the program's name. */
 static bool merge_with_last(struct call *call, bool has_name)
 {
     struct call *last = &activity.calls[activity.last_call];
@@ -190,48 +149,44 @@ static void add_call(struct mount *mount, struct call *call, const char *name)
     pthread_mutex_unlock(&activity.mutex);
 }
 
-static void note_request(struct mount *mount, const struct fuse_in_header *header, uint64_t id,
+static void note_request(struct mount *mount, const struct request *request, uint64_t id,
                          bool reaches_source)
 {
-    /* A write's begins with the same three fields. */
-    const struct fuse_read_in *range = (const void *)(header + 1);
-    uint64_t now_ns = mount->cache->system->monotonic_ns();
-    struct call call = {now_ns, 1, id, header->pid, describe(header->opcode)};
-    bool has_name = header->opcode == FUSE_LOOKUP || header->opcode == FUSE_UNLINK ||
-                    header->opcode == FUSE_RMDIR;
+    uint64_t now_ns = monotonic_ns();
+    struct call call = {now_ns, 1, id, request->header->pid, request->word};
 
     pthread_mutex_lock(&activity.mutex);
-    if (header->opcode == FUSE_READ || header->opcode == FUSE_WRITE)
-        note_bytes(mount, id, range->size, now_ns);
-    if (header->opcode == FUSE_READ && range->size)
-        note_pages(mount, id, pages_of_bytes(range->offset, range->size), now_ns);
-    bool is_new = reaches_source && !merge_with_last(&call, has_name);
+    if (request->size)
+        note_bytes(mount, id, request->size, now_ns);
+    if (request->size && request->kernel_opcode == FUSE_READ)
+        note_pages(mount, id, pages_of_bytes(request->offset, request->size), now_ns);
+    bool is_new = reaches_source && !merge_with_last(&call, request->name != NULL);
     pthread_mutex_unlock(&activity.mutex);
     if (is_new)
-        add_call(mount, &call, has_name ? (const char *)(header + 1) : NULL);
+        add_call(mount, &call, request->name);
 }
 
-void activity_serve(struct mount *mount, const struct fuse_buf *request)
+void activity_serve(struct mount *mount, const struct request *request)
 {
-    const struct fuse_in_header *header = request->mem;
-    bool is_of_interest = header->nodeid && describe(header->opcode);
+    bool is_of_interest = request->inodes[0] && request->word;
     /* Once it has the reply, the kernel may forget the node. */
-    uint64_t id = is_of_interest ? inode_at(mount, header->nodeid)->node.link.key : 0;
-    unsigned calls_before = backing_calls_of_thread;
+    uint64_t id = is_of_interest ? node_id(node_of(inode_at(mount, request->inodes[0]))) : 0;
+    unsigned calls_before = engine_source_calls_of_thread();
 
-    fuse_session_process_buf(mount->session, request);
+    session_serve(mount, request);
 
     /* A write wakes the disks too, a little later. */
-    bool reaches_source = backing_calls_of_thread != calls_before || header->opcode == FUSE_WRITE;
-    if (is_of_interest && (reaches_source || header->opcode == FUSE_READ))
-        note_request(mount, header, id, reaches_source);
+    bool reaches_source =
+        engine_source_calls_of_thread() != calls_before || request->kernel_opcode == FUSE_WRITE;
+    if (is_of_interest && (reaches_source || request->kernel_opcode == FUSE_READ))
+        note_request(mount, request, id, reaches_source);
 }
 
 /* ---- Answers. They are copied first, since the socket may block. ---- */
 
 int activity_send(struct connection *connection)
 {
-    uint64_t now_ns = connection->mount->cache->system->monotonic_ns();
+    uint64_t now_ns = monotonic_ns();
     struct busy_file files[BUSY_FILES];
     struct call calls[LATEST_CALLS];
     int error = 0;

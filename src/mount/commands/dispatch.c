@@ -1,4 +1,3 @@
-#include "mount/commands/dispatch.h"
 
 #include <fcntl.h>
 #include <signal.h>
@@ -6,8 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "mount/commands/activity.h"
+#include "mount/commands/commands.h"
+#include "mount/daemon/daemon.h"
 #include "mount/fastmap/fastmap.h"
+#include "mount/kernel_cache/kernel_cache.h"
 #include "mount/rules/apply.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -83,29 +84,16 @@ static void send_failure(void *context, const char *path, int error, uint64_t un
 
 static int list_failures(struct connection *connection)
 {
-    int count = files_report_failures(&connection->mount->engine->files, send_failure, connection);
+    int count = files_report_failures(connection->mount->files, send_failure, connection);
 
     return count < 0 ? count : 0;
 }
 
 static int list_unwritten(struct connection *connection)
 {
-    int count = files_report_unwritten(&connection->mount->engine->files, send_failure, connection);
+    int count = files_report_unwritten(connection->mount->files, send_failure, connection);
 
     return count < 0 ? count : 0;
-}
-
-int mount_sync(struct mount *mount)
-{
-    if (mount->can_reconnect && engine_get(mount->engine, MEMORY_DIRTY))
-        tree_reconnect(mount->tree);
-    if (workers_are_serving()) {
-        front_collect_dirty(mount);
-        workers_drain(mount);
-        quiesce_await_end(mount);
-    }
-    int error = fastmap_commit_all(mount);
-    return files_sync(&mount->engine->files) ?: error;
 }
 
 static int sync_all(struct connection *connection)
@@ -130,24 +118,24 @@ static int discard_node(struct mount *mount, struct node *node)
 {
     struct vmio_file *handle;
 
-    if (node->type != S_IFREG)
-        return node->directory ? -EISDIR : -EINVAL;
+    if (node_type(node) != S_IFREG)
+        return S_ISDIR(node_type(node)) ? -EISDIR : -EINVAL;
     /* For reading, since a failed file may be read-only by now. */
     int error =
         node_open_cached(node, &handle) ? node_open_file(node, O_RDONLY, NO_USER, &handle) : 0;
     if (error)
         return error;
-    error = fastmap_discard(mount, (struct inode *)node, handle);
+    error = fastmap_discard(mount, inode_of(node), handle);
     handle_close(handle, false);
     node_invalidate(node);
-    front_drop(mount, (struct inode *)node);
+    front_drop(mount, inode_of(node));
     return error;
 }
 
 static int discard(struct connection *connection)
 {
     const char *path = connection->request.words[1];
-    struct node *node = tree_find_unwritten(connection->mount->tree, path);
+    struct node *node = node_find_unwritten(tree_root(connection->mount->tree), path);
     int error = node ? 0 : tree_resolve(connection->mount->tree, path, &node);
 
     if (!error) {

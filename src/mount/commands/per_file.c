@@ -1,29 +1,40 @@
 /* The commands that act on a file, or on all the files of a tree. Each file gets a message. */
 #include <string.h>
 
-#include "mount/commands/dispatch.h"
+#include "mount/commands/commands.h"
 #include "mount/fastmap/fastmap.h"
-#include "mount/rules/walk.h"
+#include "mount/kernel_cache/kernel_cache.h"
+#include "mount/rules/apply.h"
 #include "util/error.h"
 
 #define MAP_CELLS 64
 #define STEP_PAGES 4096
-#define PROGRESS_PAGES UINT64_C(16384)
 
 struct per_file {
     struct walk walk;
     struct connection *connection;
     int (*act)(struct vmio_file *handle, void *own);
     struct node *node;
-    uint64_t warmed_pages;
+    struct warming warming;
 };
+
+static char sign_of(unsigned any_states, uint64_t present_pages, uint64_t pages)
+{
+    if (any_states & VMIO_PAGE_DIRTY)
+        return 'D';
+    if (any_states & VMIO_PAGE_PINNED)
+        return 'P';
+    if (present_pages == 0)
+        return '.';
+    return present_pages == pages ? '#' : '+';
+}
 
 /* Sends: the path, its size, how much of it is resident, dirty and pinned, and a map of that. */
 static int describe(struct vmio_file *handle, void *context)
 {
     const struct per_file *own = context;
     unsigned char states[STEP_PAGES];
-    uint64_t size = file_size(handle->file);
+    uint64_t size = handle_size(handle);
     uint64_t pages = pages_for(size);
     uint64_t cells = min_u64(pages, MAP_CELLS);
     uint64_t resident = 0;
@@ -50,12 +61,7 @@ static int describe(struct vmio_file *handle, void *context)
     for (uint64_t cell = 0; cell < cells; cell++) {
         uint64_t cell_pages =
             ((cell + 1) * pages + cells - 1) / cells - (cell * pages + cells - 1) / cells;
-        const char *sign = any[cell] & VMIO_PAGE_DIRTY    ? "D"
-                           : any[cell] & VMIO_PAGE_PINNED ? "P"
-                           : present[cell] == cell_pages  ? "#"
-                           : present[cell]                ? "+"
-                                                          : ".";
-        map[cell] = *sign;
+        map[cell] = sign_of(any[cell], present[cell], cell_pages);
     }
     return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(size),
                 DECIMAL(resident), DECIMAL(dirty), DECIMAL(pinned), map);
@@ -67,7 +73,7 @@ static int describe_any(struct vmio_file *handle, void *context)
     const struct per_file *own = context;
     uint64_t bytes;
 
-    if (!fastmap_size(own->walk.mount, (struct inode *)own->node, &bytes))
+    if (!fastmap_size(own->walk.mount, inode_of(own->node), &bytes))
         return describe(handle, context);
     const char *size = DECIMAL(bytes);
     return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, size, size, "0", size,
@@ -75,54 +81,34 @@ static int describe_any(struct vmio_file *handle, void *context)
 }
 
 /* Sends: the path, and the bytes that have been done since the last message. */
-static int send_progress(const struct per_file *own, uint64_t bytes)
+static int send_progress(void *context, uint64_t bytes)
 {
+    const struct per_file *own = context;
+
     return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(bytes));
 }
 
 static int pin(struct vmio_file *handle, void *own)
 {
-    return handle_pin(handle, ALL_PAGES) ?: send_progress(own, file_size(handle->file));
+    return handle_pin(handle, ALL_PAGES) ?: send_progress(own, handle_size(handle));
 }
 
 static int unpin(struct vmio_file *handle, void *own)
 {
-    return handle_unpin(handle, ALL_PAGES) ?: send_progress(own, file_size(handle->file));
+    return handle_unpin(handle, ALL_PAGES) ?: send_progress(own, handle_size(handle));
 }
 
-/* Beyond the budget it would only push out its own start. */
-static int warm(struct vmio_file *handle, void *context)
+static int warm(struct vmio_file *handle, void *own)
 {
-    struct per_file *own = context;
-    uint64_t end = pages_for(file_size(handle->file));
-    int error = 0;
-
-    for (uint64_t first = 0; !error && first < end;) {
-        cache_lock(handle->cache);
-        const struct limits *limits = &handle->cache->limits;
-        uint64_t room = excess(limits->frames, own->warmed_pages + limits->data_min_frames +
-                                                   handle->cache->meta.frames);
-        uint64_t count = min_u64(min_u64(end - first, PROGRESS_PAGES), room);
-        error = count ? load_range(handle, (struct page_range){first, first + count}, true)
-                      : fail(-ENOBUFS, "the budget is full, so the rest stays cold");
-        cache_unlock(handle->cache);
-        first += count;
-        own->warmed_pages += count;
-        error = error ?: send_progress(own, count * PAGE_BYTES);
-    }
-    return error;
+    return warm_range(&((struct per_file *)own)->warming, handle, ALL_PAGES);
 }
 
 static int evict(struct vmio_file *handle, void *context)
 {
     const struct per_file *own = context;
-    struct mount *mount = own->walk.mount;
-    struct stat inode = handle_identity(handle);
 
-    front_drop(mount, (struct inode *)own->node);
-    int error = files_write_inode(&mount->engine->files, &inode)
-                    ?: handle_advise(handle, ALL_PAGES, VMIO_DONTNEED);
-    return error ?: send_progress(own, file_size(handle->file));
+    front_drop(own->walk.mount, inode_of(own->node));
+    return handle_evict(handle) ?: send_progress(context, handle_size(handle));
 }
 
 static int visit(struct walk *walk, struct node *node)
@@ -130,7 +116,7 @@ static int visit(struct walk *walk, struct node *node)
     struct per_file *own = (struct per_file *)walk;
 
     own->node = node;
-    int error = node->directory ? 0 : with_file(node, own->act, own);
+    int error = S_ISDIR(node_type(node)) ? 0 : with_file(node, own->act, own);
     return error ? fail(error, "%s: %s", walk->path, last_error()) : 0;
 }
 
@@ -144,7 +130,10 @@ int act_per_file(struct connection *connection)
                 {"unpin", unpin},
                 {"warm", warm},
                 {"evict", evict}};
-    struct per_file own = {{connection->mount, visit, true}, connection};
+    struct per_file own = {
+        {connection->mount, visit},
+        connection,
+        .warming = {connection->mount, .progress = send_progress, .context = &own}};
     const char *path = connection->request.words[1];
 
     for (size_t i = 0; i < COUNT_OF(acts); i++)

@@ -1,5 +1,4 @@
-/* The daemon's end of the control socket. Each connection has a thread, so a sync stalls no
- * other. */
+/* The control socket. Each connection has a thread, so that a sync stalls no other. */
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
@@ -8,7 +7,7 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "mount/commands/dispatch.h"
+#include "mount/commands/commands.h"
 #include "util/error.h"
 
 #define ACCEPT_RETRY_MS 100
@@ -46,8 +45,6 @@ static void *serve_connection(void *argument)
 /* The first message says whether we will listen. Once unmounted, our device number is another's. */
 static int welcome(struct mount *mount, int socket)
 {
-    pthread_t thread;
-
     if (!peer_is_trusted(socket, mount->owner))
         return fail(-EPERM, "only the mount's owner and root may control it");
     if (workers_have_ended())
@@ -59,13 +56,11 @@ static int welcome(struct mount *mount, int socket)
     connection->mount = mount;
     connection->socket = socket;
     int error = send_status(socket, 0)
-                    ?: mount->cache->system->thread_start(&thread, "vmio-control", serve_connection,
-                                                          connection);
+                    ?: start_detached_thread("vmio-control", serve_connection, connection);
     if (error) {
         free(connection);
         return fail_errno(error, "the daemon cannot start a thread");
     }
-    pthread_detach(thread);
     return 0;
 }
 
@@ -82,12 +77,11 @@ static void *listen_for_commands(void *argument)
     return NULL;
 }
 
-int control_start(struct mount *mount)
+int commands_start(struct mount *mount)
 {
     struct sockaddr_un address;
     char name[sizeof address.sun_path];
     uint64_t secret = 0;
-    pthread_t thread;
 
     int error = (int)errno_result(getrandom(&secret, sizeof secret, GRND_INSECURE) < 0 ? -1 : 0);
     snprintf(name, sizeof name, SOCKET_PREFIX_FORMAT "%016" PRIx64, major(mount->device),
@@ -98,7 +92,6 @@ int control_start(struct mount *mount)
                    listen(listener, SOMAXCONN)))
         error = -errno;
     if (!error)
-        error =
-            mount->cache->system->thread_start(&thread, "vmio-control", listen_for_commands, mount);
+        error = start_detached_thread("vmio-control", listen_for_commands, mount);
     return error ? fail_errno(error, "cannot open the control socket") : 0;
 }

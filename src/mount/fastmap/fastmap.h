@@ -4,9 +4,7 @@
  */
 #pragma once
 
-#include "mount/mount.h"
-
-struct fastmap;
+#include "mount/open_file/open_file.h"
 
 /* Whether this process and kernel can do it; fails with the reason. */
 int fastmap_check(struct mount *mount);

@@ -11,7 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/fuse/fuse.h"
+#include "mount/kernel_cache/inode.h"
 #include "util/error.h"
 
 /* For threads that cannot get a umask of their own. */
@@ -71,6 +72,16 @@ int start_thread_as_self(pthread_t *thread, const char *name, void *(*run)(void 
         set_thread_groups(&borrowed_groups);
     setfsgid(group);
     setfsuid(user);
+    return error;
+}
+
+int start_detached_thread(const char *name, void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    int error = start_thread_as_self(&thread, name, run, argument);
+
+    if (!error)
+        pthread_detach(thread);
     return error;
 }
 
@@ -148,15 +159,15 @@ void drop_setid_bits(fuse_req_t request, struct inode *inode)
 
     if (fuse_req_ctx(request)->uid == 0)
         return;
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool may_have_any = (inode->mode & (S_ISUID | S_ISGID)) != 0;
-    cache_unlock(mount->cache);
-    if (!may_have_any || node_stat(&inode->node, &attrs))
+    mount_unlock(mount);
+    if (!may_have_any || node_stat(node_of(inode), &attrs))
         return;
 
     mode_t mode = attrs.st.st_mode & (mode_t)~S_ISUID;
     if ((mode & S_IXGRP) || !caller_is_in_group(request, attrs.st.st_gid))
         mode &= (mode_t)~S_ISGID;
-    if (mode != attrs.st.st_mode && node_chmod(&inode->node, mode) == 0)
+    if (mode != attrs.st.st_mode && node_chmod(node_of(inode), mode) == 0)
         inode_announce_mode(mount, inode);
 }

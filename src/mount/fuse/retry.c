@@ -1,15 +1,15 @@
-#include "mount/fuse/retry.h"
-
+/* A request that fails for a reason which the daemon can cure is served again, not answered. */
 #include <fcntl.h>
 
-#include "mount/commands/activity.h"
+#include "mount/commands/commands.h"
 #include "mount/fuse/watchdog.h"
+#include "mount/ops/ops.h"
 
 #define KERNEL_ENOTSUPP 524
 #define FIRST_KERNEL_ERRNO 512
 
 static __thread struct attempt {
-    const struct fuse_in_header *header;
+    const struct request *request;
     unsigned source_generation;
     bool is_as_caller, is_reconnected;
     bool wants_retry;
@@ -26,7 +26,7 @@ static bool is_on_open_file(uint32_t opcode)
 static bool may_succeed_as_caller(fuse_req_t request)
 {
     if (attempt.is_as_caller || paying_user(request) == NO_USER ||
-        !tree_is_remote(mount_of(request)->tree) || is_on_open_file(attempt.header->opcode))
+        !tree_is_remote(mount_of(request)->tree) || is_on_open_file(attempt.request->kernel_opcode))
         return false;
     attempt.is_as_caller = true;
     impersonate_caller(request);
@@ -35,13 +35,11 @@ static bool may_succeed_as_caller(fuse_req_t request)
 
 static bool source_is_back(struct mount *mount)
 {
-    const struct fuse_write_in *write = (const void *)(attempt.header + 1);
-
     if (attempt.is_reconnected || !mount->can_reconnect || !tree_reconnect(mount->tree) ||
         tree_generation(mount->tree) == attempt.source_generation)
         return false;
     attempt.is_reconnected = true;
-    return attempt.header->opcode != FUSE_WRITE || !(write->flags & O_APPEND);
+    return attempt.request->kernel_opcode != FUSE_WRITE || !(attempt.request->flags & O_APPEND);
 }
 
 static int errno_for_kernel(long error)
@@ -63,7 +61,7 @@ void reply_status(fuse_req_t request, long result)
     else if (is_cut_off)
         attempt.wants_retry = source_is_back(mount);
     else if (result == -ESTALE)
-        estale_expect_retry(mount, fuse_req_ctx(request)->pid);
+        estale_expect_retry(fuse_req_ctx(request)->pid);
 
     if (attempt.wants_retry || (is_cut_off && watchdog_answer_offline(mount)))
         fuse_reply_none(request);
@@ -71,13 +69,18 @@ void reply_status(fuse_req_t request, long result)
         fuse_reply_err(request, result < 0 ? errno_for_kernel(result) : 0);
 }
 
-void serve_with_retries(struct mount *mount, const struct fuse_buf *request)
+void serve_with_retries(struct mount *mount, const struct request *request)
 {
-    attempt = (struct attempt){request->mem, tree_generation(mount->tree)};
+    attempt = (struct attempt){request, tree_generation(mount->tree)};
     do {
         attempt.wants_retry = false;
         activity_serve(mount, request);
     } while (attempt.wants_retry);
     if (attempt.is_as_caller)
         end_impersonation(mount);
+}
+
+const struct request *request_in_service(void)
+{
+    return attempt.request;
 }

@@ -6,6 +6,7 @@
 
 #include "control/mount_table.h"
 #include "mount/fuse/watchdog.h"
+#include "mount/ops/ops.h"
 #include "util/error.h"
 
 /* In the second word of INIT's flags. */
@@ -16,7 +17,6 @@
 #define OPCODE_UNKNOWN 0
 
 static __thread int next_backing_id;
-static __thread uint32_t own_opcode;
 
 /* libfuse 3.14 cannot ask for newer features, so they are added to its reply on the way out. */
 static struct {
@@ -56,9 +56,9 @@ static uint32_t opcode_for_libfuse(const struct mount *mount, uint32_t opcode)
     }
 }
 
-int session_receive(const struct mount *mount, struct fuse_buf *request)
+int session_receive(const struct mount *mount, void *buffer, struct request *request)
 {
-    struct fuse_in_header *header = request->mem;
+    struct fuse_in_header *header = buffer;
     long len;
 
     do /* ENOENT is for a request that was interrupted on its way */
@@ -66,15 +66,17 @@ int session_receive(const struct mount *mount, struct fuse_buf *request)
     while (len == -EINTR || len == -EAGAIN || len == -ENOENT);
     if (len < (long)sizeof *header)
         return len < 0 ? (int)len : -ENODEV;
-    request->size = (size_t)len;
-    own_opcode = header->opcode;
-    header->opcode = opcode_for_libfuse(mount, header->opcode);
+    uint32_t kernel_opcode = header->opcode;
+    header->opcode = opcode_for_libfuse(mount, kernel_opcode);
+    *request = request_decode(header, kernel_opcode);
     return 0;
 }
 
-uint32_t session_opcode(void)
+void session_serve(const struct mount *mount, const struct request *request)
 {
-    return own_opcode;
+    struct fuse_buf buffer = {.size = request->header->len, .mem = (void *)request->header};
+
+    fuse_session_process_buf(mount->session, &buffer);
 }
 
 int session_reply(const struct mount *mount, uint64_t unique, int error, const void *bytes,
@@ -176,6 +178,7 @@ int session_mount(struct mount *mount, const char *fuse_options)
 
     add_name_operations(&operations);
     add_attribute_operations(&operations);
+    add_xattr_operations(&operations);
     add_directory_operations(&operations);
     add_open_operations(&operations);
     add_data_operations(&operations);

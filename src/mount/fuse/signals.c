@@ -1,10 +1,14 @@
-#include "mount/fuse/signals.h"
-
+/*
+ * What a caller's signals say. FUSE_INTERRUPT cannot tell: it comes for any signal, Ctrl-Z too,
+ * only for the first, and not for the close of a killed process.
+ */
 #include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "mount/fuse/fuse.h"
 
 #define BIT(signal) (UINT64_C(1) << ((signal)-1))
 #define HARMLESS                                                                                   \

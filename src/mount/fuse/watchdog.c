@@ -1,66 +1,14 @@
 #include "mount/fuse/watchdog.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include "mount/fuse/signals.h"
-#include "mount/ops/offline.h"
+#include "mount/ops/ops.h"
 
 #define TICK_US 250000
 #define TICKS_FOR_THE_DYING 2
 #define TICKS_FOR_OFFLINE 5
 #define TICKS_FOR_THE_ASKED 5 /* programs do not expect EINTR from a disk that is merely busy */
 #define MAX_RETRIED 256       /* a program that tries again leaves a thread behind each time */
-
-enum effect {
-    UNTOUCHABLE,
-    QUESTION, /* any program can take EINTR for it */
-    WAIT,     /* it changes nothing, but EINTR would look like lost data, or bring SIGBUS */
-    CHANGE,
-};
-
-/* Places are in the bytes after the header, plus one; 0 for none. */
-#define AT(type, member) (offsetof(struct type, member) + 1)
-#define AFTER(type) (sizeof(struct type) + 1)
-
-static const struct layout {
-    enum effect effect;
-    uint8_t file_at, other_file_at, other_inode_at, new_name_at;
-} layouts[] = {
-    [FUSE_LOOKUP] = {QUESTION},
-    [FUSE_GETATTR] = {QUESTION},
-    [FUSE_READLINK] = {QUESTION},
-    [FUSE_STATFS] = {QUESTION},
-    [FUSE_GETXATTR] = {QUESTION},
-    [FUSE_LISTXATTR] = {QUESTION},
-    [FUSE_READDIR] = {QUESTION},
-    [FUSE_READDIRPLUS] = {QUESTION},
-    [FUSE_OPEN] = {QUESTION},
-    [FUSE_READ] = {QUESTION, AT(fuse_read_in, fh)},
-    [FUSE_LSEEK] = {QUESTION, AT(fuse_lseek_in, fh)},
-    [FUSE_FLUSH] = {WAIT, AT(fuse_flush_in, fh)},
-    [FUSE_FSYNC] = {WAIT, AT(fuse_fsync_in, fh)},
-    [FUSE_FSYNCDIR] = {WAIT},
-    [FUSE_WRITE] = {CHANGE, AT(fuse_write_in, fh)},
-    [FUSE_SETATTR] = {CHANGE, AT(fuse_setattr_in, fh)},
-    [FUSE_FALLOCATE] = {CHANGE, AT(fuse_fallocate_in, fh)},
-    [FUSE_COPY_FILE_RANGE] = {CHANGE, AT(fuse_copy_file_range_in, fh_in),
-                              AT(fuse_copy_file_range_in, fh_out),
-                              AT(fuse_copy_file_range_in, nodeid_out)},
-    [FUSE_IOCTL] = {CHANGE},
-    [FUSE_SETXATTR] = {CHANGE},
-    [FUSE_REMOVEXATTR] = {CHANGE},
-    [FUSE_UNLINK] = {CHANGE},
-    [FUSE_RMDIR] = {CHANGE},
-    [FUSE_RENAME] = {CHANGE, .other_inode_at = AT(fuse_rename_in, newdir)},
-    [FUSE_RENAME2] = {CHANGE, .other_inode_at = AT(fuse_rename2_in, newdir)},
-    [FUSE_LINK] = {CHANGE, .other_inode_at = AT(fuse_link_in, oldnodeid),
-                   .new_name_at = AFTER(fuse_link_in)},
-    [FUSE_SYMLINK] = {CHANGE, .new_name_at = 1},
-    [FUSE_MKNOD] = {CHANGE, .new_name_at = AFTER(fuse_mknod_in)},
-    [FUSE_MKDIR] = {CHANGE, .new_name_at = AFTER(fuse_mkdir_in)},
-    [FUSE_CREATE] = {CHANGE, .new_name_at = AFTER(fuse_create_in)},
-};
 
 /* Guarded by mutex, under which no other lock is taken. */
 static struct {
@@ -80,66 +28,34 @@ static __thread struct service *own_service;
 
 /* ---- What a request is about ---- */
 
-static const void *argument_at(const struct fuse_in_header *header, uint8_t place)
-{
-    return (const char *)(header + 1) + place - 1;
-}
-
-static uint64_t number_at(const struct fuse_in_header *header, uint8_t place)
-{
-    return place ? *(const uint64_t *)argument_at(header, place) : 0;
-}
-
-static enum effect effect_of(const struct fuse_in_header *header)
-{
-    const void *in = header + 1;
-
-    if (header->opcode == FUSE_OPEN && (((const struct fuse_open_in *)in)->flags & O_TRUNC))
-        return CHANGE;
-    /* Only a read that goes round the kernel's cache has an owner. */
-    if (header->opcode == FUSE_READ &&
-        !(((const struct fuse_read_in *)in)->read_flags & FUSE_READ_LOCKOWNER))
-        return WAIT;
-    return header->opcode < COUNT_OF(layouts) ? layouts[header->opcode].effect : UNTOUCHABLE;
-}
-
 /*
- * The kernel has told the writer of a cached page that it is written. And while it gathers writes,
- * it takes a file's size from nobody, so it must hear how each change of one ends.
+ * The kernel has told the writer of a cached page that it is written. And with its write-back
+ * cache, it takes a file's size from nobody, so it must hear how each change of one ends.
  */
-static bool must_be_answered(const struct mount *mount, const struct fuse_in_header *header)
+static bool must_be_answered(const struct mount *mount, const struct request *request)
 {
-    const struct fuse_write_in *in = (const void *)(header + 1);
-
-    if (header->opcode == FUSE_WRITE && (in->write_flags & FUSE_WRITE_CACHE))
+    if (request->kernel_opcode == FUSE_WRITE && request->is_for_pages)
         return true;
-    return mount->has_writeback_cache && effect_of(header) == CHANGE &&
-           (layouts[header->opcode].file_at || header->opcode == FUSE_OPEN);
+    return mount->has_writeback_cache && request->effect == CHANGE &&
+           (request->may_have_file || request->kernel_opcode == FUSE_OPEN);
 }
 
-static bool concerns(const struct fuse_in_header *header, uint64_t number)
+static bool concerns(const struct request *request, uint64_t number)
 {
-    return number && (header->nodeid == number ||
-                      number_at(header, layouts[header->opcode].other_inode_at) == number);
+    return number && (request->inodes[0] == number || request->inodes[1] == number);
 }
 
 /* ---- Answering in its thread's place ---- */
 
-/* Once it has an answer, the kernel may release and forget what the thread is using. Needs the
- * lock. */
+/* Once it has an answer, the kernel may release and forget what the thread is using. */
 static void take_references(struct mount *mount, struct service *service)
 {
-    const struct fuse_in_header *header = service->header;
-    const struct layout *layout = &layouts[header->opcode];
-    uint64_t inodes[] = {header->nodeid, number_at(header, layout->other_inode_at)};
-    /* The kernel leaves a 0 in a change of attributes that is not made through a file. */
-    uint64_t files[] = {number_at(header, layout->file_at),
-                        number_at(header, layout->other_file_at)};
+    const struct request *request = service->request;
 
-    for (size_t i = 0; i < COUNT_OF(inodes); i++) {
-        if (inodes[i])
-            node_get(&(service->inodes[i] = inode_at(mount, inodes[i]))->node);
-        if ((service->files[i] = open_file_of(&(struct fuse_file_info){.fh = files[i]})))
+    for (size_t i = 0; i < COUNT_OF(request->inodes); i++) {
+        if (request->inodes[i])
+            node_retain(node_of(service->inodes[i] = inode_at(mount, request->inodes[i])));
+        if ((service->files[i] = open_file_of(&(struct fuse_file_info){.fh = request->files[i]})))
             service->files[i]->refs++;
     }
 }
@@ -147,15 +63,15 @@ static void take_references(struct mount *mount, struct service *service)
 /* Returns whether it is now the caller's to answer. */
 static bool take_over(struct mount *mount, struct service *service, bool offline)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool is_taken = !service->is_answered &&
-                    (!offline || offline_can_answer(mount, service->header)) &&
+                    (!offline || offline_can_answer(mount, service->request)) &&
                     !atomic_exchange(&service->is_answered, true);
     if (is_taken)
         take_references(mount, service);
-    if (is_taken && service->opcode == FUSE_FSYNC)
+    if (is_taken && service->request->kernel_opcode == FUSE_FSYNC)
         service->inodes[0]->is_syncing = false;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     if (!is_taken)
         return false;
 
@@ -172,7 +88,7 @@ static bool answer_offline(struct mount *mount, struct service *service)
 {
     if (!tree_is_remote(mount->tree) || !take_over(mount, service, true))
         return false;
-    offline_answer(mount, service->header, service->opcode);
+    offline_answer(mount, service->request);
     return true;
 }
 
@@ -186,14 +102,14 @@ bool watchdog_answer_offline(struct mount *mount)
 /* The kernel kept these apart with its locks, until it got EINTR. */
 static bool must_wait(const struct service *service)
 {
-    const struct fuse_in_header *header = service->header;
+    const struct request *request = service->request;
 
-    if (!watchdog.abandoned || service->is_abandoned || header->opcode == FUSE_READ)
+    if (!watchdog.abandoned || service->is_abandoned || request->kernel_opcode == FUSE_READ)
         return false;
     list_for_each (struct service, earlier, &watchdog.services, link)
-        if (earlier->is_abandoned && effect_of(earlier->header) == CHANGE &&
-            (concerns(earlier->header, header->nodeid) ||
-             concerns(earlier->header, number_at(header, layouts[header->opcode].other_inode_at))))
+        if (earlier->is_abandoned && earlier->request->effect == CHANGE &&
+            (concerns(earlier->request, request->inodes[0]) ||
+             concerns(earlier->request, request->inodes[1])))
             return true;
     return false;
 }
@@ -212,11 +128,11 @@ void watchdog_wake(void)
     pthread_mutex_unlock(&watchdog.mutex);
 }
 
-bool watchdog_begin(struct mount *mount, struct service *service, const struct fuse_buf *request)
+bool watchdog_begin(struct mount *mount, struct service *service, const struct request *request)
 {
-    *service = (struct service){.header = request->mem, .opcode = session_opcode()};
+    *service = (struct service){.request = request};
     list_init(&service->link);
-    if (effect_of(service->header) == UNTOUCHABLE)
+    if (service->request->effect == UNTOUCHABLE)
         return true;
 
     own_service = service;
@@ -233,28 +149,27 @@ bool watchdog_begin(struct mount *mount, struct service *service, const struct f
 
 bool watchdog_claim_reply(uint64_t unique)
 {
-    return !own_service || own_service->header->unique != unique ||
+    return !own_service || own_service->request->header->unique != unique ||
            !atomic_exchange(&own_service->is_answered, true);
 }
 
 /* The kernel believes that the request failed. */
 static void clean_up(struct mount *mount, const struct service *service)
 {
-    const struct fuse_in_header *header = service->header;
-    uint8_t name_at = layouts[header->opcode].new_name_at;
+    const struct request *request = service->request;
 
-    if (name_at && service->opcode != OPCODE_TMPFILE)
-        notify_name(mount, &service->inodes[0]->node, argument_at(header, name_at));
+    if (request->new_name)
+        notify_name(mount, node_of(service->inodes[0]), request->new_name);
     for (size_t i = 0; i < COUNT_OF(service->inodes); i++) {
         if (service->files[i])
             open_file_put(service->files[i]);
         if (!service->inodes[i])
             continue;
-        cache_lock(mount->cache);
-        if (effect_of(header) == CHANGE)
+        mount_lock(mount);
+        if (request->effect == CHANGE)
             front_drop_later(mount, (struct front_range){service->inodes[i]});
-        node_put(&service->inodes[i]->node);
-        cache_unlock(mount->cache);
+        node_release(node_of(service->inodes[i]));
+        mount_unlock(mount);
     }
 }
 
@@ -281,20 +196,20 @@ void watchdog_end(struct mount *mount, struct service *service)
 static void abandon(struct mount *mount, struct service *service)
 {
     if (take_over(mount, service, false) &&
-        session_reply(mount, service->header->unique, -EINTR, NULL, 0) == 0)
-        cache_count(mount->cache, WAIT_INTERRUPTED, 1);
+        session_reply(mount, service->request->header->unique, -EINTR, NULL, 0) == 0)
+        engine_count(mount->engine, WAIT_INTERRUPTED, 1);
 }
 
 /* Called with the mutex, which it drops. */
 static void examine(struct mount *mount, struct service *service)
 {
     bool may_be_asked = service->ticks >= TICKS_FOR_THE_ASKED && watchdog.abandoned < MAX_RETRIED &&
-                        effect_of(service->header) == QUESTION;
+                        service->request->effect == QUESTION;
     bool is_overdue = service->ticks >= TICKS_FOR_OFFLINE;
 
     watchdog.examined = service;
     pthread_mutex_unlock(&watchdog.mutex);
-    enum signal_state signal_state = signal_state_of((pid_t)service->header->pid);
+    enum signal_state signal_state = signal_state_of((pid_t)service->request->header->pid);
     if (signal_state == SIGNAL_FATAL || (signal_state == SIGNAL_CAUGHT_STOP && may_be_asked))
         abandon(mount, service);
     else if (is_overdue)
@@ -317,7 +232,7 @@ static void *watch(void *argument)
         pthread_mutex_lock(&watchdog.mutex);
         list_for_each (struct service, service, &watchdog.services, link)
             if (++service->ticks >= TICKS_FOR_THE_DYING && !service->is_answered &&
-                !must_be_answered(argument, service->header))
+                !must_be_answered(argument, service->request))
                 examine(argument, service);
         watchdog.is_watching |= lacks_worker || !list_is_empty(&watchdog.services);
     }
@@ -326,7 +241,5 @@ static void *watch(void *argument)
 
 int watchdog_start(struct mount *mount)
 {
-    pthread_t thread;
-
-    return mount->cache->system->thread_start(&thread, "vmio-watchdog", watch, mount);
+    return start_detached_thread("vmio-watchdog", watch, mount);
 }

@@ -5,16 +5,13 @@
  */
 #pragma once
 
-#include <linux/fuse.h>
-
-#include "mount/mount.h"
+#include "mount/fuse/fuse.h"
 
 /* A request, on the stack of the thread that serves it. */
 struct service {
     struct list link; /* empty unless it can be abandoned */
-    const struct fuse_in_header *header;
+    const struct request *request;
     atomic_bool is_answered; /* by its thread or by the watchdog, whichever is first */
-    uint32_t opcode;         /* as the kernel sent it */
     bool is_abandoned, is_answered_offline;
     unsigned ticks;
     struct inode *inodes[2]; /* these have references once it is abandoned */
@@ -26,9 +23,8 @@ int watchdog_start(struct mount *mount);
 /* Has the watchdog look after the workers too. */
 void watchdog_wake(void);
 
-/* Returns false if the request has been answered before it could begin. It must be ended either
- * way. */
-bool watchdog_begin(struct mount *mount, struct service *service, const struct fuse_buf *request);
+/* Returns false if the request has been answered already. It must be ended either way. */
+bool watchdog_begin(struct mount *mount, struct service *service, const struct request *request);
 void watchdog_end(struct mount *mount, struct service *service);
 
 /* Whether this thread may send the reply with this number. */

@@ -14,7 +14,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "mount/fuse/retry.h"
 #include "mount/fuse/watchdog.h"
 
 #define MAX_WORKERS 1024
@@ -39,7 +38,8 @@
 
 struct worker {
     struct mount *mount;
-    struct fuse_buf request;
+    char *buffer; /* of REQUEST_BYTES */
+    struct request request;
 };
 
 /* Guarded by mutex. */
@@ -62,28 +62,23 @@ static void *work(void *argument);
 
 static void free_worker(struct worker *worker)
 {
-    if (worker->request.mem != MAP_FAILED)
-        munmap(worker->request.mem, REQUEST_BYTES);
+    if (worker->buffer != MAP_FAILED)
+        munmap(worker->buffer, REQUEST_BYTES);
     free(worker);
 }
 
 static int start_worker(struct mount *mount)
 {
     struct worker *worker = malloc(sizeof *worker);
-    pthread_t thread;
     if (!worker)
         return -ENOMEM;
 
-    *worker = (struct worker){mount,
-                              {.mem = mmap(NULL, REQUEST_BYTES, PROT_READ | PROT_WRITE,
-                                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)}};
-    int error = worker->request.mem == MAP_FAILED
-                    ? -ENOMEM
-                    : mount->cache->system->thread_start(&thread, "vmio-fuse", work, worker);
+    *worker = (struct worker){mount, mmap(NULL, REQUEST_BYTES, PROT_READ | PROT_WRITE,
+                                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)};
+    int error =
+        worker->buffer == MAP_FAILED ? -ENOMEM : start_detached_thread("vmio-fuse", work, worker);
     if (error)
         free_worker(worker);
-    else
-        pthread_detach(thread);
     return error;
 }
 
@@ -106,7 +101,7 @@ bool workers_replenish(struct mount *mount)
 
 static bool is_concurrent(void)
 {
-    return linux_system.monotonic_ns() < workers.concurrent_until_ns;
+    return monotonic_ns() < workers.concurrent_until_ns;
 }
 
 /* The kernel sends these when it likes, on nobody's behalf. */
@@ -117,24 +112,21 @@ static bool is_background(uint32_t opcode)
 }
 
 /* Whether its caller may send more before this is answered: read-ahead, or asynchronous I/O. */
-static bool may_overlap(const struct fuse_in_header *header)
+static bool may_overlap(const struct request *request)
 {
-    const struct fuse_read_in *in = (const void *)(header + 1); /* a write's is laid out alike */
-
-    if (header->opcode != FUSE_READ && header->opcode != FUSE_WRITE)
-        return false;
-    return in->size >= BULK_BYTES || (in->flags & O_DIRECT) ||
-           (header->opcode == FUSE_READ && !(in->read_flags & FUSE_READ_LOCKOWNER));
+    return request->size >= BULK_BYTES || (request->size && (request->flags & O_DIRECT)) ||
+           (request->kernel_opcode == FUSE_READ && request->is_for_pages);
 }
 
 static void expect_concurrency(uint64_t for_ns)
 {
-    workers.concurrent_until_ns =
-        max_u64(workers.concurrent_until_ns, linux_system.monotonic_ns() + for_ns);
+    workers.concurrent_until_ns = max_u64(workers.concurrent_until_ns, monotonic_ns() + for_ns);
 }
 
-static void note_caller(const struct mount *mount, const struct fuse_in_header *header)
+static void note_caller(const struct mount *mount, const struct request *request)
 {
+    const struct fuse_in_header *header = request->header;
+
     if (is_background(header->opcode)) {
         if (tree_is_remote(mount->tree)) /* a close waits for the store, and its caller does not */
             expect_concurrency(OVERLAP_NS);
@@ -143,7 +135,7 @@ static void note_caller(const struct mount *mount, const struct fuse_in_header *
     /* Write-back has no pid, nor has a caller outside our namespace. */
     if (!header->pid || header->pid != workers.last_caller)
         expect_concurrency(MANY_CALLERS_NS);
-    else if (may_overlap(header))
+    else if (may_overlap(request))
         expect_concurrency(OVERLAP_NS);
     workers.last_caller = header->pid;
 }
@@ -154,7 +146,7 @@ static uint64_t write_bytes_of(const struct fuse_in_header *header)
 }
 
 /* Returns false if no more requests are served. */
-static bool begin_request(struct mount *mount, const struct fuse_in_header *header)
+static bool begin_request(struct mount *mount, const struct request *request)
 {
     bool needs_watchdog = false;
 
@@ -163,10 +155,10 @@ static bool begin_request(struct mount *mount, const struct fuse_in_header *head
         pthread_mutex_unlock(&workers.mutex);
         return false;
     }
-    note_caller(mount, header);
+    note_caller(mount, request);
     workers.requests++;
     workers.busy++;
-    workers.write_bytes += write_bytes_of(header);
+    workers.write_bytes += write_bytes_of(request->header);
     if (--workers.reading == 0 && (is_concurrent() || !workers.has_timed_spare)) {
         if (workers.spare)
             pthread_cond_signal(&workers.call);
@@ -181,8 +173,8 @@ static bool begin_request(struct mount *mount, const struct fuse_in_header *head
 
 static bool source_has_stalled(const struct mount *mount)
 {
-    uint64_t now_ns = linux_system.monotonic_ns();
-    uint64_t written_bytes = load_relaxed(&mount->cache->counters[IO_WRITE_BYTES]);
+    uint64_t now_ns = monotonic_ns();
+    uint64_t written_bytes = engine_counter(mount->engine, IO_WRITE_BYTES);
 
     if (written_bytes != workers.written_bytes || !workers.written_since_ns) {
         workers.written_bytes = written_bytes;
@@ -213,7 +205,7 @@ static void stand_by(void)
         seen = workers.requests;
         workers.has_timed_spare |= is_timed;
         linux_system.wait(&workers.call, &workers.mutex,
-                          is_timed ? linux_system.monotonic_ns() + SPARE_TIMEOUT_NS : NEVER);
+                          is_timed ? monotonic_ns() + SPARE_TIMEOUT_NS : NEVER);
         workers.has_timed_spare &= !is_timed;
     }
     workers.spare--;
@@ -228,7 +220,7 @@ enum next_step {
 
 static enum next_step end_request(struct worker *worker)
 {
-    uint64_t write_bytes = write_bytes_of(worker->request.mem);
+    uint64_t write_bytes = write_bytes_of(worker->request.header);
     enum next_step step = STEP_READ;
 
     pthread_mutex_lock(&workers.mutex);
@@ -260,7 +252,7 @@ static void busy_poll(const struct mount *mount, uint64_t until_ns)
 {
     struct pollfd device = {mount->channel, POLLIN};
 
-    while (poll(&device, 1, 0) == 0 && linux_system.monotonic_ns() < until_ns)
+    while (poll(&device, 1, 0) == 0 && monotonic_ns() < until_ns)
         ;
 }
 
@@ -276,11 +268,11 @@ static void end_session(void)
 /* Whatever waits for an answer gets one: the daemon may go on writing for a long time. */
 static int receive(struct worker *worker)
 {
-    const struct fuse_in_header *header = worker->request.mem;
+    const struct fuse_in_header *header = (const void *)worker->buffer;
     int error;
 
-    while (!(error = session_receive(worker->mount, &worker->request)) &&
-           !begin_request(worker->mount, header))
+    while (!(error = session_receive(worker->mount, worker->buffer, &worker->request)) &&
+           !begin_request(worker->mount, &worker->request))
         if (header->opcode != FUSE_FORGET && header->opcode != FUSE_BATCH_FORGET &&
             header->opcode != FUSE_INTERRUPT)
             session_reply(worker->mount, header->unique, -ENOTCONN, NULL, 0);
@@ -290,17 +282,16 @@ static int receive(struct worker *worker)
 /* Many threads may wait, each with a buffer that an earlier write has filled. */
 static void shed_buffer(struct worker *worker, size_t *touched_bytes)
 {
-    size_t used_bytes = round_up(worker->request.size, 64 * KIB);
+    size_t used_bytes = round_up(worker->request.header->len, 64 * KIB);
 
     if (*touched_bytes > used_bytes && load_relaxed(&workers.busy) > MAX_IDLE_WORKERS) {
-        madvise((char *)worker->request.mem + used_bytes, REQUEST_BYTES - used_bytes,
-                MADV_DONTNEED);
+        madvise(worker->buffer + used_bytes, REQUEST_BYTES - used_bytes, MADV_DONTNEED);
         *touched_bytes = 0;
     }
     *touched_bytes = max_u64(*touched_bytes, min_u64(used_bytes, REQUEST_BYTES));
 }
 
-static void serve(struct mount *mount, const struct fuse_buf *request)
+static void serve(struct mount *mount, const struct request *request)
 {
     struct service service;
 
@@ -321,14 +312,14 @@ static void *work(void *argument)
     await_room(mount);
     pthread_mutex_unlock(&workers.mutex);
     for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request(worker)) {
-        uint64_t idle_since_ns = linux_system.monotonic_ns();
+        uint64_t idle_since_ns = monotonic_ns();
         if (step == STEP_READ_ALONE && came_soon && workers.may_busy_poll)
             busy_poll(mount, idle_since_ns + BUSY_POLL_NS);
         if (receive(worker)) {
             end_session();
             break;
         }
-        came_soon = linux_system.monotonic_ns() - idle_since_ns < 4 * BUSY_POLL_NS;
+        came_soon = monotonic_ns() - idle_since_ns < 4 * BUSY_POLL_NS;
         shed_buffer(worker, &touched_bytes);
         serve(mount, &worker->request);
     }

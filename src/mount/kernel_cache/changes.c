@@ -1,7 +1,8 @@
 /* Passing on to the kernel what has changed in the source. */
 #include <syslog.h>
 
-#include "file/write/state.h"
+#include "mount/daemon/daemon.h"
+#include "mount/kernel_cache/kernel_cache.h"
 #include "mount/rules/apply.h"
 #include "util/log.h"
 
@@ -13,16 +14,15 @@ static pthread_mutex_t outdating = PTHREAD_MUTEX_INITIALIZER;
 
 void changes_found_at_open(struct mount *mount, const struct open_file *file)
 {
-    cache_lock(mount->cache);
-    uint64_t stamp = file->handle->file->stamp ?: UNKNOWN_STAMP;
-    cache_unlock(mount->cache);
-    node_invalidate(&file->inode->node);
+    uint64_t stamp = handle_version(file->handle).stamp ?: UNKNOWN_STAMP;
+
+    node_invalidate(node_of(file->inode));
 
     pthread_mutex_lock(&outdating);
     notify_attributes(mount, file->inode);
-    cache_lock(mount->cache);
+    mount_lock(mount);
     file->inode->attribute_stamp = stamp;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     pthread_mutex_unlock(&outdating);
 }
 
@@ -30,13 +30,14 @@ void changes_found_at_open(struct mount *mount, const struct open_file *file)
 static void notify_attributes_if_outdated(struct mount *mount, struct inode *inode)
 {
     pthread_mutex_lock(&outdating);
-    cache_lock(mount->cache);
-    const struct file *record = inode->opens ? inode->opens->handle->file : NULL;
-    bool is_current = record && record->stamp && writes_are_settled(record->writes) &&
-                      inode->attribute_stamp == record->stamp;
+    mount_lock(mount);
+    struct file_version version =
+        inode->opens ? handle_version(inode->opens->handle) : (struct file_version){0};
+    bool is_current =
+        version.stamp && version.is_settled && inode->attribute_stamp == version.stamp;
     if (!is_current && inode->attribute_stamp)
         inode->attribute_stamp = DROPPED_STAMP;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     if (!is_current)
         notify_attributes(mount, inode);
     pthread_mutex_unlock(&outdating);
@@ -45,27 +46,27 @@ static void notify_attributes_if_outdated(struct mount *mount, struct inode *ino
 static void on_node_changed(void *context, struct node *node, bool was_written)
 {
     struct mount *mount = context;
-    struct inode *inode = (struct inode *)node;
+    struct inode *inode = inode_of(node);
 
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->changes_heard++;
     if (was_written && (inode->front.stamp || inode->front.data_generation))
         front_invalidate(inode);
     struct open_file *file = inode->opens;
     if (file)
         file->refs++;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 
     if (file) { /* otherwise its pages are checked when it is next opened */
         if (open_file_revalidate(file))
             open_file_poll_soon(file); /* the drop may wait, and other files' changes must not */
         open_file_put(file);
     }
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool is_kept = (inode->lookups || inode == mount->root) && !inode->mode_is_news;
     inode->mode_asker = NO_ASKER; /* an answer from before this change may be on its way */
-    cache_unlock(mount->cache);
-    if (is_kept && node->directory)
+    mount_unlock(mount);
+    if (is_kept && S_ISDIR(node_type(node)))
         notify_drop_pages(mount, &(struct front_range){inode}); /* its listing */
     else if (is_kept)
         notify_attributes_if_outdated(mount, inode);
@@ -92,12 +93,12 @@ static void on_limit_reached(void *context, const char *resource)
 
 static void on_mount_entered(void *context)
 {
-    chores_plan(context);
+    housekeeping_plan_chores();
 }
 
 struct tree_observer changes_observer(struct mount *mount)
 {
-    return (struct tree_observer){sizeof(struct inode), mount,
-                                  on_name_changed,      on_node_changed,
-                                  on_limit_reached,     on_mount_entered};
+    return (struct tree_observer){
+        sizeof(struct inode), mount,          on_name_changed, on_node_changed, on_limit_reached,
+        on_mount_entered,     prune_on_demand};
 }

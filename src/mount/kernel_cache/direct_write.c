@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "mount/mount.h"
+#include "mount/kernel_cache/kernel_cache.h"
 
 /* On its thread's stack, and in its inode's list, oldest first. */
 struct direct_write {
@@ -27,37 +27,37 @@ static struct direct_write **link_to(struct inode *inode, const struct direct_wr
 ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t *offset,
                      bool appends)
 {
-    struct cache *cache = file->mount->cache;
+    struct mount *mount = file->mount;
     struct inode *inode = file->inode;
 
-    cache_lock(cache);
-    sleep_lock(cache, &inode->writing);
-    cache_unlock(cache);
+    mount_lock(mount);
+    mount_sleep_lock(mount, &inode->writing);
+    mount_unlock(mount);
     ssize_t written = file->operations->write(file, bytes, offset, appends);
     struct direct_write own = {NULL, bytes->iov_base, *offset, *offset + (uint64_t)written};
-    cache_lock(cache);
+    mount_lock(mount);
     bool has_rival = written > 0 && inode->has_pages && !inode->fastmap;
     if (has_rival)
         *link_to(inode, NULL) = &own;
-    sleep_unlock(cache, &inode->writing);
-    cache_unlock(cache);
+    mount_sleep_unlock(mount, &inode->writing);
+    mount_unlock(mount);
     if (!has_rival)
         return written;
 
-    notify_drop_pages(file->mount, &(struct front_range){inode, (off_t)own.offset, written});
-    cache_lock(cache);
+    notify_drop_pages(mount, &(struct front_range){inode, (off_t)own.offset, written});
+    mount_lock(mount);
     *link_to(inode, &own) = own.next;
-    cache_unlock(cache);
+    mount_unlock(mount);
     return written;
 }
 
 int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t offset)
 {
-    struct cache *cache = file->mount->cache;
+    struct mount *mount = file->mount;
     struct inode *inode = file->inode;
 
-    cache_lock(cache);
-    sleep_lock(cache, &inode->writing);
+    mount_lock(mount);
+    mount_sleep_lock(mount, &inode->writing);
     for (const struct direct_write *write = inode->direct_writes; write; write = write->next) {
         uint64_t start = max_u64(write->offset, offset);
         uint64_t end = min_u64(write->end, offset + bytes->iov_len);
@@ -65,10 +65,10 @@ int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t
             memcpy((char *)bytes->iov_base + (start - offset),
                    write->bytes + (start - write->offset), end - start);
     }
-    cache_unlock(cache);
+    mount_unlock(mount);
     int error = handle_write_acknowledged(file->handle, bytes, offset);
-    cache_lock(cache);
-    sleep_unlock(cache, &inode->writing);
-    cache_unlock(cache);
+    mount_lock(mount);
+    mount_sleep_unlock(mount, &inode->writing);
+    mount_unlock(mount);
     return error;
 }

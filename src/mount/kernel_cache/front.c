@@ -8,13 +8,13 @@
  */
 #include <stdlib.h>
 
-#include "mount/mount.h"
+#include "mount/kernel_cache/kernel_cache.h"
 
 /* The inode's lock may be held for long: by a slow fsync, or by the very thread that is opening. */
 #define PATIENCE_NS NS_PER_S
 #define SIZE_PATIENCE_NS (100 * NS_PER_MS)
 
-/* What a helper has yet to drop of a file with writers. Under the cache's lock. */
+/* What a helper has yet to drop of a file with writers. Under the mount's lock. */
 struct pending_drop {
     struct job job;
     struct mount *mount;
@@ -29,21 +29,20 @@ void front_invalidate(struct inode *inode)
     inode->front = (struct contents){UNKNOWN_STAMP};
 }
 
-static struct contents contents_of(const struct open_file *file)
+static struct contents contents_of(struct file_version version)
 {
-    return (struct contents){file->handle->file->stamp, file->handle->file->data_generation};
+    return (struct contents){version.stamp, version.data_generation};
 }
 
 /* Our own writes pass through the copy, so it lasts as long as the engine's pages do. */
-bool front_is_current(const struct open_file *file)
+bool front_is_current(const struct open_file *file, struct file_version version)
 {
     struct contents front = file->inode->front;
-    struct contents engine = contents_of(file);
 
-    if (file->mount->coherence == COHERENCE_EXCLUSIVE && file->handle->is_exclusive)
+    if (file->mount->coherence == COHERENCE_EXCLUSIVE && file->access.is_exclusive)
         return front.stamp != UNKNOWN_STAMP;
-    return front.data_generation == engine.data_generation ||
-           (engine.stamp && front.stamp == engine.stamp);
+    return front.data_generation == version.data_generation ||
+           (version.stamp && front.stamp == version.stamp);
 }
 
 /* ---- Dropping. The static functions are called with the lock. ---- */
@@ -51,14 +50,14 @@ bool front_is_current(const struct open_file *file)
 bool front_has_writer(const struct inode *inode, const struct open_file *apart_from)
 {
     for (const struct open_file *file = inode->opens; file; file = file->next)
-        if (file != apart_from && file->handle->writable)
+        if (file != apart_from && file->access.writable)
             return true;
     return false;
 }
 
 static bool may_dirty_pages(const struct open_file *file)
 {
-    return file->handle->writable && (file->handle->readable || file->mount->has_writeback_cache) &&
+    return file->access.writable && (file->access.readable || file->mount->has_writeback_cache) &&
            !file->inode->fastmap;
 }
 
@@ -74,16 +73,16 @@ bool front_may_be_dirty(const struct inode *inode)
 static bool has_cached_writer(const struct inode *inode, const struct open_file *apart_from)
 {
     for (const struct open_file *file = inode->opens; file; file = file->next)
-        if (file != apart_from && file->handle->writable && !file->is_direct)
+        if (file != apart_from && file->access.writable && !file->is_direct)
             return !inode->fastmap;
     return false;
 }
 
 static void drop_at_once(struct mount *mount, const struct front_range *range)
 {
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     notify_drop_pages(mount, range);
-    cache_lock(mount->cache);
+    mount_lock(mount);
 }
 
 /* Does nothing unless the file has no writer. opening is a file that the kernel cannot use yet. */
@@ -92,11 +91,11 @@ static bool drop_if_still(struct mount *mount, const struct front_range *range,
 {
     struct inode *inode = range->inode;
 
-    sleep_lock(mount->cache, &inode->blocks_writers);
+    mount_sleep_lock(mount, &inode->blocks_writers);
     bool is_still = inode->is_syncing || !has_cached_writer(inode, opening);
     if (is_still)
         drop_at_once(mount, range);
-    sleep_unlock(mount->cache, &inode->blocks_writers);
+    mount_sleep_unlock(mount, &inode->blocks_writers);
     return is_still;
 }
 
@@ -105,7 +104,7 @@ static void drop_on_pool(struct job *job)
     struct pending_drop *pending = CONTAINER_OF(job, struct pending_drop, job);
     struct mount *mount = pending->mount;
 
-    cache_lock(mount->cache);
+    mount_lock(mount);
     struct inode *inode = pending->range.inode;
     while (pending->done != pending->wanted) {
         struct front_range range = pending->range;
@@ -115,11 +114,11 @@ static void drop_on_pool(struct job *job)
         else if (range.len == 0)
             front_invalidate(inode); /* polls try again, and new opens go round the copy */
         pending->done = pending->begun;
-        cache_wake(mount->cache, &inode->pending_drop);
+        mount_wake(mount, &inode->pending_drop);
     }
     inode->pending_drop = NULL;
-    node_put(&inode->node);
-    cache_unlock(mount->cache);
+    node_release(node_of(inode));
+    mount_unlock(mount);
     free(pending);
 }
 
@@ -134,7 +133,7 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
         uint64_t last = mount->drop_tickets;
         *pending = (struct pending_drop){{.run = drop_on_pool}, mount, range, last, last, last};
         range.inode->pending_drop = pending;
-        node_get(&range.inode->node);
+        node_retain(node_of(range.inode));
         pool_submit(&mount->helpers, &pending->job);
     }
     /* Of two parts that wait, the kernel is left to reclaim the first by itself. */
@@ -146,14 +145,13 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
 /* Has a helper drop all the pages. Returns whether it has done so in time. */
 static bool drop_by_helper(struct mount *mount, struct inode *inode, uint64_t patience_ns)
 {
-    struct cache *cache = mount->cache;
-    uint64_t deadline_ns = cache->system->monotonic_ns() + patience_ns;
+    uint64_t deadline_ns = monotonic_ns() + patience_ns;
     uint64_t ticket = request_drop(mount, (struct front_range){inode});
 
     while (ticket && inode->pending_drop && inode->pending_drop->done < ticket) {
-        if (cache->system->monotonic_ns() >= deadline_ns)
+        if (monotonic_ns() >= deadline_ns)
             return false;
-        cache_sleep_until(cache, &inode->pending_drop, WAIT_LOCK, deadline_ns);
+        mount_sleep_until(mount, &inode->pending_drop, deadline_ns);
     }
     return ticket && inode->dropped_ticket - (uint32_t)ticket <= mount->drop_tickets - ticket;
 }
@@ -166,10 +164,10 @@ static bool drop_all(struct mount *mount, struct inode *inode, const struct open
 
 void front_drop(struct mount *mount, struct inode *inode)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     if (!drop_all(mount, inode, NULL))
         front_invalidate(inode);
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 }
 
 void front_drop_later(struct mount *mount, struct front_range range)
@@ -181,18 +179,18 @@ void front_drop_later(struct mount *mount, struct front_range range)
 
 void front_begin_fsync(struct mount *mount, struct inode *inode)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->is_syncing = true;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 }
 
 void front_end_fsync(struct mount *mount, struct inode *inode)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->is_syncing = false;
     while (inode->blocks_writers) /* a drop may be counting on it */
-        cache_sleep(mount->cache, &inode->blocks_writers, WAIT_LOCK);
-    cache_unlock(mount->cache);
+        mount_sleep(mount, &inode->blocks_writers);
+    mount_unlock(mount);
 }
 
 /* ---- Changes in the source ---- */
@@ -203,32 +201,32 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
     struct inode *inode = file->inode;
     bool is_fit = true;
 
-    cache_lock(mount->cache);
-    struct contents contents = contents_of(file);
-    if (!front_is_current(file)) {
+    mount_lock(mount);
+    struct file_version version = handle_version(file->handle);
+    if (!front_is_current(file, version)) {
         bool is_empty = !inode->front.stamp && !inode->front.data_generation;
         growth_announce(file);
         is_fit = is_empty || truncates || drop_all(mount, inode, file);
     }
     if (is_fit)
-        inode->front = contents;
-    cache_unlock(mount->cache);
+        inode->front = contents_of(version);
+    mount_unlock(mount);
     return is_fit;
 }
 
 /* The kernel drops the copy by itself when it hears of another size, and holds no writer still. */
 void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
 {
-    if (inode->node.type != S_IFREG || mount->has_writeback_cache)
+    if (node_type(node_of(inode)) != S_IFREG || mount->has_writeback_cache)
         return;
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool is_safe = (size == inode->told_size && !inode->size_is_withheld) ||
                    !has_cached_writer(inode, NULL) || quiesce_has_server(mount, asker);
     /* The helper asks too, when it opens the file, and does not hold the writers still yet. */
     if (!is_safe && !quiesce_has_caller(mount, asker))
         is_safe = drop_by_helper(mount, inode, SIZE_PATIENCE_NS);
     inode->size_is_withheld = !is_safe;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     if (!is_safe) /* it ignores an answer that a notification overtakes */
         notify_attributes(mount, inode);
 }
@@ -237,30 +235,30 @@ void front_renew(const struct open_file *file)
 {
     struct mount *mount = file->mount;
 
-    cache_lock(mount->cache);
-    struct contents contents = contents_of(file);
-    if (!front_is_current(file)) {
-        node_invalidate_locked(&file->inode->node);
+    mount_lock(mount);
+    struct file_version version = handle_version(file->handle);
+    if (!front_is_current(file, version)) {
+        node_invalidate(node_of(file->inode));
         if (drop_all(mount, file->inode, NULL))
-            file->inode->front = contents;
+            file->inode->front = contents_of(version);
     }
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 }
 
 /* ---- Dirty pages ---- */
 
 static bool may_be_dirty(const struct open_file *file)
 {
-    return may_dirty_pages(file) && !file->inode->node.is_deleted;
+    return may_dirty_pages(file) && !node_state(node_of(file->inode)).is_deleted;
 }
 
 static void collect(struct open_file *file)
 {
-    cache_lock(file->mount->cache);
+    mount_lock(file->mount);
     /* The kernel also writes a dirty page, and waits for the answer, before it drops it. */
     if (!quiesce(file->mount, file->inode, NULL))
         drop_at_once(file->mount, &(struct front_range){file->inode});
-    cache_unlock(file->mount->cache);
+    mount_unlock(file->mount);
 }
 
 void front_collect_dirty(struct mount *mount)

@@ -1,45 +1,45 @@
 /* What the daemon tells the kernel unasked. */
 #include <string.h>
 
-#include "mount/mount.h"
+#include "mount/kernel_cache/kernel_cache.h"
 
 void notify_attributes(struct mount *mount, struct inode *inode)
 {
-    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &inode->node), -1, 0);
+    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, inode), -1, 0);
 }
 
 bool notification_begin(struct mount *mount)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool may_send = !mount->is_silent;
     mount->notifications += may_send;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     return may_send;
 }
 
 void notification_end(struct mount *mount)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     if (--mount->notifications == 0 && mount->is_silent)
-        cache_wake(mount->cache, &mount->notifications);
-    cache_unlock(mount->cache);
+        mount_wake(mount, &mount->notifications);
+    mount_unlock(mount);
 }
 
 void notify_stop(struct mount *mount)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     mount->is_silent = true;
     while (mount->notifications)
-        cache_sleep(mount->cache, &mount->notifications, WAIT_LOCK);
-    cache_unlock(mount->cache);
+        mount_sleep(mount, &mount->notifications);
+    mount_unlock(mount);
 }
 
 void notify_drop_pages(struct mount *mount, const struct front_range *range)
 {
     if (!notification_begin(mount))
         return;
-    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, &range->inode->node),
-                                     range->offset, range->len);
+    fuse_lowlevel_notify_inval_inode(mount->session, number_of(mount, range->inode), range->offset,
+                                     range->len);
     notification_end(mount);
 }
 
@@ -72,7 +72,7 @@ void notify_drop_name(struct mount *mount, fuse_ino_t parent, const char *name)
 /* Expiry only has the kernel ask again. Dropping a name also detaches what is mounted there. */
 void notify_name(struct mount *mount, struct node *directory, const char *name)
 {
-    invalidate_name(mount, number_of(mount, directory), name, mount->can_expire);
+    invalidate_name(mount, number_of(mount, inode_of(directory)), name, mount->can_expire);
 }
 
 int notify_store_byte(struct mount *mount, struct inode *inode, uint64_t offset, char byte)
@@ -82,8 +82,8 @@ int notify_store_byte(struct mount *mount, struct inode *inode, uint64_t offset,
     if (!notification_begin(mount))
         return -ENODEV;
     bytes.buf[0].mem = &byte;
-    int error = fuse_lowlevel_notify_store(mount->session, number_of(mount, &inode->node),
-                                           (off_t)offset, &bytes, 0);
+    int error = fuse_lowlevel_notify_store(mount->session, number_of(mount, inode), (off_t)offset,
+                                           &bytes, 0);
     notification_end(mount);
     return error;
 }

@@ -10,14 +10,14 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/fuse/fuse.h"
+#include "mount/kernel_cache/kernel_cache.h"
 
-/* A rename may overtake us. And the kernel reports a refused page once, which the engine remembers.
- */
+/* A rename may overtake us. And the kernel reports a refused page once; the engine remembers. */
 #define TRIES 3
 #define END_PATIENCE_NS NS_PER_S
 
-/* Under the cache's lock. */
+/* Under the mount's lock. */
 struct quiescence {
     struct list link;
     pid_t thread, server; /* the one that calls fsync, and the one that serves it */
@@ -43,10 +43,10 @@ static int open_through_mount(struct mount *mount, const struct node *node)
     char path[2 * PATH_MAX];
     int len = snprintf(path, PATH_MAX, "%s/", mount->mountpoint);
 
-    cache_lock(mount->cache);
     int error = node_path(node, path + len, PATH_MAX);
-    uint64_t number = ((const struct inode *)node)->shown_number;
-    cache_unlock(mount->cache);
+    mount_lock(mount);
+    uint64_t number = inode_of(node)->shown_number;
+    mount_unlock(mount);
     int found = error ? -1 : (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
     if (found < 0)
         return -1;
@@ -81,28 +81,27 @@ bool quiesce(struct mount *mount, struct inode *inode, const struct front_range 
 
     list_init(&own.link);
     list_move_back(&mount->quiescences, &own.link);
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     if (notification_begin(mount)) {
-        succeeded = sync_through_mount(mount, &inode->node, &own);
+        succeeded = sync_through_mount(mount, node_of(inode), &own);
         notification_end(mount);
     }
-    cache_lock(mount->cache);
+    mount_lock(mount);
     while (own.is_dropping) /* the connection was ended under us */
-        cache_sleep(mount->cache, &own, WAIT_LOCK);
+        mount_sleep(mount, &own);
     list_remove(&own.link);
-    cache_wake(mount->cache, &mount->quiescences);
+    mount_wake(mount, &mount->quiescences);
     return succeeded;
 }
 
 void quiesce_await_end(struct mount *mount)
 {
-    struct cache *cache = mount->cache;
-    uint64_t deadline_ns = cache->system->monotonic_ns() + END_PATIENCE_NS;
+    uint64_t deadline_ns = monotonic_ns() + END_PATIENCE_NS;
 
-    cache_lock(cache);
-    while (!list_is_empty(&mount->quiescences) && cache->system->monotonic_ns() < deadline_ns)
-        cache_sleep_until(cache, &mount->quiescences, WAIT_LOCK, deadline_ns);
-    cache_unlock(cache);
+    mount_lock(mount);
+    while (!list_is_empty(&mount->quiescences) && monotonic_ns() < deadline_ns)
+        mount_sleep_until(mount, &mount->quiescences, deadline_ns);
+    mount_unlock(mount);
 }
 
 /* ---- And as the server ---- */
@@ -133,11 +132,11 @@ static struct quiescence *quiescence_of(fuse_req_t request)
 
 bool quiesce_serve_open(fuse_req_t request)
 {
-    struct cache *cache = mount_of(request)->cache;
+    struct mount *mount = mount_of(request);
 
-    cache_lock(cache);
+    mount_lock(mount);
     bool is_own = quiescence_of(request) != NULL;
-    cache_unlock(cache);
+    mount_unlock(mount);
     /* Direct, since the kernel lets no file pass through while a cached open of it exists. */
     if (is_own)
         fuse_reply_open(request,
@@ -149,19 +148,19 @@ void quiesce_serve_fsync(fuse_req_t request)
 {
     struct mount *mount = mount_of(request);
 
-    cache_lock(mount->cache);
+    mount_lock(mount);
     struct quiescence *own = quiescence_of(request);
     if (own && own->range) {
         own->is_dropping = true;
         own->server = gettid();
-        cache_unlock(mount->cache);
+        mount_unlock(mount);
         if (own->range->len == 0) /* now is the time for the kernel to learn of a new size */
             statx(own->fd, "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_SIZE, &(struct statx){0});
         notify_drop_pages(mount, own->range);
-        cache_lock(mount->cache);
+        mount_lock(mount);
         own->is_dropping = false;
-        cache_wake(mount->cache, own);
+        mount_wake(mount, own);
     }
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     reply_status(request, 0);
 }

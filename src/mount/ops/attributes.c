@@ -1,16 +1,12 @@
 /* Requests on attributes. */
 #include <fcntl.h>
 #include <linux/fs.h>
-#include <linux/fuse.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
 
 #include "mount/fastmap/fastmap.h"
-
-#define ACL_PREFIX "system.posix_acl_"
-#define ACCESS_ACL ACL_PREFIX "access"
+#include "mount/ops/ops.h"
 
 static struct statx_timestamp timestamp_of(struct timespec time)
 {
@@ -52,17 +48,18 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     struct mount *mount = mount_of(request);
     struct inode *inode = inode_at(mount, number);
     struct node_attributes attrs;
-    int error = node_stat(&inode->node, &attrs);
+    int error = node_stat(node_of(inode), &attrs);
 
     if (error) {
         reply_status(request, error);
         return;
     }
     pid_t asker = fuse_req_ctx(request)->pid;
-    if (session_opcode() != FUSE_SETATTR) /* for which the kernel holds the writers still */
+    if (request_in_service()->kernel_opcode !=
+        FUSE_SETATTR) /* for which the kernel holds the writers still */
         front_admit_size(mount, asker, inode, (uint64_t)attrs.st.st_size);
     double seconds = inode_prepare_reply(mount, asker, inode, &attrs);
-    if (session_opcode() == OPCODE_STATX) {
+    if (request_in_service()->kernel_opcode == OPCODE_STATX) {
         struct statx_reply reply = statx_reply_of(&attrs, seconds);
         fuse_reply_buf(request, (const char *)&reply, sizeof reply);
     } else {
@@ -70,14 +67,22 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     }
 }
 
+static int open_by_name(fuse_req_t request, struct inode *inode, struct open_file **file)
+{
+    struct vmio_file *handle;
+    int error = estale_open(request, node_of(inode), O_WRONLY, &handle);
+
+    return error ?: open_file_for_change(mount_of(request), inode, handle, file);
+}
+
 static int set_size(fuse_req_t request, struct inode *inode, uint64_t size,
                     const struct fuse_file_info *info)
 {
     struct open_file *file = info ? open_file_of(info) : NULL;
-    bool is_by_name = !file || !file->handle->writable;
+    bool is_by_name = !file || !file->access.writable;
 
     drop_setid_bits(request, inode);
-    int error = is_by_name ? open_file_for_change(request, inode, &file) : 0;
+    int error = is_by_name ? open_by_name(request, inode, &file) : 0;
     if (error)
         return error;
     error = file->operations->truncate(file, size);
@@ -106,10 +111,10 @@ static int set_times_with(struct node *node, const struct stat *st, int wanted, 
     return node_set_times(node, times);
 }
 
-static int set_times(struct mount *mount, struct node *node, const struct stat *st, int wanted)
+static int set_times(struct node *node, const struct stat *st, int wanted)
 {
     /* Writes take their time from our clock, and the kernel's tick may lag behind it. */
-    int error = set_times_with(node, st, wanted, mount->cache->system->wall_time());
+    int error = set_times_with(node, st, wanted, linux_system.wall_time());
 
     return error == -EPERM
                ? set_times_with(node, st, wanted, (struct timespec){.tv_nsec = UTIME_NOW})
@@ -137,7 +142,7 @@ static int set_attributes(fuse_req_t request, struct inode *inode, const struct 
 {
     const int times = FUSE_SET_ATTR_ATIME | FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_ATIME_NOW |
                       FUSE_SET_ATTR_MTIME_NOW;
-    struct node *node = &inode->node;
+    struct node *node = node_of(inode);
     int error = 0;
 
     if ((wanted & ~FUSE_SET_ATTR_CTIME) == 0) {
@@ -154,7 +159,7 @@ static int set_attributes(fuse_req_t request, struct inode *inode, const struct 
         !(error = set_size(request, inode, (uint64_t)st->st_size, info)))
         growth_note(mount_of(request), inode, (uint64_t)st->st_size);
     if (!error && (wanted & times))
-        error = set_times(mount_of(request), node, st, wanted);
+        error = set_times(node, st, wanted);
     return error;
 }
 
@@ -207,95 +212,10 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t number, unsigned command, vo
         fuse_reply_ioctl(request, 0, &value, out_len);
 }
 
-/* ---- Extended attributes ---- */
-
-/* Only root may learn of trusted attributes, and the daemon may be root when the caller is not. */
-static ssize_t hide_trusted(char *list, size_t len)
-{
-    char *kept = list;
-
-    for (const char *name = list, *end = list + len; name < end;) {
-        size_t size = strlen(name) + 1;
-        if (strncmp(name, "trusted.", strlen("trusted.")) != 0)
-            kept = (char *)memmove(kept, name, size) + size;
-        name += size;
-    }
-    return kept - list;
-}
-
-/* A size of 0 asks only for the length. Frees bytes. */
-static void reply_xattr(fuse_req_t request, char *bytes, ssize_t len, size_t size)
-{
-    if (len < 0 || (size && (size_t)len > size))
-        reply_status(request, len < 0 ? len : -ERANGE);
-    else if (size)
-        fuse_reply_buf(request, bytes, (size_t)len);
-    else
-        fuse_reply_xattr(request, (size_t)len);
-    free(bytes);
-}
-
-static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
-{
-    if (strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0)
-        inode_resume_notifications(mount_of(request), inode_at(mount_of(request), number));
-
-    char *value = malloc(size + 1);
-    ssize_t len = value ? node_getxattr(node_at(request, number), name, value, size) : -ENOMEM;
-
-    /* The kernel asks for this to check rights, and would fail the access with our error. */
-    if (len == -EOPNOTSUPP && strcmp(name, ACCESS_ACL) == 0)
-        len = -ENODATA;
-    reply_xattr(request, value, len, size);
-}
-
-static void on_listxattr(fuse_req_t request, fuse_ino_t number, size_t size)
-{
-    char *list = malloc(XATTR_LIST_MAX);
-    ssize_t len = list ? node_listxattr(node_at(request, number), list, XATTR_LIST_MAX) : -ENOMEM;
-
-    if (len > 0 && fuse_req_ctx(request)->uid != 0)
-        len = hide_trusted(list, (size_t)len);
-    reply_xattr(request, list, len, size);
-}
-
-/* The source would do this for the caller, but does not for a daemon that is root. */
-static int drop_setgid_of_outsider(fuse_req_t request, struct node *node)
-{
-    struct node_attributes attrs;
-
-    if (paying_user(request) == NO_USER || node_stat(node, &attrs) ||
-        !(attrs.st.st_mode & S_ISGID) || caller_is_in_group(request, attrs.st.st_gid))
-        return 0;
-    return node_chmod(node, attrs.st.st_mode & (mode_t)~S_ISGID);
-}
-
-static void on_setxattr(fuse_req_t request, fuse_ino_t number, const char *name, const char *value,
-                        size_t size, int flags)
-{
-    struct node *node = node_at(request, number);
-    int error = node_setxattr(node, name, value, size, flags);
-
-    if (!error && strcmp(name, ACCESS_ACL) == 0) {
-        error = drop_setgid_of_outsider(request, node);
-        inode_announce_mode(mount_of(request), (struct inode *)node);
-    }
-    reply_status(request, error);
-}
-
-static void on_removexattr(fuse_req_t request, fuse_ino_t number, const char *name)
-{
-    reply_status(request, node_setxattr(node_at(request, number), name, NULL, 0, 0));
-}
-
 void add_attribute_operations(struct fuse_lowlevel_ops *operations)
 {
     operations->getattr = on_getattr;
     operations->setattr = on_setattr;
     operations->statfs = on_statfs;
     operations->ioctl = on_ioctl;
-    operations->getxattr = on_getxattr;
-    operations->listxattr = on_listxattr;
-    operations->setxattr = on_setxattr;
-    operations->removexattr = on_removexattr;
 }

@@ -7,8 +7,9 @@
 #include <linux/fuse.h>
 #include <string.h>
 
-#include "mount/mount.h"
+#include "mount/ops/ops.h"
 
+#define WALKER_SLOTS 16
 #define WALKER_LOOKUPS 4
 #define REPLY_BYTES 65536
 #define LISTED_AT_ONCE 32
@@ -21,11 +22,26 @@ struct reply {
     _Alignas(struct fuse_direntplus) char bytes[REPLY_BYTES];
 };
 
+/* By a hash of the process. Under the mount's lock. */
+static struct walker {
+    pid_t pid;
+    unsigned file_lookups;
+} walkers[WALKER_SLOTS];
+
+void note_file_lookup(struct mount *mount, pid_t pid)
+{
+    struct walker *walker = &walkers[pid % WALKER_SLOTS];
+
+    mount_lock(mount);
+    *walker = (struct walker){pid, walker->pid == pid ? walker->file_lookups + 1 : 1};
+    mount_unlock(mount);
+}
+
 /* Called with the lock. */
 static bool caller_wants_attributes(fuse_req_t request)
 {
     pid_t pid = fuse_req_ctx(request)->pid;
-    const struct walker *walker = &mount_of(request)->walkers[pid % WALKER_SLOTS];
+    const struct walker *walker = &walkers[pid % WALKER_SLOTS];
 
     return walker->pid == pid && walker->file_lookups >= WALKER_LOOKUPS;
 }
@@ -35,14 +51,13 @@ static void on_opendir(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     struct mount *mount = mount_of(request);
     struct inode *inode = inode_at(mount, number);
 
-    cache_lock(mount->cache);
+    mount_lock(mount);
     bool wants_attributes = caller_wants_attributes(request);
-    info->cache_readdir = mount->has_front && node_is_watched(&inode->node);
-    /* The kernel's copy of a listing has no attributes, and a lookup of each name costs far more.
-     */
+    info->cache_readdir = mount->has_front && node_state(node_of(inode)).is_watched;
+    /* The kernel's copy of a listing has no attributes, and a lookup of each name costs more. */
     info->keep_cache = info->cache_readdir && (inode->kernel_has_children || !wants_attributes);
     inode->kernel_has_children |= wants_attributes;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     fuse_reply_open(request, info);
 }
 
@@ -72,19 +87,28 @@ static bool add_entry(struct reply *reply, const char *name, uint64_t number, mo
     return true;
 }
 
+static uint64_t parent_id(const struct node *directory)
+{
+    struct node *parent = node_parent(directory, NULL);
+    uint64_t id = node_id(parent ?: directory);
+
+    if (parent)
+        node_release(parent);
+    return id;
+}
+
 static int fill(struct reply *reply, uint64_t position)
 {
     struct mount *mount = mount_of(reply->request);
     struct node *directory = reply->directory;
     struct listed listed[LISTED_AT_ONCE];
 
-    cache_lock(mount->cache);
-    uint64_t parent_id = (directory->parent ?: directory)->link.key;
+    mount_lock(mount);
     reply->wants_attributes = reply->is_plus && caller_wants_attributes(reply->request);
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 
-    if ((position < 1 && !add_entry(reply, ".", directory->link.key, S_IFDIR, 1)) ||
-        (position < 2 && !add_entry(reply, "..", parent_id, S_IFDIR, 2)))
+    if ((position < 1 && !add_entry(reply, ".", node_id(directory), S_IFDIR, 1)) ||
+        (position < 2 && !add_entry(reply, "..", parent_id(directory), S_IFDIR, 2)))
         return 0;
     for (;;) {
         int count = tree_list(directory, position, reply->wants_attributes, listed, LISTED_AT_ONCE);

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/ops/ops.h"
 #include "rules/rules.h"
 
 #define STREAM_SLACK_BYTES (4 * MIB) /* the kernel's requests overtake each other */
@@ -41,12 +41,12 @@ static void buffer_put(struct buffer buffer)
         sem_post(&buffer_slots);
 }
 
-/* The start of a stream stays in front, for a loop. Beyond what fits, it would only push others
- * out. */
+/* A stream's start stays in front, for a loop. Beyond what fits, it would only push others out. */
 static void drop_behind_stream(struct mount *mount, struct open_file *file, uint64_t offset,
                                size_t len)
 {
-    uint64_t fitting_bytes = excess(mount->ram_bytes, mount->cache->limits.budget_bytes) / 2;
+    uint64_t fitting_bytes =
+        excess(mount->ram_bytes, engine_counter(mount->engine, MEMORY_BUDGET)) / 2;
 
     if (offset > file->stream_end + STREAM_SLACK_BYTES ||
         offset + STREAM_SLACK_BYTES < file->stream_end)
@@ -74,31 +74,31 @@ static void reply_with_copy(fuse_req_t request, struct open_file *file, size_t s
     buffer_put(buffer);
 }
 
+static void reply_in_place(void *request, const struct iovec *iov, int count)
+{
+    fuse_reply_iov(request, iov, count);
+}
+
 static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
     struct mount *mount = mount_of(request);
     struct open_file *file = open_file_of(info);
-    struct iovec iov[MAX_REQUEST_PAGES];
-    struct load load;
 
-    if (!info->lock_owner) { /* only a read that goes round the kernel's pages has one */
-        cache_lock(mount->cache);
+    if (request_in_service()->is_for_pages) {
+        mount_lock(mount);
         file->inode->has_pages = true;
         if (mount->has_front)
             drop_behind_stream(mount, file, (uint64_t)offset, size);
-        cache_unlock(mount->cache);
+        mount_unlock(mount);
     }
-    int count = file->is_ordinary ? handle_gather(file->handle, (uint64_t)offset, size, &load, iov)
+    int error = file->is_ordinary ? handle_read_in_place(file->handle, (uint64_t)offset, size,
+                                                         reply_in_place, request)
                                   : -EAGAIN;
-    if (count == -EAGAIN) {
+    if (error == -EAGAIN)
         reply_with_copy(request, file, size, (uint64_t)offset);
-    } else if (count < 0) {
-        reply_status(request, count);
-    } else {
-        fuse_reply_iov(request, iov, count);
-        load_end(&load, 0);
-    }
+    else if (error)
+        reply_status(request, error);
 }
 
 static void reply_written(fuse_req_t request, const struct open_file *file, off_t offset,
@@ -121,16 +121,16 @@ static ssize_t write_for_caller(fuse_req_t request, struct open_file *file,
     struct mount *mount = file->mount;
     /* The kernel's idea of the end may be outdated, unless it alone writes. */
     bool appends = (flags & O_APPEND) &&
-                   !(mount->coherence == COHERENCE_EXCLUSIVE && file->handle->is_exclusive);
+                   !(mount->coherence == COHERENCE_EXCLUSIVE && file->access.is_exclusive);
     uint64_t position = offset;
 
     drop_setid_bits(request, file->inode);
     ssize_t written =
         (file->is_direct ? write_direct : file->operations->write)(file, bytes, &position, appends);
     if (written > 0 && position != offset) {
-        cache_lock(mount->cache);
+        mount_lock(mount);
         front_drop_later(mount, (struct front_range){file->inode});
-        cache_unlock(mount->cache);
+        mount_unlock(mount);
     }
     /* The kernel sends an fsync only after a write through its pages. */
     if (written > 0 && (file->is_direct || (flags & O_DIRECT)) && (flags & O_DSYNC)) {
@@ -146,12 +146,13 @@ static void on_write(fuse_req_t request, fuse_ino_t number, const char *bytes, s
 {
     struct open_file *file = open_file_of(info);
     struct iovec iov = {(void *)bytes, size};
+    ssize_t written;
 
-    /* After its write-back the kernel takes a page for clean, whatever we answer. */
-    reply_written(request, file, offset,
-                  info->writepage
-                      ? write_pages_back(file, &iov, (uint64_t)offset) ?: (ssize_t)size
-                      : write_for_caller(request, file, &iov, (uint64_t)offset, info->flags));
+    if (info->writepage) /* the kernel then takes a page for clean, whatever we answer */
+        written = write_pages_back(file, &iov, (uint64_t)offset) ?: (ssize_t)size;
+    else
+        written = write_for_caller(request, file, &iov, (uint64_t)offset, info->flags);
+    reply_written(request, file, offset, written);
 }
 
 static void on_fsync(fuse_req_t request, fuse_ino_t number, int data_only,

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "mount/fastmap/fastmap.h"
+#include "mount/ops/ops.h"
 #include "mount/rules/apply.h"
 
 static void reply_entry(fuse_req_t request, const struct fuse_entry_param *entry)
@@ -12,16 +13,6 @@ static void reply_entry(fuse_req_t request, const struct fuse_entry_param *entry
     /* The reply to an interrupted request is not counted by the kernel. */
     if (fuse_reply_entry(request, entry) && entry->ino)
         inode_forget(mount, inode_at(mount, entry->ino), 1);
-}
-
-/* Tells directories.c which processes want attributes with their listings. */
-static void note_file_lookup(struct mount *mount, pid_t pid)
-{
-    struct walker *walker = &mount->walkers[pid % WALKER_SLOTS];
-
-    cache_lock(mount->cache);
-    *walker = (struct walker){pid, walker->pid == pid ? walker->file_lookups + 1 : 1};
-    cache_unlock(mount->cache);
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)

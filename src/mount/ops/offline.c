@@ -1,46 +1,43 @@
-#include "mount/ops/offline.h"
-
+/*
+ * Answers from memory alone, while the source is stopped or dead. They keep open files usable, and
+ * let unwritten data be copied out. The kernel may keep none of them.
+ */
 #include <fcntl.h>
 #include <string.h>
+
+#include "mount/ops/ops.h"
 
 #define CAPABILITY_XATTR "security.capability"
 #define ACCESS_ACL_XATTR "system.posix_acl_access"
 
-static const char *xattr_name_of(const struct fuse_in_header *header)
+/* Gives a reference, or NULL. */
+static struct node *child_of(struct mount *mount, const struct request *request)
 {
-    return (const char *)(header + 1) + sizeof(struct fuse_getxattr_in);
+    return node_find_unwritten(node_of(inode_at(mount, request->inodes[0])), request->name);
 }
 
-/* Called with the lock. */
-static struct node *child_of(struct mount *mount, const struct fuse_in_header *header)
+bool offline_can_answer(struct mount *mount, const struct request *request)
 {
-    const char *name = (const char *)(header + 1);
-    struct node *child = strlen(name) <= NAME_MAX
-                             ? node_bound_to(&inode_at(mount, header->nodeid)->node, name)
-                             : NULL;
-
-    return child && node_leads_to_unwritten(child) ? child : NULL;
-}
-
-bool offline_can_answer(struct mount *mount, const struct fuse_in_header *header)
-{
+    const struct fuse_in_header *header = request->header;
     const struct inode *inode = inode_at(mount, header->nodeid);
-    const struct fuse_open_in *open = (const void *)(header + 1);
+    struct node *child;
 
     switch (header->opcode) {
     case FUSE_LOOKUP:
-        return child_of(mount, header) != NULL;
+        if ((child = child_of(mount, request)))
+            node_release(child);
+        return child != NULL;
     case FUSE_GETATTR:
-        return inode->opens || node_leads_to_unwritten(&inode->node);
+        return inode->opens || node_leads_to_unwritten(node_of(inode));
     case FUSE_GETXATTR:
-        if (strcmp(xattr_name_of(header), CAPABILITY_XATTR) == 0)
+        if (strcmp(request->xattr, CAPABILITY_XATTR) == 0)
             return inode->opens != NULL;
-        return strcmp(xattr_name_of(header), ACCESS_ACL_XATTR) == 0 &&
-               node_leads_to_unwritten(&inode->node);
+        return strcmp(request->xattr, ACCESS_ACL_XATTR) == 0 &&
+               node_leads_to_unwritten(node_of(inode));
     case FUSE_OPEN: /* another user's rights would have to be confirmed */
-        return (open->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY && !inode->fastmap &&
+        return (request->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY && !inode->fastmap &&
                (header->uid == 0 || header->uid == mount->owner) &&
-               node_leads_to_unwritten(&inode->node);
+               node_leads_to_unwritten(node_of(inode));
     default:
         return false;
     }
@@ -50,15 +47,15 @@ bool offline_can_answer(struct mount *mount, const struct fuse_in_header *header
 static int cached_attributes(struct mount *mount, struct inode *inode,
                              struct node_attributes *attrs)
 {
-    int error = node_stat_cached(&inode->node, attrs);
+    int error = node_stat_cached(node_of(inode), attrs);
 
-    cache_lock(mount->cache);
+    mount_lock(mount);
     if (error && S_ISDIR(inode->mode)) {
         *attrs = (struct node_attributes){
             {.st_mode = inode->mode, .st_nlink = 1, .st_uid = inode->uid, .st_gid = inode->gid}};
         error = 0;
     }
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     return error ? -ENOTCONN : 0;
 }
 
@@ -82,22 +79,21 @@ static struct fuse_attr attr_of(const struct stat *st)
     };
 }
 
-static int answer_lookup(struct mount *mount, const struct fuse_in_header *header)
+static int answer_lookup(struct mount *mount, const struct request *request)
 {
+    const struct fuse_in_header *header = request->header;
+    struct node *child = child_of(mount, request);
     struct fuse_entry_param entry;
     struct node_attributes attrs;
+    if (!child)
+        return -ENOTCONN;
 
-    cache_lock(mount->cache);
-    struct inode *inode = (struct inode *)child_of(mount, header);
-    if (inode)
-        node_get(&inode->node);
-    cache_unlock(mount->cache);
-    int error = inode ? cached_attributes(mount, inode, &attrs) : -ENOTCONN;
-    if (error && inode)
-        node_release(&inode->node);
-    if (error)
+    struct inode *inode = inode_of(child);
+    int error = cached_attributes(mount, inode, &attrs);
+    if (error) {
+        node_release(child);
         return error;
-
+    }
     inode_enter(mount, (pid_t)header->pid, inode, &attrs, &entry);
     struct fuse_entry_out out = {entry.ino, entry.generation, .attr = attr_of(&entry.attr)};
     if (session_reply(mount, header->unique, 0, &out, sizeof out))
@@ -136,18 +132,19 @@ static int answer_open(struct mount *mount, const struct fuse_in_header *header)
     return 0;
 }
 
-void offline_answer(struct mount *mount, const struct fuse_in_header *header, uint32_t opcode)
+void offline_answer(struct mount *mount, const struct request *request)
 {
+    const struct fuse_in_header *header = request->header;
     int error;
 
     if (header->opcode == FUSE_LOOKUP)
-        error = answer_lookup(mount, header);
+        error = answer_lookup(mount, request);
     else if (header->opcode == FUSE_GETATTR)
-        error = answer_getattr(mount, header, opcode);
+        error = answer_getattr(mount, header, request->kernel_opcode);
     else if (header->opcode == FUSE_OPEN)
         error = answer_open(mount, header);
     else /* The source drops capabilities at a write by itself. An unknown ACL admits only root. */
-        error = strcmp(xattr_name_of(header), CAPABILITY_XATTR) == 0 ? -ENODATA : -EACCES;
+        error = strcmp(request->xattr, CAPABILITY_XATTR) == 0 ? -ENODATA : -EACCES;
     if (error)
         session_reply(mount, header->unique, error, NULL, 0);
 }

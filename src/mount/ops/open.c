@@ -1,9 +1,7 @@
 /* Requests that open and close files. */
 #include <fcntl.h>
-#include <stdlib.h>
 
-#include "mount/fastmap/fastmap.h"
-#include "mount/rules/apply.h"
+#include "mount/ops/ops.h"
 
 /* The sync flags are obeyed here, since the kernel sends an fsync for most writes by itself. */
 #define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
@@ -12,179 +10,6 @@
 static int passed_flags(int flags)
 {
     return flags & PASSED_FLAGS & ((flags & O_ACCMODE) == O_ACCMODE ? ~O_WRONLY : ~0);
-}
-
-/* Returns whether the kernel's attributes of the file are outdated. */
-static bool enlist(struct mount *mount, struct open_file *file)
-{
-    struct inode *inode = file->inode;
-
-    cache_lock(mount->cache);
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no number is 0 */
-    while (inode->blocks_writers && file->handle->writable)
-        cache_sleep(mount->cache, &inode->blocks_writers, WAIT_LOCK);
-    node_get(&inode->node);
-    node_keep_open(&inode->node, file->handle->backing);
-    file->next = inode->opens;
-    inode->opens = file;
-    list_init(&file->link);
-    list_move_back(&mount->opens, &file->link);
-    if (mount->next_poll_ns == NEVER &&
-        (mount->coherence == COHERENCE_WATCH || !node_is_watched(&inode->node)))
-        notifier_wake(mount);
-    if (file->handle->writable && mount->can_reconnect)
-        chores_plan(mount);
-
-    bool is_outdated = (!file->handle->is_exclusive || mount->coherence != COHERENCE_EXCLUSIVE) &&
-                       inode->attribute_stamp != file->handle->file->stamp;
-    is_outdated |= inode->shows_no_blocks && front_may_be_dirty(inode);
-    cache_unlock(mount->cache);
-    return is_outdated;
-}
-
-/* Whether its reads and writes must go round the kernel's pages. */
-static bool must_be_direct(struct mount *mount, const struct inode *inode,
-                           const struct vmio_file *handle)
-{
-    cache_lock(mount->cache);
-    bool is_mirror = node_is_mirror(&inode->node);
-    cache_unlock(mount->cache);
-    /* A kernel that gathers writes sends whole pages, at any place. */
-    return !mount->has_front || is_mirror ||
-           (mount->has_writeback_cache && handle->writable &&
-            !(handle->is_exclusive && handle->backing->can_write_back));
-}
-
-/* Takes the handle over. Returns NULL if there is no memory. */
-static struct open_file *make_file(struct mount *mount, struct inode *inode,
-                                   struct vmio_file *handle, int flags, bool is_direct)
-{
-    struct open_file *file = malloc(sizeof *file);
-    if (!file) {
-        handle_close(handle, false);
-        return NULL;
-    }
-    *file = (struct open_file){
-        .mount = mount,
-        .inode = inode,
-        .handle = handle,
-        .operations = &engine_operations,
-        .sync_flags = mount->is_synchronous ? O_SYNC : flags & O_SYNC,
-        .writes_on_close =
-            handle->writable && ((flags & O_TRUNC) || mount->coherence == COHERENCE_TTL ||
-                                 mount->always_writes_on_close),
-        .is_direct = is_direct,
-        .refs = 1,
-    };
-    return file;
-}
-
-/* Takes the handle over. */
-static int set_up(struct mount *mount, struct inode *inode, struct vmio_file *handle, int flags,
-                  struct fuse_file_info *info)
-{
-    struct open_file *file =
-        make_file(mount, inode, handle, flags, must_be_direct(mount, inode, handle));
-    bool truncates = (flags & O_TRUNC) != 0;
-    if (!file)
-        return -ENOMEM;
-
-    bool is_outdated = enlist(mount, file);
-    bool is_fit = front_prepare_open(file, truncates);
-    if (is_outdated)
-        changes_found_at_open(mount, file);
-    apply_rules_to_open_file(mount, file);
-    int backing_id = fastmap_open(mount, file, truncates);
-    session_pass_through(backing_id);
-
-    cache_lock(mount->cache);
-    /* We hear of no write that passes through, so we could not sync it. */
-    file->is_direct =
-        backing_id ? handle->writable && file->sync_flags : file->is_direct || !is_fit;
-    cache_unlock(mount->cache);
-    info->keep_cache = !backing_id;
-    info->fh = (uintptr_t)file;
-    info->direct_io = file->is_direct;
-    info->noflush = !handle->writable;
-    return 0;
-}
-
-int open_file_for_change(fuse_req_t request, struct inode *inode, struct open_file **file)
-{
-    struct mount *mount = mount_of(request);
-    struct vmio_file *handle;
-    int error = estale_open(request, &inode->node, O_WRONLY, &handle);
-
-    if (error || !(*file = make_file(mount, inode, handle, 0, true)))
-        return error ?: -ENOMEM;
-    (*file)->writes_on_close = false;
-    enlist(mount, *file);
-    fastmap_join(*file);
-    return 0;
-}
-
-int open_file_offline(struct mount *mount, struct inode *inode, struct open_file **file)
-{
-    struct vmio_file *handle;
-    int error = node_open_cached(&inode->node, &handle);
-
-    if (error || !(*file = make_file(mount, inode, handle, 0, true)))
-        return error ?: -ENOMEM;
-    (*file)->is_ordinary = true;
-    enlist(mount, *file);
-    return 0;
-}
-
-int open_file_sync_change(struct open_file *file, struct page_range range)
-{
-    return file->sync_flags ? file->operations->sync(file, range, file->sync_flags != O_SYNC) : 0;
-}
-
-void open_file_put(struct open_file *file)
-{
-    struct mount *mount = file->mount;
-    struct inode *inode = file->inode;
-
-    cache_lock(mount->cache);
-    bool is_last = --file->refs == 0;
-    if (is_last) {
-        struct open_file **link = &inode->opens;
-        while (*link != file)
-            link = &(*link)->next;
-        *link = file->next;
-        cache_wake(mount->cache, &inode->opens);
-        list_remove(&file->link);
-        node_allow_close(&inode->node);
-        node_put(&inode->node);
-    }
-    cache_unlock(mount->cache);
-    if (is_last) {
-        handle_close(file->handle, file->writes_on_close); /* a mapping may write after the flush */
-        free(file);
-    }
-}
-
-void for_each_open_file(struct mount *mount, bool (*is_wanted)(const struct open_file *),
-                        void (*visit)(struct open_file *))
-{
-    struct open_file *visited = NULL; /* its reference keeps our place in the list */
-
-    cache_lock(mount->cache);
-    for (struct list *link = mount->opens.prev; link != &mount->opens; link = link->prev) {
-        struct open_file *file = CONTAINER_OF(link, struct open_file, link);
-        if (!is_wanted(file))
-            continue;
-        file->refs++;
-        cache_unlock(mount->cache);
-        if (visited)
-            open_file_put(visited);
-        visited = file;
-        visit(file);
-        cache_lock(mount->cache);
-    }
-    cache_unlock(mount->cache);
-    if (visited)
-        open_file_put(visited);
 }
 
 static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
@@ -199,9 +24,9 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
         return;
     int error = inode_confirm_rights(request, inode);
     if (!error)
-        error = estale_open(request, &inode->node, passed_flags(info->flags), &handle);
+        error = estale_open(request, node_of(inode), passed_flags(info->flags), &handle);
     if (!error)
-        error = set_up(mount, inode, handle, info->flags, info);
+        error = open_file_for_kernel(mount, inode, handle, info->flags, info);
     if (!error && truncates && mount->is_synchronous &&
         (error = open_file_sync_change(open_file_of(info), ALL_PAGES))) {
         session_pass_through(0);
@@ -235,9 +60,7 @@ static int create_named(fuse_req_t request, struct node *parent, struct open_req
     if (mount->syncs_directories)
         error = node_sync_directory(parent, false);
     if (!error && !(error = inode_look_up(request, parent, wanted.path, true, entry))) {
-        cache_lock(mount->cache);
-        error = node_has_handle(&inode_at(mount, entry->ino)->node, *handle) ? 0 : -ESTALE;
-        cache_unlock(mount->cache);
+        error = node_has_handle(node_of(inode_at(mount, entry->ino)), *handle) ? 0 : -ESTALE;
         if (error)
             inode_forget(mount, inode_at(mount, entry->ino), 1);
     }
@@ -246,7 +69,7 @@ static int create_named(fuse_req_t request, struct node *parent, struct open_req
     return error;
 }
 
-/* The node has a hold too. */
+/* The node is kept open too. */
 static int create_anonymous(fuse_req_t request, struct node *parent, struct open_request wanted,
                             struct vmio_file **handle, struct fuse_entry_param *entry)
 {
@@ -261,13 +84,11 @@ static int create_anonymous(fuse_req_t request, struct node *parent, struct open
     if (!(error = node_stat(node, &attrs))) {
         attrs.st.st_nlink = 1; /* the kernel takes one off, as for a name that it removes */
         attrs.valid_ns = 0;
-        inode_enter(mount, fuse_req_ctx(request)->pid, (struct inode *)node, &attrs, entry);
+        inode_enter(mount, fuse_req_ctx(request)->pid, inode_of(node), &attrs, entry);
         return 0;
     }
-    cache_lock(mount->cache);
     node_allow_close(node);
-    node_put(node);
-    cache_unlock(mount->cache);
+    node_release(node);
     handle_close(*handle, false);
     return error;
 }
@@ -280,7 +101,7 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
                                   .flags = passed_flags(info->flags),
                                   .mode = mode,
                                   .user = paying_user(request)};
-    bool is_anonymous = session_opcode() == OPCODE_TMPFILE;
+    bool is_anonymous = request_in_service()->kernel_opcode == OPCODE_TMPFILE;
     struct fuse_entry_param entry;
     struct vmio_file *handle;
 
@@ -296,12 +117,9 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     }
 
     struct inode *inode = inode_at(mount, entry.ino);
-    error = set_up(mount, inode, handle, info->flags & ~O_TRUNC, info);
-    if (is_anonymous) {
-        cache_lock(mount->cache);
-        node_allow_close(&inode->node);
-        cache_unlock(mount->cache);
-    }
+    error = open_file_for_kernel(mount, inode, handle, info->flags & ~O_TRUNC, info);
+    if (is_anonymous)
+        node_allow_close(node_of(inode));
     if (error)
         reply_status(request, error);
     else if ((error = fuse_reply_create(request, &entry, info)))
@@ -314,7 +132,7 @@ static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_inf
 {
     struct open_file *file = open_file_of(info);
 
-    reply_status(request, file && file->handle->writable ? file->operations->flush(file) : 0);
+    reply_status(request, file && file->access.writable ? file->operations->flush(file) : 0);
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)

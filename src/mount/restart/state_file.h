@@ -14,7 +14,9 @@
 
 #include "util/base.h"
 
-struct mount;
+#define STATE_MAGIC "vmio-state "
+#define STATE_HEADER STATE_MAGIC "1\n"
+#define STATE_TRAILER "end\n"
 
 struct state_line {
     char kind;
@@ -28,9 +30,15 @@ void state_write_line(FILE *out, const struct state_line *line);
 /* Reads a whole file, and stops at an error of take's. Gives -EBADMSG where it is damaged. */
 int state_read(FILE *in, int (*take)(void *context, const struct state_line *line), void *context);
 
+/* ---- save.c ---- */
+
+struct mount;
+
 /* Fails if the file could not be saved later, or is something else that saving would destroy. */
 int state_check(const char *path, const char *mountpoint);
 
-/* These two only warn. */
-void state_save(struct mount *mount, const char *path);
-void state_restore(struct mount *mount, const char *path);
+void state_save(struct mount *mount, const char *path); /* only warns */
+
+/* ---- restore.c ---- */
+
+void state_restore(struct mount *mount, const char *path); /* only warns */

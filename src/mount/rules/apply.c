@@ -5,12 +5,12 @@
 #include <string.h>
 #include <syslog.h>
 
-#include "control/mount_table.h"
 #include "mount/fastmap/fastmap.h"
+#include "mount/fuse/fuse.h"
 #include "mount/restart/state_file.h"
-#include "mount/rules/walk.h"
 #include "util/error.h"
 #include "util/log.h"
+#include "util/path.h"
 
 /* What must reach a file that nobody opens, and what must be taken off one again. */
 #define APPLIED_UNASKED (RULE_PIN | RULE_KEEP)
@@ -22,13 +22,14 @@ struct task {
     struct job job;
     struct rules *old_rules;
     unsigned wanted;             /* of APPLIED_UNASKED */
-    bool is_blind;               /* old paths and rules are lost, so it goes by the marks */
+    bool is_blind;               /* old paths and rules are lost, so it asks the files */
     bool takes_back;             /* or may */
     const char *path, *old_path; /* in the queue, they follow the struct */
 };
 
-/* Guarded by the cache's lock. */
+/* Guarded by mutex, under which the engine is asked only for paths. */
 static struct {
+    pthread_mutex_t mutex;
     struct rules *rules;
     struct job_list tasks;
     unsigned task_count;
@@ -38,7 +39,7 @@ static struct {
     pthread_cond_t work;
     const char *state_path; /* while it is still to be restored */
     bool wants_warming, is_warming;
-} applier = {.work = PTHREAD_COND_INITIALIZER};
+} applier = {.mutex = PTHREAD_MUTEX_INITIALIZER, .work = PTHREAD_COND_INITIALIZER};
 
 /* ---- One file ---- */
 
@@ -46,24 +47,17 @@ struct change {
     unsigned old, now;
 };
 
-/* A pin by hand leaves no mark, and its end takes none away. Called with the lock. */
-static unsigned marks_in_force(const struct file *file)
+static unsigned by_rule_of(unsigned flags)
 {
-    return file->marks & ((file->pins.root ? RULE_PIN : 0) | (file->nosync.root ? RULE_NOSYNC : 0));
+    return (flags & RULE_PIN ? PINNED_BY_RULE : 0U) | (flags & RULE_NOSYNC ? NOSYNC_BY_RULE : 0U);
 }
 
-static void mark_file(const struct vmio_file *handle, const struct change *change)
+static int read_flags(struct vmio_file *handle, void *flags)
 {
-    cache_lock(handle->cache);
-    handle->file->marks = (uint16_t)((marks_in_force(handle->file) & ~change->old) | change->now);
-    cache_unlock(handle->cache);
-}
+    unsigned by_rule = handle_by_rule(handle);
 
-static int read_marks(struct vmio_file *handle, void *flags)
-{
-    cache_lock(handle->cache);
-    *(unsigned *)flags = marks_in_force(handle->file);
-    cache_unlock(handle->cache);
+    *(unsigned *)flags =
+        (by_rule & PINNED_BY_RULE ? RULE_PIN : 0U) | (by_rule & NOSYNC_BY_RULE ? RULE_NOSYNC : 0U);
     return 0;
 }
 
@@ -79,62 +73,73 @@ static int apply_to_file(struct vmio_file *handle, void *context)
         error = handle_pin(handle, ALL_PAGES);
     if (!error && (change->old & ~change->now & RULE_PIN))
         error = handle_unpin(handle, ALL_PAGES);
-    mark_file(handle, change);
+    handle_change_by_rule(handle, by_rule_of(change->old), by_rule_of(change->now));
     return error == -ENOBUFS ? 0 : error;
 }
 
-/* A fastmap file is pinned and nosync in memory of its own. */
-static unsigned flags_for_pages(unsigned flags)
+unsigned flags_for_pages(unsigned flags)
 {
     return flags & RULE_FASTMAP ? 0 : flags;
 }
 
-static void complain(struct mount *mount, const char *path)
+void rules_complain(struct mount *mount, const char *path)
 {
-    cache_count(mount->cache, RULES_ERRORS, 1);
+    engine_count(mount->engine, RULES_ERRORS, 1);
     log_line(LOG_WARNING, "cannot follow the rules for %s: %s", path, last_error());
 }
 
-static struct path_settings settings_and_path(struct mount *mount, const struct node *node,
-                                              char path[PATH_MAX])
+bool rules_are_in_force(const struct rules *rules)
 {
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
+    bool are_in_force = rules == applier.rules;
+    pthread_mutex_unlock(&applier.mutex);
+    return are_in_force;
+}
+
+static enum vmio_advice advice_for(unsigned flags)
+{
+    if (flags & RULE_RANDOM)
+        return VMIO_RANDOM;
+    if (flags & RULE_SEQUENTIAL)
+        return VMIO_SEQUENTIAL;
+    return flags & RULE_NOREUSE ? VMIO_NOREUSE : VMIO_NORMAL;
+}
+
+static struct path_settings settings_and_path(const struct node *node, char path[PATH_MAX])
+{
+    pthread_mutex_lock(&applier.mutex);
     struct rules *rules =
         applier.rules && node_path(node, path, PATH_MAX) == 0 ? rules_get(applier.rules) : NULL;
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
 
     struct path_settings settings = rules_for(rules, path);
     rules_put(rules);
     return settings;
 }
 
-struct path_settings settings_for_node(struct mount *mount, const struct node *node)
+struct path_settings settings_for_node(const struct node *node)
 {
     char path[PATH_MAX];
 
-    return settings_and_path(mount, node, path);
+    return settings_and_path(node, path);
 }
 
 void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
 {
     char path[PATH_MAX] = "";
-    unsigned flags = flags_for_pages(settings_and_path(mount, &file->inode->node, path).flags);
+    unsigned flags = flags_for_pages(settings_and_path(node_of(file->inode), path).flags);
     unsigned old = atomic_exchange(&file->rule_flags, flags);
 
     if (!flags && !old)
         return;
-    enum vmio_advice advice = flags & RULE_RANDOM       ? VMIO_RANDOM
-                              : flags & RULE_SEQUENTIAL ? VMIO_SEQUENTIAL
-                              : flags & RULE_NOREUSE    ? VMIO_NOREUSE
-                                                        : VMIO_NORMAL;
-    if (handle_advise(file->handle, ALL_PAGES, advice) ||
+    if (handle_advise(file->handle, ALL_PAGES, advice_for(flags)) ||
         apply_to_file(file->handle, &(struct change){0, flags & LASTING}))
-        complain(mount, path);
+        rules_complain(mount, path);
 }
 
 /* ---- Tasks ---- */
 
-/* Called with the lock. */
+/* Called with the mutex. */
 static void add_task(struct mount *mount, struct task plan)
 {
     size_t size = strlen(plan.path) + 1;
@@ -154,7 +159,7 @@ static void add_task(struct mount *mount, struct task plan)
         applier.missed_wanted |= plan.wanted;
         applier.missed_takes_back |= plan.takes_back;
     }
-    store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
+    engine_set_gauge(mount->engine, RULES_BUSY, 1);
     pthread_cond_signal(&applier.work);
 }
 
@@ -173,7 +178,7 @@ static bool takes_back_at(const struct task *task, const char *path)
            (!*task->path || path_within(path, task->path) || path_within(task->path, path));
 }
 
-/* Whether a rename from this path carries files out of an task's reach. Called with the lock. */
+/* Whether a rename from this path carries files out of a task's reach. Called with the mutex. */
 static bool outruns_task(const char *path)
 {
     for (const struct job *job = applier.tasks.first; job; job = job->next)
@@ -189,7 +194,7 @@ void apply_rules_to_name(struct mount *mount, const struct node *directory, cons
     char old_path[PATH_MAX];
     struct task plan = {.wanted = APPLIED_UNASKED, .path = path, .old_path = path};
 
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     if ((applier.rules || applier.task_count || applier.running) &&
         join_path(directory, name, path)) {
         if (old_directory && join_path(old_directory, old_name, old_path)) {
@@ -201,7 +206,7 @@ void apply_rules_to_name(struct mount *mount, const struct node *directory, cons
             rules_within(plan.old_rules, plan.old_path))
             add_task(mount, plan);
     }
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
 }
 
 struct rule_walk {
@@ -211,12 +216,12 @@ struct rule_walk {
 };
 
 /* What a node may have from rules. Only they keep directories. */
-static unsigned marked_flags(struct node *node)
+static unsigned flags_in_force(struct node *node)
 {
-    unsigned flags = node->directory ? RULE_KEEP : 0;
+    unsigned flags = S_ISDIR(node_type(node)) ? RULE_KEEP : 0;
 
-    if (!node->directory)
-        with_file(node, read_marks, &flags);
+    if (!S_ISDIR(node_type(node)))
+        with_file(node, read_flags, &flags);
     return flags;
 }
 
@@ -228,14 +233,14 @@ static int visit(struct walk *walk, struct node *node)
     char old_path[2 * PATH_MAX];
 
     snprintf(old_path, sizeof old_path, "%s%s", task->old_path, walk->path + strlen(task->path));
-    unsigned old = task->is_blind ? marked_flags(node)
+    unsigned old = task->is_blind ? flags_in_force(node)
                                   : flags_for_pages(rules_for(task->old_rules, old_path).flags);
     unsigned now = flags_for_pages(rules_for(own->rules, walk->path).flags);
     struct change change = {old & LASTING, now & (wanted | LASTING)};
 
     if (change.now & RULE_KEEP)
         node_listxattr(node, NULL, 0); /* loads them: even "ls -l" asks */
-    if (node->directory) {
+    if (S_ISDIR(node_type(node))) {
         if ((change.old | change.now) & RULE_KEEP)
             node_keep(node, change.now & RULE_KEEP);
         return task->is_blind || (rules_within(own->rules, walk->path) & wanted) ||
@@ -245,7 +250,7 @@ static int visit(struct walk *walk, struct node *node)
     }
     if (((change.now & wanted) | (change.old & ~change.now)) & ~(unsigned)RULE_KEEP &&
         with_file(node, apply_to_file, &change))
-        complain(walk->mount, walk->path);
+        rules_complain(walk->mount, walk->path);
     return 0;
 }
 
@@ -259,23 +264,23 @@ static void apply_again(struct open_file *file)
     apply_rules_to_open_file(file->mount, file);
 }
 
-/* Called with the lock, which it drops. */
+/* Called with the mutex, which it drops. */
 static void run_task(struct mount *mount, const struct task *task)
 {
     struct rules *rules = rules_get(applier.rules);
-    struct rule_walk walk = {{mount, visit, true}, task, rules};
+    struct rule_walk walk = {{mount, visit}, task, rules};
 
     applier.running = task;
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
     snprintf(walk.walk.path, sizeof walk.walk.path, "%s", task->path);
     if (task->old_rules || !*task->path)
         for_each_open_file(mount, any_file, apply_again);
     int error = walk_tree(&walk.walk);
     if (error && error != -ENOENT)
-        complain(mount, task->path);
+        rules_complain(mount, task->path);
     rules_put(task->old_rules);
     rules_put(rules);
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     applier.running = NULL;
 }
 
@@ -295,65 +300,35 @@ static void catch_up(struct mount *mount)
 
 /* ---- Warming. It gives way to every reader, so it has a thread of its own. ---- */
 
-static int warm_file(struct vmio_file *handle, void *context)
-{
-    int error = warm_gently(handle, ALL_PAGES);
-
-    return error == -ENOBUFS ? 0 : error;
-}
-
-static int visit_to_warm(struct walk *walk, struct node *node)
-{
-    const struct rules *rules = ((struct rule_walk *)walk)->rules;
-
-    cache_lock(walk->mount->cache);
-    bool is_outdated = rules != applier.rules;
-    cache_unlock(walk->mount->cache);
-    if (is_outdated)
-        return -ECANCELED;
-    if (node->directory)
-        return rules_within(rules, walk->path) & RULE_WARM ? 0 : WALK_SKIP;
-    if ((flags_for_pages(rules_for(rules, walk->path).flags) & RULE_WARM) &&
-        with_file(node, warm_file, NULL))
-        complain(walk->mount, walk->path);
-    return 0;
-}
-
 static void *warm(void *argument)
 {
     struct mount *mount = argument;
 
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     struct rules *rules = applier.wants_warming ? rules_get(applier.rules) : NULL;
     const char *state_path = applier.state_path;
     applier.wants_warming = false;
     applier.state_path = NULL;
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
 
-    struct rule_walk walk = {{mount, visit_to_warm, true}, NULL, rules};
-    int error = rules ? walk_tree(&walk.walk) : 0;
-    if (error && error != -ECANCELED)
-        complain(mount, "");
+    if (rules)
+        warm_by_rules(mount, rules);
     rules_put(rules);
     if (state_path)
         state_restore(mount, state_path);
 
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     applier.is_warming = false;
     pthread_cond_signal(&applier.work);
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
     return NULL;
 }
 
-/* Called with the lock. Warming is only a hint, so it is left out if there is no thread for it. */
+/* Called with the mutex. Warming is only a hint, so it is left out if there is no thread for it. */
 static void start_warming(struct mount *mount)
 {
-    pthread_t thread;
-
-    applier.is_warming = mount->cache->system->thread_start(&thread, "vmio-warm", warm, mount) == 0;
-    if (applier.is_warming) {
-        pthread_detach(thread);
-    } else {
+    applier.is_warming = start_detached_thread("vmio-warm", warm, mount) == 0;
+    if (!applier.is_warming) {
         applier.wants_warming = false;
         applier.state_path = NULL;
     }
@@ -365,7 +340,7 @@ static void *run(void *argument)
 {
     struct mount *mount = argument;
 
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     for (;;) {
         struct task *task = (struct task *)job_list_pop(&applier.tasks);
         if (task) {
@@ -377,8 +352,8 @@ static void *run(void *argument)
         } else if ((applier.wants_warming || applier.state_path) && !applier.is_warming) {
             start_warming(mount);
         } else {
-            store_relaxed(&mount->cache->counters[RULES_BUSY], applier.is_warming);
-            mount->cache->system->wait(&applier.work, &mount->cache->lock, NEVER);
+            engine_set_gauge(mount->engine, RULES_BUSY, applier.is_warming);
+            pthread_cond_wait(&applier.work, &applier.mutex);
         }
     }
     return NULL;
@@ -391,14 +366,13 @@ static int check_support(struct mount *mount, const struct rules *rules)
 
 int apply_rules_start(struct mount *mount, const char *state_path)
 {
-    pthread_t thread;
     int error = check_support(mount, applier.rules);
     if (error)
         return error;
 
     applier.state_path = *state_path ? state_path : NULL;
-    store_relaxed(&mount->cache->counters[RULES_BUSY], 1);
-    error = mount->cache->system->thread_start(&thread, "vmio-rules", run, mount);
+    engine_set_gauge(mount->engine, RULES_BUSY, 1);
+    error = start_detached_thread("vmio-rules", run, mount);
     return error ? fail_errno(error, "cannot start a thread") : 0;
 }
 
@@ -421,7 +395,7 @@ int read_rules(struct mount *mount, const char *path, struct rules **rules)
 
 void install_rules(struct mount *mount, struct rules *rules)
 {
-    cache_lock(mount->cache);
+    pthread_mutex_lock(&applier.mutex);
     struct rules *old_rules = applier.rules;
     applier.rules = rules;
     applier.wants_warming = (rules_within(rules, "") & RULE_WARM) != 0;
@@ -430,7 +404,7 @@ void install_rules(struct mount *mount, struct rules *rules)
                                       .wanted = APPLIED_UNASKED,
                                       .path = "",
                                       .old_path = ""});
-    cache_unlock(mount->cache);
+    pthread_mutex_unlock(&applier.mutex);
     rules_put(old_rules);
 }
 

@@ -1,15 +1,13 @@
-#include "mount/rules/walk.h"
-
+/* Walks a file or a tree of the source. */
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "mount/rules/apply.h"
 #include "util/error.h"
 
 #define LISTED_AT_ONCE 16
-#define GIVE_WAY_US 50000
 
 static int walk_node(struct walk *walk, struct node *node);
 
@@ -35,14 +33,15 @@ static int walk_child(struct walk *walk, struct node *directory, const struct li
 
 static int walk_node(struct walk *walk, struct node *node)
 {
-    int error = node->directory || node->type == S_IFREG ? walk->visit(walk, node) : 0;
-    if (error || !node->directory)
+    int error =
+        S_ISDIR(node_type(node)) || node_type(node) == S_IFREG ? walk->visit(walk, node) : 0;
+    if (error || !S_ISDIR(node_type(node)))
         return error == WALK_SKIP ? 0 : error;
 
     struct listed *listed = malloc(LISTED_AT_ONCE * sizeof *listed);
     int count = listed ? 1 : -ENOMEM;
     for (uint64_t position = LISTING_START; count > 0 && !error;) {
-        count = tree_list(node, position, walk->wants_attributes, listed, LISTED_AT_ONCE);
+        count = tree_list(node, position, true, listed, LISTED_AT_ONCE);
         for (int i = 0; i < count && !error; i++) {
             position = listed[i].position;
             error = walk_child(walk, node, &listed[i]);
@@ -77,25 +76,5 @@ int with_file(struct node *node, int (*act)(struct vmio_file *handle, void *cont
 
     error = act(handle, context);
     handle_close(handle, false);
-    return error;
-}
-
-int warm_gently(struct vmio_file *handle, struct page_range range)
-{
-    struct vmio_cache *engine = engine_of(handle->cache);
-    uint64_t missed = engine_get(engine, READ_MISS_BYTES);
-    int error = 0;
-
-    range.end = min_u64(range.end, pages_for(file_size(handle->file)));
-    for (; !error && range.first < range.end; range.first += MAX_REQUEST_PAGES) {
-        for (uint64_t now; (now = engine_get(engine, READ_MISS_BYTES)) != missed; missed = now)
-            usleep(GIVE_WAY_US);
-        struct page_range step = {range.first, min_u64(range.first + MAX_REQUEST_PAGES, range.end)};
-        cache_lock(handle->cache);
-        bool has_room = handle->cache->arena.free_frames >=
-                        step.end - step.first + handle->cache->limits.readahead_pages;
-        error = has_room ? load_range(handle, step, true) : -ENOBUFS;
-        cache_unlock(handle->cache);
-    }
     return error;
 }

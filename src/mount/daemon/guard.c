@@ -13,7 +13,8 @@
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/daemon/daemon.h"
+#include "mount/fuse/fuse.h"
 #include "util/error.h"
 
 /* Containers seldom have the control file system, but root can make one that nobody else sees. */
@@ -91,7 +92,6 @@ int guard_start(const struct mount *mount)
 {
     static struct birth birth;
     int fd = open_abort_file(open("/sys/fs/fuse/connections", O_PATH | O_CLOEXEC), mount->device);
-    pthread_t parent;
 
     if (fd < 0)
         fd = open_abort_file(open_private_connections(), mount->device);
@@ -99,7 +99,7 @@ int guard_start(const struct mount *mount)
         return 0; /* "umount -f" does the same by hand */
     birth.abort_fd = fd;
     sem_init(&birth.has_happened, 0, 0);
-    int error = mount->cache->system->thread_start(&parent, "vmio-parent", be_parent, &birth);
+    int error = start_detached_thread("vmio-parent", be_parent, &birth);
     if (!error) {
         TEMP_FAILURE_RETRY(sem_wait(&birth.has_happened));
         error = birth.error;

@@ -1,5 +1,7 @@
 /* The nodes that the kernel knows. */
+#include "mount/daemon/daemon.h"
 #include "mount/fastmap/fastmap.h"
+#include "mount/ops/ops.h"
 
 /* A notification can cross a reply, so even a watched answer is asked for again in the end. */
 #define WATCHED_SECONDS 300.0
@@ -14,7 +16,7 @@
 
 uint64_t inode_limit(const struct mount *mount)
 {
-    return mount->cache->limits.budget_bytes / KERNEL_BYTES_PER_INODE;
+    return engine_counter(mount->engine, MEMORY_BUDGET) / KERNEL_BYTES_PER_INODE;
 }
 
 static double seconds_of(uint64_t valid_ns)
@@ -35,12 +37,12 @@ int inode_confirm_rights(fuse_req_t request, struct inode *inode)
 
     if (caller == 0 || caller == mount->owner || mount->coherence == COHERENCE_EXCLUSIVE)
         return 0;
-    node_invalidate(&inode->node);
-    int error = node_stat(&inode->node, &attrs);
-    cache_lock(mount->cache);
+    node_invalidate(node_of(inode));
+    int error = node_stat(node_of(inode), &attrs);
+    mount_lock(mount);
     if (!error && !has_rights(inode, &attrs.st))
         error = -ESTALE;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     if (error)
         notify_attributes(mount, inode);
     return error;
@@ -48,12 +50,12 @@ int inode_confirm_rights(fuse_req_t request, struct inode *inode)
 
 void inode_announce_mode(struct mount *mount, struct inode *inode)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->mode_is_news = mount->coherence == COHERENCE_WATCH;
     inode->mode_asker = NO_ASKER;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     /* No listing is being read, since the kernel has locked the directory for this change. */
-    if (inode->node.directory)
+    if (S_ISDIR(node_type(node_of(inode))))
         notify_drop_pages(mount, &(struct front_range){inode});
     else
         notify_attributes(mount, inode);
@@ -61,9 +63,9 @@ void inode_announce_mode(struct mount *mount, struct inode *inode)
 
 void inode_resume_notifications(struct mount *mount, struct inode *inode)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->mode_is_news = false;
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 }
 
 static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
@@ -89,7 +91,7 @@ static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inod
     inode->uid = attrs->st.st_uid;
     inode->gid = attrs->st.st_gid;
     inode->mode = (uint16_t)attrs->st.st_mode;
-    attrs->st.st_ino = inode->shown_number = node_shown_number(&inode->node, attrs);
+    attrs->st.st_ino = inode->shown_number = node_shown_number(node_of(inode), attrs);
     if (inode->lookups)
         list_move_back(&mount->inodes, &inode->use_link);
     return inode->mode_is_news ? 0 : seconds_of(attrs->valid_ns);
@@ -98,9 +100,9 @@ static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inod
 double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
                            struct node_attributes *attrs)
 {
-    cache_lock(mount->cache);
+    mount_lock(mount);
     double seconds = prepare_reply(mount, asker, inode, attrs);
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     return seconds;
 }
 
@@ -108,23 +110,24 @@ double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode
 static void count_lookup(struct mount *mount, struct inode *inode)
 {
     if (inode == mount->root || inode->lookups++) {
-        node_put(&inode->node);
+        node_release(node_of(inode));
         return;
     }
     list_init(&inode->use_link);
-    if (++mount->inode_count > max_u64(inode_limit(mount), mount->prune_at_count))
-        notifier_wake(mount);
+    mount->inode_count++;
+    if (prune_is_due(mount))
+        housekeeping_wake();
 }
 
 void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
                  struct node_attributes *attrs, struct fuse_entry_param *entry)
 {
-    cache_lock(mount->cache);
-    *entry = (struct fuse_entry_param){number_of(mount, &inode->node), inode->node.generation};
+    mount_lock(mount);
+    *entry = (struct fuse_entry_param){number_of(mount, inode), node_generation(node_of(inode))};
     count_lookup(mount, inode);
     entry->attr_timeout = prepare_reply(mount, asker, inode, attrs);
     entry->entry_timeout = seconds_of(attrs->valid_ns);
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
     entry->attr = attrs->st;
 }
 
@@ -158,8 +161,8 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
         return error;
 
     pid_t asker = fuse_req_ctx(request)->pid;
-    front_admit_size(mount, asker, (struct inode *)node, (uint64_t)attrs.st.st_size);
-    inode_enter(mount, asker, (struct inode *)node, &attrs, entry);
+    front_admit_size(mount, asker, inode_of(node), (uint64_t)attrs.st.st_size);
+    inode_enter(mount, asker, inode_of(node), &attrs, entry);
     return 0;
 }
 
@@ -167,7 +170,7 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
 {
     if (inode == mount->root)
         return;
-    cache_lock(mount->cache);
+    mount_lock(mount);
     inode->lookups -= lookups;
     if (inode->lookups == 0) {
         list_remove(&inode->use_link);
@@ -176,11 +179,13 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
         inode->attribute_stamp = 0;
         inode->front = (struct contents){0};
         inode->kernel_has_children = inode->mode_is_news = inode->has_pages = false;
-        if (mount->shortage.last_ns)
-            mount->shortage.progress_ns = mount->cache->system->monotonic_ns();
-        if (inode->node.parent)
-            ((struct inode *)inode->node.parent)->kernel_has_children = false;
-        node_put(&inode->node);
+        prune_note_progress();
+        struct node *parent = node_parent(node_of(inode), NULL);
+        if (parent) {
+            inode_of(parent)->kernel_has_children = false;
+            node_release(parent);
+        }
+        node_release(node_of(inode));
     }
-    cache_unlock(mount->cache);
+    mount_unlock(mount);
 }

@@ -8,7 +8,8 @@
 #include <syslog.h>
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/daemon/daemon.h"
+#include "mount/fuse/fuse.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/units.h"
@@ -28,8 +29,7 @@ static _Atomic uint64_t progress_at_timeout = UINT64_MAX;
 
 static uint64_t progress_of(const struct mount *mount)
 {
-    return load_relaxed(&mount->cache->counters[IO_WRITE_BYTES]) +
-           load_relaxed(&mount->cache->counters[IO_SYNCS]);
+    return engine_counter(mount->engine, IO_WRITE_BYTES) + engine_counter(mount->engine, IO_SYNCS);
 }
 
 /* Returns false if the source stalls while both are still using the task. */
@@ -38,13 +38,13 @@ static bool await_task(struct task *task)
     const struct mount *mount = task->mount;
     uint64_t patience_ns = tree_is_remote(mount->tree) ? REMOTE_PATIENCE_NS : LOCAL_PATIENCE_NS;
     uint64_t progress = progress_of(mount);
-    uint64_t deadline_ns = linux_system.monotonic_ns() +
-                           (progress == progress_at_timeout ? LAST_PATIENCE_NS : patience_ns);
+    uint64_t deadline_ns =
+        monotonic_ns() + (progress == progress_at_timeout ? LAST_PATIENCE_NS : patience_ns);
 
-    while (task->users > 1 && linux_system.monotonic_ns() < deadline_ns) {
+    while (task->users > 1 && monotonic_ns() < deadline_ns) {
         usleep(LOOK_US);
         if (progress != progress_of(mount))
-            deadline_ns = linux_system.monotonic_ns() + patience_ns;
+            deadline_ns = monotonic_ns() + patience_ns;
         progress = progress_of(mount);
     }
     if (task->users > 1)
@@ -61,15 +61,13 @@ static void leave(struct task *task)
 static struct task *start(struct mount *mount, void *(*run)(void *), int socket)
 {
     struct task *task = malloc(sizeof *task);
-    pthread_t thread;
 
     if (task)
         *task = (struct task){mount, 2, .socket = socket};
-    if (!task || mount->cache->system->thread_start(&thread, "vmio-force", run, task)) {
+    if (!task || start_detached_thread("vmio-force", run, task)) {
         free(task);
         return NULL;
     }
-    pthread_detach(thread);
     return task;
 }
 
@@ -108,7 +106,7 @@ static void *exit_at_stall(void *argument)
     struct task *task = argument;
 
     await_task(task);
-    if (files_report_unwritten(&task->mount->engine->files, log_failure, NULL) > 0)
+    if (files_report_unwritten(task->mount->files, log_failure, NULL) > 0)
         log_line(LOG_ERR, "that data is lost");
     /* Even our exit may have to wait for the source, and would keep the socket open. */
     shutdown(task->socket, SHUT_RDWR);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "control/protocol.h"
-#include "mount/mount.h"
+#include "mount/fuse/fuse.h"
 
 struct connection {
     struct mount *mount;
@@ -10,8 +10,24 @@ struct connection {
     struct message request;
 };
 
+/* ---- server.c ---- */
+
+int commands_start(struct mount *mount);
+
+/* ---- dispatch.c ---- */
+
 /* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
 int dispatch_command(struct connection *connection);
 
+/* ---- per_file.c ---- */
+
 /* resident, pin, unpin, warm and evict. */
 int act_per_file(struct connection *connection);
+
+/* ---- activity.c ---- */
+
+/* Serves one of the kernel's requests, and takes note of it. */
+void activity_serve(struct mount *mount, const struct request *request);
+
+int activity_send(struct connection *connection);
+int activity_send_curve(struct connection *connection);

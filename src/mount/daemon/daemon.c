@@ -1,4 +1,4 @@
-#include "mount/daemon.h"
+#include "mount/daemon/daemon.h"
 
 #include <malloc.h>
 #include <signal.h>
@@ -12,12 +12,15 @@
 
 #include "control/mount_table.h"
 #include "control/utab.h"
+#include "mount/commands/commands.h"
 #include "mount/fastmap/fastmap.h"
+#include "mount/kernel_cache/kernel_cache.h"
 #include "mount/restart/state_file.h"
 #include "mount/rules/apply.h"
 #include "util/error.h"
 #include "util/log.h"
 #include "util/machine.h"
+#include "util/path.h"
 #include "util/units.h"
 
 #define SESSION_ENDED SIGUSR1
@@ -62,18 +65,16 @@ static void prepare_process(sigset_t *awaited)
 
 static int open_engine(struct mount *mount, struct mount_plan *plan)
 {
-    static struct system system;
     struct tree_observer observer = changes_observer(mount);
 
-    system = linux_system;
-    system.thread_start = start_thread_as_self;
-    int error = (mount->acts_for_others ? prepare_to_act_for_others() : 0)
-                    ?: engine_create(&system, &plan->options, &mount->engine);
-    if (error)
+    mount->system = linux_system;
+    mount->system.thread_start = start_thread_as_self;
+    int error = mount->acts_for_others ? prepare_to_act_for_others() : 0;
+    if (error || (error = engine_create(&mount->system, &plan->options, &mount->engine)))
         return error;
 
-    mount->cache = &mount->engine->cache;
-    error = tree_open(&mount->engine->meta, plan->source, &plan->options, &observer, &mount->tree);
+    mount->files = engine_files(mount->engine);
+    error = engine_open_tree(mount->engine, plan->source, &plan->options, &observer, &mount->tree);
     if (error)
         return error;
     if (options_value(&plan->options, OPTION_SOURCE_MOUNTED, 0) &&
@@ -83,15 +84,11 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
                     plan->source);
 
     struct node_attributes root;
-    mount->root = (struct inode *)tree_root(mount->tree);
-    mount->has_birth_times = node_stat(&mount->root->node, &root) == 0 && root.birth_ns;
+    mount->root = inode_of(tree_root(mount->tree));
+    mount->has_birth_times = node_stat(node_of(mount->root), &root) == 0 && root.birth_ns;
     mount->can_reconnect =
         tree_is_remote(mount->tree) && !path_within(plan->source, plan->mountpoint);
-    prune_on_demand(mount);
     mount->coherence = (enum coherence)options_value(&plan->options, OPTION_COHERENCE, 0);
-    cache_lock(mount->cache);
-    mount->cache->options.values[OPTION_COHERENCE].number = mount->coherence;
-    cache_unlock(mount->cache);
     return 0;
 }
 
@@ -102,23 +99,37 @@ static int start(struct mount *mount, struct mount_plan *plan)
     if ((error = state_check(plan->options.state, plan->mountpoint)) ||
         (error = open_engine(mount, plan)) || (error = load_rules(mount, plan->options.config)) ||
         (error = session_mount(mount, plan->fuse_options)) || (error = guard_start(mount)) ||
-        (error = apply_rules_start(mount, plan->options.state)) || (error = control_start(mount))) {
+        (error = apply_rules_start(mount, plan->options.state)) ||
+        (error = commands_start(mount))) {
         if (mount->session)
             session_unmount(mount);
         return error;
     }
-    if ((error = notifier_start(mount)) || (error = workers_start(mount))) {
+    if ((error = housekeeping_start(mount)) || (error = workers_start(mount))) {
         session_unmount(mount);
         return fail_errno(error, "cannot start the daemon's threads");
     }
     return 0;
 }
 
+int mount_sync(struct mount *mount)
+{
+    if (mount->can_reconnect && engine_get(mount->engine, MEMORY_DIRTY))
+        tree_reconnect(mount->tree);
+    if (workers_are_serving()) {
+        front_collect_dirty(mount);
+        workers_drain(mount);
+        quiesce_await_end(mount);
+    }
+    int error = fastmap_commit_all(mount);
+    return files_sync(mount->files) ?: error;
+}
+
 static bool write_everything(struct mount *mount)
 {
     if (mount_sync(mount) == 0)
         return true;
-    if (files_report_failures(&mount->engine->files, log_failure, NULL) <= 0)
+    if (files_report_failures(mount->files, log_failure, NULL) <= 0)
         log_line(LOG_ERR, "%s", last_error());
     return false;
 }
@@ -154,7 +165,7 @@ static void unmount_self(struct mount *mount)
 static bool finish_writing(struct mount *mount, const sigset_t *awaited, bool may_give_up)
 {
     while (mount_sync(mount)) {
-        files_report_failures(&mount->engine->files, log_failure, NULL);
+        files_report_failures(mount->files, log_failure, NULL);
         if (may_give_up) {
             log_line(LOG_ERR, "that data is lost");
             return false;
@@ -183,10 +194,10 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
         .always_writes_on_close = options_value(&plan->options, OPTION_WRITE_ON_CLOSE, 0),
         .acts_for_others = geteuid() == 0 && options_value(&plan->options, OPTION_ALLOW_OTHER, 0),
         .ram_bytes = machine_usable_bytes(),
-        .notifier_work = PTHREAD_COND_INITIALIZER,
+        .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,
         .next_poll_ns = NEVER,
-        .next_chores_ns = NEVER,
     };
+    sleep_queues_init(&mount.sleep_queues);
     list_init(&mount.inodes);
     list_init(&mount.opens);
     list_init(&mount.quiescences);

@@ -1,7 +1,7 @@
 /* The data of an ordinary open file, which is in the engine. */
 #include <unistd.h>
 
-#include "mount/mount.h"
+#include "mount/kernel_cache/kernel_cache.h"
 
 static ssize_t read_bytes(struct open_file *file, void *buf, size_t len, uint64_t offset)
 {
@@ -67,12 +67,12 @@ static off_t seek_past_dirty(struct open_file *file, uint64_t offset, int whence
 
 static off_t seek(struct open_file *file, uint64_t offset, int whence)
 {
-    cache_lock(file->mount->cache);
+    mount_lock(file->mount);
     bool may_be_dirty = front_may_be_dirty(file->inode);
-    cache_unlock(file->mount->cache);
+    mount_unlock(file->mount);
     return may_be_dirty ? seek_past_dirty(file, offset, whence)
                         : handle_seek(file->handle, offset, whence);
 }
 
-const struct data_operations engine_operations = {read_bytes, write_bytes, sync_range, flush,
-                                                  set_size,   allocate,    seek};
+const struct data_operations ordinary_operations = {read_bytes, write_bytes, sync_range, flush,
+                                                    set_size,   allocate,    seek};

@@ -1,0 +1,89 @@
+/* What the rest of the engine may do with files, beyond api.h. */
+#pragma once
+
+#include "file/api.h"
+#include "file/read/load.h"
+
+/* ---- files.c ---- */
+
+int files_start(struct files *files, struct cache *cache);
+
+/* Closes every handle, and gives up whatever is unwritten. */
+void files_stop(struct files *files);
+
+/* Called with the lock, after the limits have changed. */
+void files_reconfigure(struct files *files);
+
+/* Called with the lock. Returns whether the counter is one of this layer's gauges. */
+bool files_gauge(const struct files *files, enum name_id id, uint64_t *value);
+
+/* ---- by_inode.c ---- */
+
+/* Called with the lock. Starts write-back, so that closed files give their descriptors up. */
+void files_write_closed(struct files *files, const struct device *except);
+
+/* To be taken, with or without the lock, before a backing stat that will go to files_overlay. */
+uint64_t files_overlay_ticket(struct files *files);
+
+enum overlay {
+    OVERLAY_NONE,    /* the attributes are the backing file's, and may be cached */
+    OVERLAY_APPLIED, /* they now include unwritten data, and are changing */
+    OVERLAY_STALE,   /* write-back ended since the ticket: stat again */
+};
+
+#define NO_TICKET UINT64_MAX /* for attributes that come from a cache */
+
+/* Called with the lock. */
+enum overlay files_overlay(struct files *files, struct stat *st, uint64_t ticket);
+
+/* These four are called with the lock. The first gives a descriptor of a file in use, or NULL. */
+struct backing *files_backing(const struct files *files, const struct stat *st);
+
+/* The file may have changed, whatever its times say. Returns false if that is our own doing. */
+bool files_suspect(struct files *files, const struct stat *st, bool unless_ours);
+
+/* The owner will not lead to the file again, and gets its reference back. */
+void files_disown(struct files *files, const struct stat *st, const void *owner);
+
+/*
+ * Turns all the file's descriptors, and extra, into ones of the file behind fd. Gives -ESTALE if
+ * that is not as we left it. Sleeps.
+ */
+int files_reconnect(struct files *files, const struct stat *st, int fd, struct backing *extra);
+
+/* These act on the file with the device and inode in st, and do nothing if we know none. */
+void files_note_unlink(struct files *files, const struct stat *st);
+int files_write_inode(struct files *files, const struct stat *st);
+int files_sync_inode(struct files *files, const struct stat *st);
+
+/* Finishes with a file that nobody has open, and closes its descriptor if that can be done. */
+void files_let_go(struct files *files, const struct stat *st);
+
+/* Runs set(context), which gives the backing file these times, so that write-back keeps them. */
+int files_set_times(struct files *files, const struct stat *st, const struct timespec times[2],
+                    int (*set)(void *context, const struct timespec times[2]), void *context);
+
+/* Called with the lock. Gives the numbers of the file's pages, ascending, to be freed; or NULL. */
+uint64_t *files_resident_pages(const struct files *files, const struct stat *st, size_t *count);
+
+/* ---- handle.c ---- */
+
+int handle_open(struct files *files, const struct open_request *request, struct vmio_file **handle);
+
+/*
+ * Opens a file for reading without a word to the source. It shares the descriptor of the file's
+ * writes, or else the given one, which may be NULL. Called with the lock.
+ */
+int handle_open_cached(struct files *files, const struct stat *st, struct backing *backing,
+                       struct vmio_file **handle);
+
+struct stat handle_identity(struct vmio_file *handle); /* for the calls that go by inode */
+
+/* ---- read/read.c ---- */
+
+int cache_release_borrowed(struct cache *cache, const void *data, size_t len);
+
+/* ---- advice.c ---- */
+
+/* A pin that belongs to a mapping. Called with the lock. */
+int handle_wire(struct vmio_file *handle, struct page_range range);
