@@ -6,13 +6,12 @@ import os
 import re
 import signal
 import subprocess
-import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from harness import MIB, VMIO, eventually, mounts_at, run, sh, vmio
+from holder import Holder
 
 
 @pytest.mark.parametrize("coherence", ["watch", "exclusive"])
@@ -42,37 +41,26 @@ def test_a_replaced_file_survives_a_kill(mount, mode, new_directory, replacement
     assert (source / "f").read_text() == "new\n"
 
 
-def thread_states(pid):
-    return {path.read_text().rpartition(")")[2].split()[0]
-            for path in Path(f"/proc/{pid}/task").glob("*/stat")}
-
-
-def test_a_kill_ends_a_daemon_that_waits_for_its_own_answer(mount, cleanup):
-    mounted = mount()
+def test_a_kill_ends_a_daemon_that_waits_for_its_own_answer(mount, gates, cleanup):
+    mounted = mount("io.engine=threads,dirty.max=1M", prefix=gates.prefix)
+    holder = Holder(mounted.path / "f", cleanup, os.O_RDWR | os.O_CREAT)
     cleanup.callback(run, "umount", "-cf", mounted.path, check=False)  # ends the hang, if any
-    user = subprocess.Popen([sys.executable, "-c", """if True:
-        import mmap, subprocess, sys
-        with open(sys.argv[1], "w+b") as file:
-            file.truncate(8 << 20)
-            mapping = mmap.mmap(file.fileno(), 0)
-        while True:
-            mapping[:] = b"x" * len(mapping)
-            subprocess.run(sys.argv[2:], check=True)""", mounted.path / "f", VMIO, "sync",
-                             mounted.path], stderr=subprocess.DEVNULL)
-    cleanup.callback(user.kill)
-    cleanup.callback(mounted.daemon.send_signal, signal.SIGCONT)
+    holder.call("os.ftruncate(fd, 8 << 20)")
+    holder.call("mappings.append(mmap.mmap(fd, 0))")
+    holder.call("mappings[0].write(b'x' * (8 << 20))")
 
-    def is_stopped_while_collecting_pages():
-        mounted.daemon.send_signal(signal.SIGCONT)
-        time.sleep(0.01)
-        mounted.daemon.send_signal(signal.SIGSTOP)
-        eventually(lambda: thread_states(mounted.daemon.pid) <= {"T", "D"})
-        return any(re.search("folio_wait|fuse_|request_wait", path.read_text())
-                   for path in Path(f"/proc/{mounted.daemon.pid}/task").glob("*/wchan"))
-    eventually(is_stopped_while_collecting_pages)
-    mounted.expected_status = -signal.SIGKILL
-    mounted.daemon.kill()
-    eventually(lambda: mounted.daemon.poll() is not None and user.poll() is not None)
+    def is_collecting_pages():
+        return any(re.search("folio_wait|fuse_|request_wait", (task / "wchan").read_text())
+                   for task in Path(f"/proc/{mounted.daemon.pid}/task").iterdir()
+                   if (task / "comm").read_text() == "vmio-control\n")
+    with gates.closed("write-f"):
+        user = subprocess.Popen([VMIO, "sync", mounted.path], stderr=subprocess.DEVNULL)
+        cleanup.callback(user.kill)
+        gates.await_caller("write-f")
+        eventually(is_collecting_pages)
+        mounted.expected_status = -signal.SIGKILL
+        mounted.daemon.kill()
+        eventually(lambda: mounted.daemon.poll() is not None and user.poll() is not None)
 
 
 def test_sigterm_ends_a_mount_that_is_busy(mount, cleanup):
