@@ -3,12 +3,19 @@
  *
  * Read this first
  *
- * - Written data lives in this process until it is synced. If the process is killed, what was
- *   not written back is lost; if the power fails, what was not synced is lost. vmio_destroy and
- *   a normal exit write everything out.
+ * A cache holds file data, names and mappings within one amount of memory, its budget. The file
+ * system that has the real files is the source. A page is dirty while the source lacks its bytes.
+ *
+ * - Written data is at first only in this process. If the process is killed, what was not written
+ *   back is lost; if the power fails, what was not synced is lost.
+ * - vmio_destroy and exit(3) sync everything, but _exit and exec write nothing. If your process
+ *   may end that way, as the children of Python's multiprocessing do, sync each file or create the
+ *   cache with the option "write.on_close".
  * - The cache sees its own writes at once. It notices anyone else's change to a file when the
- *   file is next opened. Do not write one file through two caches, or through a cache and
- *   write(2): whole pages are written back, so one writer's bytes replace the other's.
+ *   file is next opened.
+ * - Write-back changes only the bytes that you wrote, so others may write elsewhere in the file.
+ *   There are three exceptions: your appends can overwrite theirs, a page that is mapped is
+ *   written whole, and so is every page under the option "write.exclusive".
  * - A cache does not survive fork. In the child every call on it gives -ECHILD.
  * - The cache opens and closes descriptors of its own, and closing any descriptor of a file
  *   drops the process's fcntl(F_SETLK) locks on it. Use F_OFD_SETLK or flock.
@@ -46,7 +53,10 @@ typedef struct vmio_dir vmio_dir;
 
 /* ---- Caches ---- */
 
-/* Options are "name=value,...", as in "memory=1G,dirty.age=10s". NULL means the defaults. */
+/*
+ * options is "name=value,...", as in "memory=1G,dirty.age=10s", where "memory" is the budget.
+ * NULL means the defaults. vmio(5) lists the options and the counters.
+ */
 int vmio_create(const char *options, vmio_cache **cache);
 
 /*
@@ -61,6 +71,7 @@ int vmio_get(vmio_cache *cache, const char *name, uint64_t *value);
 /* The same as text, which vmio_set accepts. Gives -ERANGE if buf is too small. */
 int vmio_get_text(vmio_cache *cache, const char *name, char *buf, size_t size);
 
+/* Changes an option. A smaller "memory" evicts pages, and returns their memory to the system. */
 int vmio_set(vmio_cache *cache, const char *name, const char *value);
 
 /* This thread's last failure, in words. Valid until the thread's next failing call. */
@@ -72,6 +83,9 @@ const char *vmio_last_error(void);
  * Opens a regular file or a block device, with the flags of open(2). Pages belong to the file:
  * all its names and handles share them. O_DIRECT is ignored. O_SYNC and O_DSYNC sync each write.
  * With O_APPEND every write goes to the end, as pwrite(2) does on Linux.
+ *
+ * On an overlay file system these calls take hard links in a lower layer for one file, even after
+ * one of them is written. vmio_open_in tells them apart.
  */
 int vmio_open(vmio_cache *cache, const char *path, int flags, mode_t mode, vmio_file **file);
 int vmio_openat(vmio_cache *cache, int dirfd, const char *path, int flags, mode_t mode,
@@ -81,9 +95,13 @@ int vmio_openat(vmio_cache *cache, int dirfd, const char *path, int flags, mode_
 int vmio_fdopen(vmio_cache *cache, int fd, vmio_file **file);
 
 /*
- * Pages and mappings stay. If this handle created or truncated the file, its data is written
- * first, so that a rename(2) afterwards cannot publish an empty file. The handle is gone even if
- * the call fails; the data is then still held.
+ * Closes a handle; the file's pages and mappings stay. The call reports a full disk: on ext4, XFS
+ * and tmpfs it reserves room for the dirty pages, and elsewhere it writes them. It always writes
+ * them if the option "write.on_close" is on, or if this handle created or truncated the file, so
+ * that a rename(2) afterwards cannot publish an empty file. It does not sync, and it does not write
+ * nosync or held pages.
+ *
+ * The handle is gone even if the call fails. The cache then keeps the data, and tries again.
  */
 int vmio_close(vmio_file *file);
 
@@ -146,7 +164,7 @@ int vmio_futimens(vmio_file *file, const struct timespec times[2]);
 
 /*
  * Success means that all earlier writes to the file and its size are on stable storage. After a
- * failure the data stays held and readable, and each later call fails until the data has really
+ * failure the data stays cached and readable, and each later call fails until the data has really
  * been written. If the storage lost data that the cache no longer holds, the file stays failed
  * until vmio_discard. A new name also needs an fsync of its directory.
  */
@@ -177,25 +195,27 @@ int vmio_failed_files(vmio_cache *cache,
  * Keeps a range from the device until vmio_unhold, so that data cannot overtake its log: hold,
  * write, sync the log, unhold. A sync that meets held dirty pages writes the others and gives
  * -EBUSY; so does vmio_destroy, and an exit loses them. Holds belong to the file and do not nest.
+ * vmio_hold gives -EPERM for a file that is write-only, append-only or another user's, since writes
+ * to those go to the source at once.
  */
 int vmio_hold(vmio_file *file, off_t offset, off_t len);
 int vmio_unhold(vmio_file *file, off_t offset, off_t len);
 
-/* ---- Steering ---- */
+/* ---- Advice and pins ---- */
 
 enum vmio_advice {
     /* These four describe how this handle reads the range; each replaces the one before. */
     VMIO_NORMAL = 0,
-    VMIO_SEQUENTIAL = 1, /* read ahead at the full window from the start */
+    VMIO_SEQUENTIAL = 1, /* read ahead as far as allowed, from the first read on */
     VMIO_RANDOM = 2,     /* never read ahead; pages are kept as well as any */
     VMIO_NOREUSE = 5,    /* pages that it loads are the first to go */
 
-    VMIO_WILLNEED = 3, /* start loading, as far as the budget goes */
+    VMIO_WILLNEED = 3, /* load what the budget has room for; waits for all but the last 8 MiB */
     VMIO_DONTNEED = 4, /* drop the clean pages that are not pinned */
 
     /*
      * NOSYNC pages are written only by a sync, at shutdown, or when the budget needs their
-     * frames, so a crash loses all changes since the last sync. It belongs to the file, and
+     * memory, so a crash loses all changes since the last sync. It belongs to the file, and
      * AUTOSYNC ends it.
      */
     VMIO_NOSYNC = 6,
@@ -233,6 +253,7 @@ ssize_t vmio_resident(vmio_file *file, off_t offset, size_t count, unsigned char
  * is a multiple of the page size, prot is PROT_READ with or without PROT_WRITE, and flags is 0.
  * The mapping follows this handle's advice, and outlives vmio_close.
  *
+ * - The kernel must have 4 KiB pages. With larger ones, the call gives -EOPNOTSUPP.
  * - A touch past the end of the file raises SIGBUS, also after a truncation. So does a touch of a
  *   page that cannot be read, or for which there is no memory, until vmio_msync is called on it.
  * - A forked child does not have the addresses: a touch raises SIGSEGV.
@@ -245,6 +266,8 @@ ssize_t vmio_resident(vmio_file *file, off_t offset, size_t count, unsigned char
  * - Where userfaultfd is forbidden, as in Docker, a mapping is loaded and pinned at once, or
  *   refused with -ENOMEM if it does not fit. Mappings cannot overlap then, and a writable one is
  *   nosync, and written whole at each sync.
+ * - From a cache's first mapping on, only read-only mappings get new huge pages. Large reads of
+ *   other data may then be slower.
  */
 int vmio_mmap(vmio_file *file, off_t offset, size_t len, int prot, unsigned flags, void **addr);
 
@@ -259,7 +282,7 @@ int vmio_munmap(vmio_cache *cache, void *addr, size_t len);
 /*
  * A tree caches the listings, attributes, link targets, extended attributes and absent names
  * below one directory, in the cache's budget. Its options are "coherence" and "ttl", which say
- * how soon changes by others are seen.
+ * how soon changes by others are seen; vmio(5) explains them.
  *
  * Paths are relative to the tree's root, which is "" or ".". They may be of any length, and never
  * leave the tree: a symbolic link is not followed (-ELOOP) and ".." stops at the root (-EXDEV).

@@ -14,9 +14,8 @@ cc program.c $(pkg-config --cflags --libs vmio)
 
 # DESCRIPTION
 
-A cache holds the data, names and mappings of the files that are opened through
-it, within one memory budget. The header serves C and C++. *vmio*(5) lists the
-options and the counters.
+libvmio caches the files that a C or C++ program opens through it. It reads and
+writes them with direct I/O, so the kernel keeps no second copy.
 
 @CAVEATS@
 

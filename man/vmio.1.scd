@@ -12,16 +12,20 @@ vmio - a page cache that its user controls
 
 # DESCRIPTION
 
-vmio keeps file data, directories, attributes and mappings in one memory budget,
-and reads and writes the files with direct I/O. *vmio mount* puts the cache in
-front of a directory, and *vmio run* in front of a program's mappings.
+vmio caches file data, listings and attributes within an amount of memory that
+you choose, the _budget_. You can tell it what to keep and when to write.
 
-The source of a mount stays an ordinary directory tree. It may be the mount point
-itself, but must not contain it. An ordinary user can mount. Only that user and
-root can use the other commands on the mount, from the same network namespace.
+*vmio mount* shows a directory, the _source_, at a mount point, where a daemon
+serves it through the cache. The source stays an ordinary directory tree. The
+mount point may be the source itself, but must not lie below it. An ordinary user
+can mount. Only that user and root can give the mount commands, and they must be
+in the daemon's network namespace.
 
-Unwritten data lives in the mount's daemon, and dies with it. *sync*(2) does not
-reach a FUSE mount: use *fsync*(2) or *vmio sync*.
+*vmio run* needs no mount. It starts a program with a cache inside its process,
+which serves the program's large read-only mappings.
+
+Data that the daemon has not yet written to the source is lost if the daemon is
+killed. *sync*(2) does not reach a FUSE mount: use *fsync*(2) or *vmio sync*.
 
 *vmio*(5) describes the options, the counters, the rules, fstab and the systemd
 unit.
@@ -33,12 +37,30 @@ unit.
 # UNMOUNTING
 
 *vmio umount*, *umount*(8) and SIGTERM to the daemon all write and sync
-everything. If something cannot be written, the mount stays.
+everything. If something cannot be written, the mount stays, and keeps that data.
+Make room, delete the file, or give the data up with *vmio discard*.
+
+*vmio umount --force* writes what it can, and names the files whose data is lost.
+It stops waiting when the source has made no progress for 5 seconds, or for 30 if
+the source is a local disk.
 
 *umount*(8) waits for the data through the helper _/sbin/umount.fuse.vmio_. It
 does not wait with *-l*, *-f*, *-i* or *-N*, nor from another network namespace,
 and neither does *fusermount3 -u*. The daemon then writes after the unmount, and
 retries every 30 seconds until it succeeds or gets SIGTERM.
+
+# EXAMPLE
+
+Read a 200 MiB file through a cache of 160 MiB, and count the disk reads:
+
+```
+$ vmio mount /srv/data /mnt/data -o memory=160M,front=off
+$ cksum /mnt/data/model.bin
+137056728 209715200 /mnt/data/model.bin
+$ vmio ctl /mnt/data io.read_bytes
+io.read_bytes = 209715200
+$ vmio umount /mnt/data
+```
 
 # LOGGING
 

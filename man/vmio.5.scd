@@ -6,14 +6,35 @@ vmio - options, counters, rules and mounts at boot
 
 # DESCRIPTION
 
-The library's string, *-o* and *vmio ctl* take the same names, as in
-_memory=4G,dirty.age=10s_. Sizes take K, M, G and T, which are powers of 1024.
+vmio caches the files of a directory, the _source_, within an amount of memory,
+the _budget_. Below, a _backing_ read, write or call is one that vmio makes to the
+source.
+
+*vmio mount -o*, *vmio run -o*, *vmio ctl* and *vmio_create*() take the same
+options, as in _memory=4G,dirty.age=10s_. Sizes take K, M, G and T, which are powers of 1024.
 Durations take ms, s, m and h, and a bare number is seconds. A switch is _on_ or
 _off_, and its bare name turns it on. A backslash escapes a comma.
 
 # OPTIONS
 
 @OPTIONS@
+
+# COHERENCE
+
+The option *coherence* says when a mount sees a change that was made directly in
+the source. _auto_ chooses _watch_ for local file systems, and _ttl_ for network
+and FUSE file systems.
+
+_watch_
+	Within a second, through inotify, and whenever the file is opened.
+
+_ttl_
+	Whenever the file is opened, and otherwise within *ttl*. The source's own
+	cache of attributes adds to that time. Every close writes the file's data.
+
+_exclusive_
+	Not reliably. Use it only if nothing else changes the source, since vmio may
+	overwrite such changes.
 
 # COUNTERS
 
@@ -23,7 +44,7 @@ _off_, and its bare name turns it on. A backslash escapes a comma.
 
 # RULES
 
-The file that *config* names gives settings to paths:
+Rules give settings to the paths of a mount. The option *config* names their file:
 
 ```
 [db/*.index]
@@ -35,37 +56,40 @@ path = *.tar
 noreuse = yes
 ```
 
-A section applies to its *path* lines, or if it has none, to its own name. A path
-is a shell pattern, and one that matches a directory covers all below it. With a
-slash in it, it starts at the root of the mount, or with the full path of the
-source or the mount point. Without one it matches a name at any depth. Where
-sections disagree, the later one wins.
+A section applies to its *path* lines. If it has none, its name is the path. Where
+two sections disagree, the later one wins.
+
+A path is a shell pattern, and one that matches a directory covers everything
+below it. A path without a slash matches a name at any depth, and _._ matches
+everything. A path with a slash starts at the root of the mount, or with the full
+path of the source or of the mount point.
 
 *pin*
-	Loaded, and never evicted.
+	vmio loads the files, and never evicts them.
 
 *nosync*
-	Written only by a sync, at the unmount, or when nothing else can be evicted.
+	vmio writes the data only at a sync, at the unmount, or when it can evict
+	nothing else.
 
 *write-through*
 	Each write reaches the source before it returns, but is not synced.
 
 *random*, *sequential*
-	No read-ahead, or the full window at once.
+	vmio does not read ahead, or reads ahead fully from the first read on.
 
 *noreuse*
-	Its pages are the first to go.
+	The files' pages are evicted first.
 
 *warm*
-	Loaded into free memory at the mount and at each reload.
+	vmio loads the files into free memory, at the mount and at each reload.
 
 *keep*
-	A tree's names and attributes stay, up to about a third of the budget.
+	Names and attributes stay cached, in up to about a third of the budget.
 
 *fastmap*, *commit* = _DURATION_
-	The file lives in shared memory, which the kernel maps directly. It is
-	committed by fsync, *vmio sync*, the unmount and every _DURATION_, but not by
-	msync. It needs root and Linux 6.9.
+	vmio keeps the file in shared memory, which the kernel maps directly. It
+	writes the changes at fsync, *vmio sync*, the unmount and every _DURATION_,
+	but not at msync. This needs root and Linux 6.9.
 
 # FSTAB
 
@@ -76,11 +100,12 @@ sections disagree, the later one wins.
 Without *allow_other*, only the user who mounted can enter. *ro*, *noexec*,
 *nosuid*, *nodev*, *sync*, *dirsync*, *noauto*, *nofail*, *user*, *\_netdev* and
 *x-systemd.\** have their usual meaning. The atime options are accepted; reading
-never updates atime. *remount* is refused: use *vmio ctl*.
+never updates atime. *remount* is refused: use *vmio ctl*. If the source's disk may
+be missing, add *source.mounted*, so that writes cannot land on the disk below.
 
-systemd mounts the source's file system first and unmounts it last. With
-*\_netdev* it needs to be told: add *x-systemd.requires-mounts-for=*_SOURCE_. It
-gives an unmount 90 seconds; where writing may take longer, add
+systemd mounts the source's file system before vmio, and unmounts it afterwards.
+With *\_netdev* you must tell it to: add *x-systemd.requires-mounts-for=*_SOURCE_.
+systemd gives an unmount 90 seconds. If writing may take longer, add
 *x-systemd.mount-timeout=25min*.
 
 # SYSTEMD
@@ -99,7 +124,7 @@ MOUNTPOINT=/mnt/data
 OPTIONS=memory=4G,state=/var/cache/srv-data.vmio
 ```
 
-A stop writes everything, for up to 25 minutes, before the source is unmounted.
+When the unit stops, the daemon has up to 25 minutes to write everything.
 Give a service that uses the mount *Requires=* and *After=* on the unit.
 
 # SEE ALSO
