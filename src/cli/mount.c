@@ -201,8 +201,13 @@ int command_mount(int argc, char **argv)
         return exit_status(
             fail(-E2BIG, "the options are longer than %d bytes", OPTIONS_MAX_BYTES - 2));
 
-    int error = check_directory("source", argv[optind], source) ?: check_directory("mount point", argv[optind + 1], mountpoint)
-                    ?: parse_options(&plan, text) ?: check_places(source, mountpoint);
+    int error = check_directory("source", argv[optind], source);
+    if (!error)
+        error = check_directory("mount point", argv[optind + 1], mountpoint);
+    if (!error)
+        error = parse_options(&plan, text);
+    if (!error)
+        error = check_places(source, mountpoint);
     if (error)
         return exit_status(error);
     return in_foreground ? exit_status(daemon_run(&plan, stay_in_foreground))

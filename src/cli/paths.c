@@ -1,4 +1,4 @@
-/* The commands that act on paths within mounts. Each is a command of the same name. */
+/* The commands that act on paths within mounts. The daemon has one of the same name for each. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -13,7 +13,8 @@
 
 static bool find_program(const char *name, char path[PATH_MAX])
 {
-    const char *directories = strchr(name, '/') ? "" : getenv("PATH") ?: "/bin:/usr/bin";
+    const char *search_path = getenv("PATH") ?: "/bin:/usr/bin";
+    const char *directories = strchr(name, '/') ? "" : search_path;
 
     for (size_t len;; directories += len + 1) {
         len = strcspn(directories, ":");

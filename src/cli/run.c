@@ -198,9 +198,10 @@ int command_run(int argc, char **argv)
     unsetenv(RUN_GLOBS);
     for (int option; !error && (option = next_option(argc, argv, "+o:", options)) != -1;) {
         wants_stats |= option == 's';
-        error = option == 'o'   ? append_to(RUN_OPTIONS, ",", optarg)
-                : option == 'm' ? add_glob(optarg)
-                                : 0;
+        if (option == 'o')
+            error = append_to(RUN_OPTIONS, ",", optarg);
+        else if (option == 'm')
+            error = add_glob(optarg);
     }
     if (error || (error = check_options()))
         return exit_status(error);

@@ -62,7 +62,10 @@ static int unmount(const struct request *request)
     }
     if (exit_status(write_before_unmount(&client, false)))
         return MNT_EX_FAIL;
-    return run_umount(request) ?: exit_status(await_daemon(&client, false)) ? MNT_EX_FAIL : 0;
+    int status = run_umount(request);
+    if (status)
+        return status;
+    return exit_status(await_daemon(&client, false)) ? MNT_EX_FAIL : 0;
 }
 
 int umount_helper(int argc, char **argv)

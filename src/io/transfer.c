@@ -51,9 +51,10 @@ bool transfer_advance(struct transfer *transfer, ssize_t result)
     if (transfer->mode == TRANSFER_DIRECT)
         moved -= moved % transfer->alignment;
     if (moved == 0) {
-        transfer->error = passes_size_limit(transfer) ? -EFBIG
-                          : transfer->is_write        ? -EIO
-                                                      : -ENODATA;
+        if (passes_size_limit(transfer))
+            transfer->error = -EFBIG;
+        else
+            transfer->error = transfer->is_write ? -EIO : -ENODATA;
         return true;
     }
     skip_bytes(transfer, moved);

@@ -26,7 +26,11 @@ int vmio_destroy(vmio_cache *cache)
 
 static int find_name(const vmio_cache *cache, const char *name)
 {
-    int id = check_cache(cache) ?: check_given(name, "the name") ?: name_find(name);
+    int id = check_cache(cache);
+    if (!id)
+        id = check_given(name, "the name");
+    if (!id)
+        id = name_find(name);
 
     if (id >= 0 && id < OPTION_COUNT && names[id].scope != SCOPE_CACHE)
         return fail(-EINVAL, "%s is no option of a cache", names[id].text);

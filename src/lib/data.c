@@ -94,7 +94,11 @@ int vmio_read_batch(struct vmio_read *reads, size_t count)
 
 ssize_t vmio_borrow(vmio_file *file, off_t offset, size_t len, const void **data)
 {
-    int error = check_readable(file) ?: check_range(offset, 0) ?: check_given(data, "the place for the pointer");
+    int error = check_readable(file);
+    if (!error)
+        error = check_range(offset, 0);
+    if (!error)
+        error = check_given(data, "the place for the pointer");
 
     return error ?: handle_borrow(file, (uint64_t)offset, len, data);
 }

@@ -9,9 +9,15 @@ int vmio_openat(vmio_cache *cache, int dirfd, const char *path, int flags, mode_
                 vmio_file **file)
 {
     struct open_request request = {dirfd, path, flags, mode, NO_USER};
+    int error = check_cache(cache);
 
-    return check_cache(cache) ?: check_given(path, "the path") ?: check_given(file, "the place for the file")
-               ?: handle_open(&cache->files, &request, file) ?: repair_mappings(*file, 0);
+    if (!error)
+        error = check_given(path, "the path");
+    if (!error)
+        error = check_given(file, "the place for the file");
+    if (!error)
+        error = handle_open(&cache->files, &request, file);
+    return error ?: repair_mappings(*file, 0);
 }
 
 int vmio_open(vmio_cache *cache, const char *path, int flags, mode_t mode, vmio_file **file)
@@ -44,7 +50,11 @@ int vmio_close(vmio_file *file)
 
 int vmio_fstat(vmio_file *file, struct stat *st)
 {
-    return check_file(file) ?: check_given(st, "the place for the attributes") ?: handle_stat(file, st);
+    int error = check_file(file);
+
+    if (!error)
+        error = check_given(st, "the place for the attributes");
+    return error ?: handle_stat(file, st);
 }
 
 int vmio_futimens(vmio_file *file, const struct timespec times[2])
@@ -68,17 +78,31 @@ static struct page_range pages_at(off_t offset, off_t len)
 
 int vmio_advise(vmio_file *file, off_t offset, off_t len, enum vmio_advice advice)
 {
-    return check_file(file) ?: check_range(offset, (uint64_t)len) ?: handle_advise(file, pages_at(offset, len), advice);
+    int error = check_file(file);
+
+    if (!error)
+        error = check_range(offset, (uint64_t)len);
+    return error ?: handle_advise(file, pages_at(offset, len), advice);
 }
 
 int vmio_pin(vmio_file *file, off_t offset, off_t len)
 {
-    return check_readable(file) ?: check_range(offset, (uint64_t)len) ?: handle_pin(file, pages_at(offset, len)) ?: maps_repair(maps_of(file), file, pages_at(offset, len));
+    int error = check_readable(file);
+
+    if (!error)
+        error = check_range(offset, (uint64_t)len);
+    if (!error)
+        error = handle_pin(file, pages_at(offset, len));
+    return error ?: maps_repair(maps_of(file), file, pages_at(offset, len));
 }
 
 int vmio_unpin(vmio_file *file, off_t offset, off_t len)
 {
-    return check_file(file) ?: check_range(offset, (uint64_t)len) ?: repair_mappings(file, handle_unpin(file, pages_at(offset, len)));
+    int error = check_file(file);
+
+    if (!error)
+        error = check_range(offset, (uint64_t)len);
+    return error ?: repair_mappings(file, handle_unpin(file, pages_at(offset, len)));
 }
 
 int vmio_hold(vmio_file *file, off_t offset, off_t len)
@@ -93,7 +117,11 @@ int vmio_hold(vmio_file *file, off_t offset, off_t len)
 
 int vmio_unhold(vmio_file *file, off_t offset, off_t len)
 {
-    return check_writable(file) ?: check_range(offset, (uint64_t)len) ?: handle_hold_back(file, pages_at(offset, len), false);
+    int error = check_writable(file);
+
+    if (!error)
+        error = check_range(offset, (uint64_t)len);
+    return error ?: handle_hold_back(file, pages_at(offset, len), false);
 }
 
 int vmio_fsync(vmio_file *file)
@@ -108,7 +136,11 @@ int vmio_fdatasync(vmio_file *file)
 
 int vmio_sync_range(vmio_file *file, off_t offset, off_t len)
 {
-    return check_file(file) ?: check_range(offset, (uint64_t)len) ?: handle_sync(file, pages_at(offset, len), true);
+    int error = check_file(file);
+
+    if (!error)
+        error = check_range(offset, (uint64_t)len);
+    return error ?: handle_sync(file, pages_at(offset, len), true);
 }
 
 int vmio_discard(vmio_file *file)

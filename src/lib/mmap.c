@@ -24,9 +24,15 @@ static int check_mappable(const vmio_file *file, off_t offset, size_t len, int p
 int vmio_mmap(vmio_file *file, off_t offset, size_t len, int prot, unsigned flags, void **addr)
 {
     struct map_request request = {(uint64_t)offset, len, (prot & PROT_WRITE) != 0};
+    int error = check_file(file);
 
-    return check_file(file) ?: check_range(offset, len) ?: check_given(addr, "the place for the address")
-               ?: check_mappable(file, offset, len, prot, flags) ?: map_create(maps_of(file), file, &request, addr);
+    if (!error)
+        error = check_range(offset, len);
+    if (!error)
+        error = check_given(addr, "the place for the address");
+    if (!error)
+        error = check_mappable(file, offset, len, prot, flags);
+    return error ?: map_create(maps_of(file), file, &request, addr);
 }
 
 static int check_mapped(vmio_cache *cache, const void *addr, size_t len, int otherwise)
@@ -38,14 +44,22 @@ static int check_mapped(vmio_cache *cache, const void *addr, size_t len, int oth
 
 int vmio_msync(vmio_cache *cache, void *addr, size_t len)
 {
-    return check_cache(cache) ?: check_mapped(cache, addr, len, -ENOMEM) ?: maps_sync(&cache->maps, addr, len);
+    int error = check_cache(cache);
+
+    if (!error)
+        error = check_mapped(cache, addr, len, -ENOMEM);
+    return error ?: maps_sync(&cache->maps, addr, len);
 }
 
 int vmio_munmap(vmio_cache *cache, void *addr, size_t len)
 {
     if ((uintptr_t)addr % PAGE_BYTES)
         return fail(-EINVAL, "the address is not at the start of a page");
-    return check_cache(cache) ?: check_mapped(cache, addr, len, -EINVAL) ?: maps_remove(&cache->maps, addr, len, (struct removal){0});
+    int error = check_cache(cache);
+
+    if (!error)
+        error = check_mapped(cache, addr, len, -EINVAL);
+    return error ?: maps_remove(&cache->maps, addr, len, (struct removal){0});
 }
 
 /* A read holds pages while it copies, so a fault then could wait for ever for their memory. */

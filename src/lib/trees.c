@@ -34,7 +34,11 @@ static int explain(long result, const char *action, const char *path)
 
 static int find_node(vmio_tree *tree, const char *path, struct node **node)
 {
-    return check_tree(tree) ?: check_given(path, "the path") ?: explain(tree_resolve(tree, path, node), "find", path);
+    int error = check_tree(tree);
+
+    if (!error)
+        error = check_given(path, "the path");
+    return error ?: explain(tree_resolve(tree, path, node), "find", path);
 }
 
 static int find_path_end(vmio_tree *tree, const char *path, struct path_end *path_end)
@@ -52,10 +56,9 @@ static int find_path_end(vmio_tree *tree, const char *path, struct path_end *pat
 static int demand_directory(const struct path_end *path_end)
 {
     struct node_attributes attrs;
+    int error = tree_lookup(path_end->directory, path_end->name, &attrs, NULL);
 
-    return tree_lookup(path_end->directory, path_end->name, &attrs, NULL)
-               ?: S_ISDIR(attrs.st.st_mode) ? 0
-                                            : -ENOTDIR;
+    return error || S_ISDIR(attrs.st.st_mode) ? error : -ENOTDIR;
 }
 
 /* A trailing slash rules out making anything but a directory. */
@@ -63,9 +66,9 @@ static int check_new_name(const struct path_end *path_end)
 {
     struct node_attributes attrs;
 
-    return path_end->ends_in_slash
-               ? tree_lookup(path_end->directory, path_end->name, &attrs, NULL) ?: -EEXIST
-               : 0;
+    if (!path_end->ends_in_slash)
+        return 0;
+    return tree_lookup(path_end->directory, path_end->name, &attrs, NULL) ?: -EEXIST;
 }
 
 /* Ends a call on a node that find_node or find_path_end gave. */
@@ -78,9 +81,15 @@ static int finish(struct node *node, long result, const char *action, const char
 int vmio_tree_open(vmio_cache *cache, const char *path, const char *options, vmio_tree **tree)
 {
     struct options parsed;
+    int error = check_cache(cache);
 
-    return check_cache(cache) ?: check_given(path, "the path") ?: check_given(tree, "the place for the tree")
-               ?: options_parse(&parsed, options, SCOPE_TREE) ?: engine_open_tree(cache, path, &parsed, NULL, tree);
+    if (!error)
+        error = check_given(path, "the path");
+    if (!error)
+        error = check_given(tree, "the place for the tree");
+    if (!error)
+        error = options_parse(&parsed, options, SCOPE_TREE);
+    return error ?: engine_open_tree(cache, path, &parsed, NULL, tree);
 }
 
 int vmio_tree_close(vmio_tree *tree)
@@ -101,8 +110,10 @@ int vmio_open_in(vmio_tree *tree, const char *path, int flags, mode_t mode, vmio
     if (error)
         return error;
 
-    if (path_end.ends_in_slash)
-        error = (flags & O_CREAT ? 0 : demand_directory(&path_end)) ?: -EISDIR;
+    if (path_end.ends_in_slash && (flags & O_CREAT))
+        error = -EISDIR;
+    else if (path_end.ends_in_slash)
+        error = demand_directory(&path_end) ?: -EISDIR;
     return finish(path_end.directory, error ?: tree_open_file(path_end.directory, request, file),
                   "open", path);
 }
@@ -111,8 +122,11 @@ int vmio_stat(vmio_tree *tree, const char *path, struct stat *st)
 {
     struct node_attributes attrs;
     struct node *node;
-    int error = check_given(st, "the place for the attributes") ?: find_node(tree, path, &node)
-                    ?: finish(node, node_stat(node, &attrs), "stat", path);
+    int error = check_given(st, "the place for the attributes");
+    if (!error)
+        error = find_node(tree, path, &node);
+    if (!error)
+        error = finish(node, node_stat(node, &attrs), "stat", path);
 
     if (!error)
         *st = attrs.st;
@@ -122,17 +136,23 @@ int vmio_stat(vmio_tree *tree, const char *path, struct stat *st)
 ssize_t vmio_readlink(vmio_tree *tree, const char *path, char *buf, size_t size)
 {
     struct node *node;
+    int error = check_buffer(buf, size, 0);
 
-    return check_buffer(buf, size, 0) ?: find_node(tree, path, &node)
-               ?: finish(node, node_readlink(node, buf, size), "read the link", path);
+    if (!error)
+        error = find_node(tree, path, &node);
+    return error ?: finish(node, node_readlink(node, buf, size), "read the link", path);
 }
 
 ssize_t vmio_getxattr(vmio_tree *tree, const char *path, const char *name, void *buf, size_t size)
 {
     struct node *node;
+    int error = check_given(name, "the name");
 
-    return check_given(name, "the name") ?: check_buffer(buf, size, 0) ?: find_node(tree, path, &node)
-               ?: finish(node, node_getxattr(node, name, buf, size), "get an attribute of", path);
+    if (!error)
+        error = check_buffer(buf, size, 0);
+    if (!error)
+        error = find_node(tree, path, &node);
+    return error ?: finish(node, node_getxattr(node, name, buf, size), "get an attribute of", path);
 }
 
 /* ---- Listing ---- */
@@ -214,8 +234,9 @@ int vmio_readdir(vmio_dir *dir, const char **name, struct stat *st)
 int vmio_mkdir(vmio_tree *tree, const char *path, mode_t mode)
 {
     struct path_end path_end;
+    int error = find_path_end(tree, path, &path_end);
 
-    return find_path_end(tree, path, &path_end)
+    return error
                ?: finish(path_end.directory,
                          tree_make(path_end.directory, path_end.name, S_IFDIR | (mode & ALLPERMS),
                                    0, NULL),
@@ -225,9 +246,14 @@ int vmio_mkdir(vmio_tree *tree, const char *path, mode_t mode)
 int vmio_symlink(vmio_tree *tree, const char *target, const char *path)
 {
     struct path_end path_end;
+    int error = check_given(target, "the target") ?: find_path_end(tree, path, &path_end);
+    if (error)
+        return error;
 
-    return check_given(target, "the target") ?: find_path_end(tree, path, &path_end)
-               ?: finish(path_end.directory, check_new_name(&path_end) ?: tree_make(path_end.directory, path_end.name, S_IFLNK, 0, target), "make", path);
+    error = check_new_name(&path_end);
+    if (!error)
+        error = tree_make(path_end.directory, path_end.name, S_IFLNK, 0, target);
+    return finish(path_end.directory, error, "make", path);
 }
 
 static int remove_path(vmio_tree *tree, const char *path, bool is_directory)
@@ -261,11 +287,11 @@ int vmio_link(vmio_tree *tree, const char *from, const char *to)
     if (error)
         return error;
 
-    error = find_path_end(tree, to, &path_end)
-                ?: finish(path_end.directory,
-                          check_new_name(&path_end)
-                              ?: tree_link(node, path_end.directory, path_end.name),
-                          "make", to);
+    error = find_path_end(tree, to, &path_end);
+    if (!error) {
+        error = check_new_name(&path_end) ?: tree_link(node, path_end.directory, path_end.name);
+        error = finish(path_end.directory, error, "make", to);
+    }
     node_release(node);
     return error;
 }

@@ -132,10 +132,11 @@ static void serve(struct mapping *mapping, uint64_t number, bool is_store)
         fill_range(mapping, plan.now, !plan.is_stream))
         plan = (struct fill_plan){own};
     do {
-        if (!is_mapped_in(mapping, pages_find(file, number)))
-            error = fill_range(mapping, own, false)
-                        ?: number < pages_for(file_size(file)) ? 0
-                                                               : -ENXIO;
+        if (!is_mapped_in(mapping, pages_find(file, number))) {
+            error = fill_range(mapping, own, false);
+            if (!error && number >= pages_for(file_size(file)))
+                error = -ENXIO;
+        }
         if ((!error || error == -EAGAIN) && is_store)
             error = admit_store(mapping, number);
     } while (error == -EAGAIN);

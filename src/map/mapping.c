@@ -249,7 +249,9 @@ int maps_close_handle(struct maps *maps, struct vmio_file *handle, bool write_fi
     cache_lock(handle->cache);
     bool is_needed = handle->is_closed = handle->mappings > 0;
     cache_unlock(maps->files->cache);
-    return is_needed ? error : handle_close(handle, false) ?: error;
+    if (is_needed)
+        return error;
+    return handle_close(handle, false) ?: error;
 }
 
 /* ---- Making ---- */
@@ -346,7 +348,9 @@ int map_create(struct maps *maps, struct vmio_file *handle, const struct map_req
 
     cache_lock(cache);
     sleep_lock(cache, &maps->is_creating);
-    int error = (maps->is_started ? 0 : start(maps)) ?: create(maps, handle, request, address);
+    int error = maps->is_started ? 0 : start(maps);
+    if (!error)
+        error = create(maps, handle, request, address);
     sleep_unlock(cache, &maps->is_creating);
     cache_unlock(cache);
     if (!error &&

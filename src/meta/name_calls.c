@@ -173,9 +173,12 @@ int tree_make(struct node *directory, const char *name, mode_t mode, dev_t devic
     int error = open_place(&place, directory, name);
     if (!error) {
         int fd = place.descriptor->fd;
-        error = BACKING_CALL(tree, S_ISLNK(mode)   ? symlinkat(target, fd, name)
-                                   : S_ISDIR(mode) ? mkdirat(fd, name, mode & ALLPERMS)
-                                                   : mknodat(fd, name, mode, device));
+        if (S_ISLNK(mode))
+            error = BACKING_CALL(tree, symlinkat(target, fd, name));
+        else if (S_ISDIR(mode))
+            error = BACKING_CALL(tree, mkdirat(fd, name, mode & ALLPERMS));
+        else
+            error = BACKING_CALL(tree, mknodat(fd, name, mode, device));
     }
     close_place(&place);
     cache_unlock(tree->cache);
@@ -508,7 +511,9 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     to->exists &= !are_one_name(from, to);
     bool is_same_file = are_one_file(from, to);
     if (to->exists && !is_same_file && !(flags & RENAME_NOREPLACE)) {
-        int error = sync_replacement(from) ?: exchanges ? sync_replacement(to) : 0;
+        int error = sync_replacement(from);
+        if (!error && exchanges)
+            error = sync_replacement(to);
         if (error)
             return error;
         if (!exchanges)
@@ -534,7 +539,11 @@ int tree_rename(struct node *from, const char *from_name, struct node *to, const
     struct place target = {.directory = to};
 
     cache_lock(cache);
-    int error = open_place(&source, from, from_name) ?: open_place(&target, to, to_name) ?: rename_places(&source, &target, flags);
+    int error = open_place(&source, from, from_name);
+    if (!error)
+        error = open_place(&target, to, to_name);
+    if (!error)
+        error = rename_places(&source, &target, flags);
     close_place(&source);
     close_place(&target);
     cache_unlock(cache);

@@ -153,11 +153,12 @@ int node_chmod(struct node *node, mode_t mode)
 int node_chown(struct node *node, uid_t uid, gid_t gid)
 {
     struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
 
-    return begin_call(&call, node)
-               ?: end_call(
-                      &call, true,
-                      errno_result(fchownat(call.descriptor->fd, "", uid, gid, AT_EMPTY_PATH)));
+    return end_call(&call, true,
+                    errno_result(fchownat(call.descriptor->fd, "", uid, gid, AT_EMPTY_PATH)));
 }
 
 static int set_times(void *path, const struct timespec times[2])
@@ -168,11 +169,13 @@ static int set_times(void *path, const struct timespec times[2])
 int node_set_times(struct node *node, const struct timespec times[2])
 {
     struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
 
-    return begin_call(&call, node)
-               ?: end_call(&call, true,
-                           files_set_times(node->tree->meta->files, &call.record, times, set_times,
-                                           call.path));
+    return end_call(
+        &call, true,
+        files_set_times(node->tree->meta->files, &call.record, times, set_times, call.path));
 }
 
 int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
@@ -229,7 +232,9 @@ int node_file_attributes(struct node *node, unsigned long request, bool changes,
 int node_statvfs(struct node *node, struct statvfs *st)
 {
     struct call call;
+    int error = begin_call(&call, node);
+    if (error)
+        return error;
 
-    return begin_call(&call, node)
-               ?: end_call(&call, false, errno_result(fstatvfs(call.descriptor->fd, st)));
+    return end_call(&call, false, errno_result(fstatvfs(call.descriptor->fd, st)));
 }

@@ -99,6 +99,13 @@ int options_assign(struct options *options, enum name_id id, const char *value)
     return 0;
 }
 
+static const char *owner_of(unsigned scope)
+{
+    if (scope == SCOPE_CACHE)
+        return "the cache";
+    return scope == SCOPE_TREE ? "a mount or a tree" : "a mount";
+}
+
 static int parse_item(struct options *options, char *item, enum scope scope)
 {
     char *value = strchr(item, '=');
@@ -113,10 +120,7 @@ static int parse_item(struct options *options, char *item, enum scope scope)
     if (id < 0)
         return id;
     if (id < OPTION_COUNT && !(names[id].scope & scope))
-        return fail(-EINVAL, "%s is an option of %s", names[id].text,
-                    names[id].scope == SCOPE_CACHE  ? "the cache"
-                    : names[id].scope == SCOPE_TREE ? "a mount or a tree"
-                                                    : "a mount");
+        return fail(-EINVAL, "%s is an option of %s", names[id].text, owner_of(names[id].scope));
     return options_assign(options, (enum name_id)id, value ? trim(value) : NULL);
 }
 

@@ -201,10 +201,9 @@ static int set_switch(struct rule *settings, const char *name, const char *value
         if (!parse_switch(value, &on))
             return fail(-EINVAL, "bad value \"%.64s\": %s takes yes or no", value,
                         switches[i].name);
-        unsigned rivals = flag & PATTERNS ? PATTERNS
-                          : flag & (RULE_NOSYNC | RULE_WRITE_THROUGH)
-                              ? RULE_NOSYNC | RULE_WRITE_THROUGH
-                              : flag;
+        unsigned rivals = flag & PATTERNS ? PATTERNS : flag;
+        if (flag & (RULE_NOSYNC | RULE_WRITE_THROUGH))
+            rivals = RULE_NOSYNC | RULE_WRITE_THROUGH;
         if (on && (settings->on & rivals & ~flag))
             return fail(-EINVAL, "%s contradicts an earlier setting of this section",
                         switches[i].name);

@@ -1,5 +1,5 @@
 /*
- * The flusher's sleep and wake-up. Names are those of src/file/{flusher,dirty,writeback}.c. There
+ * The flusher's sleep and wake-up. Names are those of src/file/writeback and write/dirty.c. There
  * are two files of one page each on one device, which never blocks a sweep.
  *
  * The alarm is a timerfd: it rings once, a read takes the ring, and setting it forgets a ring.

@@ -1,7 +1,7 @@
 /*
  * A hit and a borrow, which take no lock, against all that can happen to a frame: eviction, reuse,
- * a move, a write, a drop, and the return of its memory. Names are those of src/core/page.h and
- * src/file/{read,pages,write}.c.
+ * a move, a write, a drop, and the return of its memory. Names are those of src/cache/page.h and
+ * src/file/{read/read,pages,write/write}.c.
  *
  * Each step is one access to shared memory, in program order: fences are not modelled. The index
  * is a lookup that may return any frame, which is all that index.h promises without the lock.

@@ -1,5 +1,5 @@
 /*
- * is_served in src/run/ranges.c takes no lock. An address that is served all along must be found,
+ * is_served in src/run/served.c takes no lock. An address that is served all along must be found,
  * while other parts of its mapping are released and what is left changes slots.
  */
 #include "fault.pml"

@@ -85,7 +85,9 @@ static inline bool writes_are_settled(const struct writes *writes)
 /* Why the file cannot be written now, or 0. */
 static inline int writes_error(const struct writes *writes)
 {
-    return writes->lost_error ? writes->lost_error : writes->failed_pages ? writes->error : 0;
+    if (writes->lost_error)
+        return writes->lost_error;
+    return writes->failed_pages ? writes->error : 0;
 }
 
 /* Epochs wrap around. */

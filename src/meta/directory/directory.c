@@ -146,9 +146,12 @@ static struct directory *choose_victim(const struct meta *meta, uint32_t idle_lo
                    ?: coldest(meta, &meta->protected, idle_loads);
 
     uint64_t frames = budget_meta_max_frames(meta->files->cache);
-    return coldest(meta, &meta->protected, PROTECTED_IDLE_TURNOVERS * frames)
-               ?: coldest(meta, &meta->probation, frames / 16)
-               ?: coldest(meta, &meta->protected, 0) ?: coldest(meta, &meta->probation, 0);
+    struct directory *victim = coldest(meta, &meta->protected, PROTECTED_IDLE_TURNOVERS * frames);
+    if (!victim)
+        victim = coldest(meta, &meta->probation, frames / 16);
+    if (!victim)
+        victim = coldest(meta, &meta->protected, 0);
+    return victim ?: coldest(meta, &meta->probation, 0);
 }
 
 bool meta_evict(struct meta *meta, uint32_t idle_loads)

@@ -161,10 +161,12 @@ static ssize_t ask_source(struct node *node, enum question question, const char 
     int result = node_descriptor(node, &descriptor);
     if (result == 0) {
         fd_path(descriptor->fd, path);
-        result =
-            BACKING_CALL(tree, question == ASK_TARGET  ? readlinkat(descriptor->fd, "", buf, size)
-                               : question == ASK_VALUE ? getxattr(path, name, buf, size)
-                                                       : listxattr(path, buf, size));
+        if (question == ASK_TARGET)
+            result = BACKING_CALL(tree, readlinkat(descriptor->fd, "", buf, size));
+        else if (question == ASK_VALUE)
+            result = BACKING_CALL(tree, getxattr(path, name, buf, size));
+        else
+            result = BACKING_CALL(tree, listxattr(path, buf, size));
         backing_put_and_wait(tree->cache, descriptor);
     }
     cache_unlock(tree->cache);

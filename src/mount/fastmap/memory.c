@@ -76,9 +76,9 @@ static int write_run(struct fastmap *fastmap, char *bytes, size_t len, uint64_t 
     ssize_t written =
         handle_write(fastmap->handle, &(struct iovec){bytes, len}, len, &offset, false);
 
-    return written == (ssize_t)len ? 0
-           : written < 0           ? (int)written
-                                   : fail(-EIO, "a write was cut short");
+    if (written < 0)
+        return (int)written;
+    return written == (ssize_t)len ? 0 : fail(-EIO, "a write was cut short");
 }
 
 /* The bytes are a copy, so the hashes are of exactly what is written, whoever stores meanwhile. */

@@ -132,10 +132,10 @@ static void on_rename(fuse_req_t request, fuse_ino_t from, const char *from_name
     struct node *source = node_at(request, from);
     struct node *target = node_at(request, to);
     bool exchanges = (flags & RENAME_EXCHANGE) != 0;
-    int error = fastmap_commit_name(mount, source, from_name)
-                    ?: exchanges ? fastmap_commit_name(mount, target, to_name)
-                                 : 0;
+    int error = fastmap_commit_name(mount, source, from_name);
 
+    if (!error && exchanges)
+        error = fastmap_commit_name(mount, target, to_name);
     if (!error)
         error = tree_rename(source, from_name, target, to_name, flags);
     if (!error)
