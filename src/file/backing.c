@@ -27,6 +27,9 @@ void backing_note_transfer(struct backing *backing, const struct transfer *trans
 {
     if (transfer->refuses_direct)
         backing->alignment = 0;
+    /* An unaligned write may have turned the flag on again meanwhile. */
+    if (!backing->alignment && (transfer->refuses_direct || transfer->mode == TRANSFER_UNALIGNED))
+        backing->system->set_direct(backing->fd, false);
 }
 
 static int close_backing(struct backing *backing)

@@ -24,8 +24,6 @@ bool file_is_deleted(struct file *file, struct backing *backing)
 {
     struct file_status status;
 
-    if (file->is_unlinked)
-        return true;
     backing_get(backing);
     bool has_no_name = !file->is_anonymous && file_status(file, backing->fd, &status) == 0 &&
                        status.st.st_nlink == 0;
@@ -33,15 +31,26 @@ bool file_is_deleted(struct file *file, struct backing *backing)
     return has_no_name;
 }
 
+/* A server's count of links may be old or made up, so what another name may show is written. */
+static void write_for_other_names(struct writes *writes)
+{
+    writes_get(writes);
+    if (!writes_error(writes))
+        writeback_range(writes, ALL_PAGES, SWEEP_ALL);
+    writes_put(writes);
+}
+
 void file_drop_if_deleted(struct file *file, struct backing *backing)
 {
-    if (file_is_deleted(file, backing))
+    if (file->is_unlinked && file->writes)
+        write_for_other_names(file->writes);
+    if (file->is_unlinked || file_is_deleted(file, backing))
         drop_everything(file);
 }
 
 void file_try_drop_if_deleted(struct file *file)
 {
-    if (file_is_deleted(file, file->writes->backing) && !file->changing &&
+    if ((file->is_unlinked || file_is_deleted(file, file->writes->backing)) && !file->changing &&
         list_is_empty(&file->writes->in_flight))
         drop_everything(file);
 }

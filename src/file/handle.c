@@ -273,7 +273,7 @@ int handle_close(struct vmio_file *handle, bool write_first)
         file_drop_if_deleted(file, handle->backing);
     if (handle->writable) {
         if (write_first || file->is_anonymous)
-            error = writes_publish(file->writes);
+            error = writes_for_close(file->writes);
         writes_put(file->writes);
     }
     ranges_clear(&handle->sequential, &cache->records);

@@ -4,7 +4,7 @@
  * A record that nobody uses outlives its descriptors, and its number may pass to a new file. The
  * birth time tells the two apart. Where numbers are weak, two files may even have one at once, and
  * the file handle takes the birth time's place. A tree has decided already which file it opens
- * (meta/identity.c), gives it a number of its own, and is the record's owner.
+ * (meta/identity/), gives it a number of its own, and is the record's owner.
  */
 #include <limits.h>
 
@@ -12,6 +12,7 @@
 #include "file/files.h"
 #include "file/pages.h"
 #include "file/write/state.h"
+#include "io/same_inode.h"
 
 /* All the nodes of a block device are one file, and no file system has this inode. */
 #define BLOCK_DEVICE_INODE 0
@@ -20,6 +21,7 @@ struct wanted {
     uint64_t number, birth;
     uint32_t path_hash;
     void *owner;
+    bool has_links;
 };
 
 static struct file *find(const struct device *device, uint64_t number)
@@ -141,7 +143,8 @@ static bool is_wanted(const struct file *file, const struct wanted *wanted)
         return file->refs || file->birth == wanted->birth;
     if (wanted->owner && file->owner)
         return file->owner == wanted->owner;
-    if (file->birth == wanted->birth && (file->birth || file->refs || traits->local))
+    if (file->birth == wanted->birth &&
+        (file->birth || file->refs || (traits->local && !wanted->has_links)))
         return true;
     /* The kernel may have forgotten it meanwhile. The stamp will be checked too. */
     return !file->refs && file->path_hash == wanted->path_hash;
@@ -181,12 +184,27 @@ static uint32_t hash_path(const struct system *system, int fd)
     return (uint32_t)hash;
 }
 
+/* An overlay's hard links in a lower layer share a number, and part at the first change. Sleeps. */
+static bool is_namesake_in_use(struct files *files, int fd, const struct stat *st)
+{
+    struct backing *backing = files_backing(files, st);
+    if (!backing)
+        return false;
+
+    backing_get(backing);
+    cache_unlock(files->cache);
+    bool is_same = is_same_inode(backing->fd, fd);
+    cache_lock(files->cache);
+    backing_put(files->cache, backing);
+    return !is_same;
+}
+
 int file_get(struct files *files, int fd, const struct file_status *status, void *owner,
              struct file **result)
 {
     bool is_block_device = S_ISBLK(status->st.st_mode);
     struct wanted wanted = {is_block_device ? BLOCK_DEVICE_INODE : status->st.st_ino,
-                            (uint64_t)status->birth_ns, 0, owner};
+                            (uint64_t)status->birth_ns, 0, owner, status->st.st_nlink > 1};
     struct file *file = NULL;
     struct device *device;
     int error = device_get(files, fd, is_block_device ? status->st.st_rdev : status->st.st_dev,
@@ -197,6 +215,9 @@ int file_get(struct files *files, int fd, const struct file_status *status, void
     if (device->traits.has_weak_numbers) {
         wanted.birth = files->cache->system->handle_hash(fd);
         wanted.path_hash = hash_path(files->cache->system, fd);
+        if (!owner && !wanted.birth && wanted.has_links &&
+            is_namesake_in_use(files, fd, &status->st))
+            wanted.birth = wanted.path_hash | 1U;
     }
     while (!error && !(file = find_or_add(device, &wanted)))
         error = budget_wait(files->cache);

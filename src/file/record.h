@@ -116,7 +116,7 @@ struct file {
     bool writeback_paused; /* by the owner of that sleep lock */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
-    bool is_unlinked;    /* we took its last name, though the source may keep it under another */
+    bool is_unlinked;    /* we took what a server called its last name */
     bool is_unreachable; /* nothing leads to the record any more, so it ends with its last user */
     bool has_own_stamp;  /* notifications of writes may be of ours */
     bool lacks_pins;     /* its pinned pages were given up */
@@ -134,6 +134,7 @@ struct vmio_file {
     bool is_exclusive;       /* (c) nobody else writes the file */
     bool is_borrowed;        /* (c) see handle_open_cached */
     bool is_fresh;           /* (c) it created or emptied the file */
+    bool writes_through;     /* its descriptor may be of another file: see writes_attach */
     struct list link;
     unsigned mappings;
     bool is_closed; /* by its user; its mappings keep it */
@@ -210,7 +211,7 @@ void file_thaw(struct file *file);
 
 /* ---- deleted.c ---- */
 
-/* Whether it has no name left. Sleeps. */
+/* Whether the source says that it has no name left. Sleeps. */
 bool file_is_deleted(struct file *file, struct backing *backing);
 
 /* If no name and no handle is left, gives up all that the cache has of the file. Sleeps. */

@@ -1,15 +1,64 @@
 /* A source that has died and is mounted again: its files need new descriptors. */
+#include <fcntl.h>
+#include <stdlib.h>
+
 #include "file/files.h"
+#include "file/write/partial.h"
 #include "file/writeback/sweep.h"
 
-/* Our own writes may have moved the stamp unseen, and then the size is all that we know. */
-static bool is_as_we_left_it(const struct file *file, const struct stat *st)
+#define COMPARED_PAGES 64
+
+static bool page_agrees(const struct file *file, uint64_t number, const char *theirs, size_t len)
 {
     const struct writes *writes = file->writes;
-
-    if (stamp_of(st) == file->seen_stamp)
+    const struct page *page = pages_find(file, number);
+    if (!page || !page_is(page, PAGE_READABLE))
         return true;
-    return writes && writes->has_written_unseen && (uint64_t)st->st_size == file->disk_size;
+
+    const char *ours = page_bytes(&cache_of(file)->arena, page);
+    bool is_unsynced = writes && (page_is(page, PAGE_UNWRITTEN) ||
+                                  epoch_is_after(page->written_epoch, writes->synced_epoch));
+    for (size_t i = 0; i < len; i++)
+        if (ours[i] != theirs[i] && !(is_unsynced && partial_is_ours(writes, number, i)))
+            return false;
+    return true;
+}
+
+/* Compares a sample of the bytes that we have read and not changed. Sleeps. */
+static bool has_our_bytes(struct file *file, int path_fd)
+{
+    struct cache *cache = cache_of(file);
+    struct stat identity = file_identity(file);
+    char theirs[PAGE_BYTES];
+    size_t count = 0;
+    bool agrees = true;
+
+    uint64_t *numbers = files_resident_pages(file->device->files, &identity, &count);
+    cache_unlock(cache);
+    int fd = cache->system->open(AT_FDCWD, fd_path(path_fd, theirs), O_RDONLY | O_NONBLOCK, 0);
+    for (size_t i = 0; fd >= 0 && agrees && i < count; i += count / COMPARED_PAGES + 1) {
+        ssize_t len = cache->system->read(fd, &(struct iovec){theirs, PAGE_BYTES}, 1,
+                                          (off_t)(numbers[i] * PAGE_BYTES));
+        cache_lock(cache);
+        agrees = len < 0 || page_agrees(file, numbers[i], theirs, (size_t)len);
+        cache_unlock(cache);
+    }
+    if (fd >= 0)
+        cache->system->close(fd);
+    cache_lock(cache);
+    free(numbers);
+    return agrees;
+}
+
+/* The stamp may be too coarse to tell, or our own writes may have moved it unseen. Sleeps. */
+static bool is_as_we_left_it(struct file *file, int fd, const struct stat *st)
+{
+    const struct writes *writes = file->writes;
+    bool may_be_ours =
+        writes && writes->has_written_unseen && (uint64_t)st->st_size == file->disk_size;
+
+    return stamp_of(st) == file->stamp ||
+           ((stamp_of(st) == file->seen_stamp || may_be_ours) && has_our_bytes(file, fd));
 }
 
 static int redirect(struct file *file, struct backing *backing, int fd)
@@ -43,11 +92,13 @@ int files_reconnect(struct files *files, const struct stat *st, int fd, struct b
     struct file_status status;
     if (!file)
         return -ESTALE;
+    if (!next_dead(file, extra))
+        return 0;
 
     file->refs++;
     file_freeze(file);
     int error = file_status(file, fd, &status);
-    if (!error && !is_as_we_left_it(file, &status.st))
+    if (!error && !is_as_we_left_it(file, fd, &status.st))
         error = -ESTALE;
     for (struct backing *backing; !error && (backing = next_dead(file, extra));)
         error = redirect(file, backing, fd);

@@ -86,6 +86,8 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
     struct writes *writes = file->writes;
     uint64_t unwritten_end = writes ? bitset_end(&writes->unwritten) * PAGE_BYTES : 0;
 
+    if (writes)
+        writes->has_rival |= stamp_of(st) != file->seen_stamp;
     file->stamp = trusted_stamp(file, st, sampled_at);
     file->disk_size = (uint64_t)st->st_size;
     file->resizes++;

@@ -47,7 +47,13 @@ static bool share_a_watch(int fd, int other)
 
 bool is_same_inode(int fd, int other)
 {
-    uint64_t hash = file_handle_hash(fd);
+    struct file_status first;
+    struct file_status second;
 
+    /* A server that is started again gives out the same handles, for other files. */
+    if (status_at(fd, "", AT_STATX_DONT_SYNC, &first) ||
+        status_at(other, "", AT_STATX_DONT_SYNC, &second) || first.st.st_dev != second.st.st_dev)
+        return false;
+    uint64_t hash = file_handle_hash(fd);
     return hash ? hash == file_handle_hash(other) : share_a_watch(fd, other);
 }

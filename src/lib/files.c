@@ -43,7 +43,9 @@ int vmio_close(vmio_file *file)
     if (error)
         return error;
 
-    bool writes = file->is_fresh || engine_get(engine_of(file->cache), OPTION_WRITE_ON_CLOSE);
+    bool may_meet_appender = (file->flags & O_APPEND) && !file->is_exclusive;
+    bool writes = file->is_fresh || may_meet_appender ||
+                  engine_get(engine_of(file->cache), OPTION_WRITE_ON_CLOSE);
     error = writes ? 0 : handle_reserve(file);
     return maps_close_handle(maps_of(file), file, writes) ?: error;
 }

@@ -219,7 +219,12 @@ int tree_link(struct node *node, struct node *directory, const char *name)
         backing_put_and_wait(tree->cache, source);
     }
     close_place(&place);
+    struct stat record = node_record(node);
+    bool is_remote = !node_volume(node)->device->traits.local;
     cache_unlock(tree->cache);
+    if (!error &&
+        is_remote) /* the new name may get pages of its own; a failure stays with the file */
+        files_write_inode(tree->meta->files, &record);
     return error;
 }
 
@@ -527,6 +532,9 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     if (!error && !is_same_file)
         note_rename(from, to, exchanges);
     end_move(tree, &move);
+    struct node *moved = error ? NULL : node_bound_to(to->directory, to->key.name);
+    if (moved)
+        node_confirm_move(moved);
     to->exists &= !exchanges && !is_same_file;
     return error;
 }

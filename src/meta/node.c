@@ -160,8 +160,11 @@ void node_keep_descriptor(struct node *node, struct backing *descriptor)
 bool node_is_watched(const struct node *node)
 {
     const struct node *container = node->directory ? node : node->parent;
+    /* A server's kernel may remember each spelling for a while, and we must not for longer. */
+    bool has_twins = node->tree->shows_twice || (container && tree_is_remote(node->tree) &&
+                                                 directory_folds_case(container->directory));
 
-    return (node->tree->coherence == COHERENCE_EXCLUSIVE && !node->tree->shows_twice) ||
+    return (node->tree->coherence == COHERENCE_EXCLUSIVE && !has_twins) ||
            (container && container->directory->watch_state == WATCH_ON);
 }
 

@@ -70,9 +70,13 @@ static void reopen_if_in_use(struct node *node, const void *context)
 {
     struct stat record = node_record(node);
 
-    if (node->type == S_IFREG && node_volume(node)->device == node->tree->source &&
-        files_backing(node->tree->meta->files, &record))
-        node_reach(node, reopen, node);
+    if (node->type != S_IFREG || node_volume(node)->device != node->tree->source ||
+        !files_backing(node->tree->meta->files, &record))
+        return;
+    int error = node_reach(node, reopen, node);
+    if (!error)
+        node_confirm_move(node);
+    node->tree->has_dead_files |= error && error != -ESTALE;
 }
 
 static void adopt_new_mount(struct vmio_tree *tree, const struct file_status *status)
@@ -87,8 +91,7 @@ static void adopt_new_mount(struct vmio_tree *tree, const struct file_status *st
     tree->root->moved_at = (uint32_t)++tree->moves; /* any number may have changed */
     cache_wake(tree->cache, &tree->moves);
     tree_for_each_node(tree, forget_directory, NULL);
-    tree_for_each_node(tree, reopen_if_in_use, NULL);
-    atomic_fetch_add(&tree->generation, 1);
+    tree->has_dead_files = true;
 }
 
 bool tree_reconnect(struct vmio_tree *tree)
@@ -102,6 +105,11 @@ bool tree_reconnect(struct vmio_tree *tree)
     sleep_lock(tree->cache, &tree->reconnecting);
     if (is_dead(tree) && (error = SOURCE_CALL(tree, replace_root(tree, &status))) == 0)
         adopt_new_mount(tree, &status);
+    if (!error && tree->has_dead_files) {
+        tree->has_dead_files = false;
+        tree_for_each_node(tree, reopen_if_in_use, NULL);
+        atomic_fetch_add(&tree->generation, 1);
+    }
     sleep_unlock(tree->cache, &tree->reconnecting);
     cache_unlock(tree->cache);
     return !error;

@@ -105,7 +105,8 @@ struct vmio_tree {
     bool has_foreign_volumes;
     bool shows_twice; /* a device, so any directory may have a twin */
 
-    bool reconnecting; /* a sleep lock */
+    bool reconnecting;   /* a sleep lock */
+    bool has_dead_files; /* their descriptors are of an earlier mount of the source */
     _Atomic unsigned generation;
 
     int inotify, stop_event; /* (c) -1 unless coherence is watch */

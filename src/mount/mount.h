@@ -32,7 +32,6 @@ struct mount {
     bool has_front, is_read_only;     /* (c) */
     bool is_synchronous;              /* (c) "-o sync" */
     bool syncs_directories;           /* (c) that, or "-o dirsync" */
-    bool always_writes_on_close;      /* (c) */
     bool has_birth_times;             /* (c) */
     bool can_reconnect;               /* (c) the source's path does not lead into the mount */
     bool acts_for_others;             /* (c) root, with allow_other */

@@ -259,6 +259,36 @@ static void a_block_device(void **state)
     expect_on_disk("image", size - 700, 700, 2);
 }
 
+static void write_one_of_two_lower_links(void)
+{
+    assert_ok(mkdir("lower", 0700) || mkdir("top", 0700) || mkdir("both", 0700));
+    make_file("lower/c", 5000, 1);
+    assert_ok(link("lower/c", "lower/d"));
+    if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+        mount("top", "top", "tmpfs", 0, NULL) || mkdir("top/upper", 0700) ||
+        mkdir("top/work", 0700) ||
+        mount("both", "both", "overlay", 0,
+              "lowerdir=lower,upperdir=top/upper,workdir=top/work,index=off"))
+        exit(SKIPPED);
+    create_cache("memory=8M");
+    vmio_file *reader = open_file("both/c", O_RDONLY);
+    vmio_file *other = open_file("both/d", O_RDONLY);
+    vmio_file *writer = open_file("both/c", O_RDWR);
+
+    put(writer, 0, 5000, 2);
+    assert_ok(vmio_fsync(writer));
+    assert_int_equal(vmio_pread(reader, (char[5000]){0}, 5000, 0), 5000);
+    expect(other, 0, 5000, 1);
+    assert_ok(vmio_close(reader) || vmio_close(other));
+    expect(open_file("both/d", O_RDONLY), 0, 5000, 1);
+    destroy_cache();
+}
+
+static void a_copy_up_parts_hard_links(void **state)
+{
+    run_in_child(write_one_of_two_lower_links, "an overlay cannot be mounted");
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -271,6 +301,7 @@ int main(int argc, char **argv)
         TEST(closed_dirty_files_do_not_use_up_descriptors),
         TEST(files_that_cannot_be_opened_for_both),
         TEST(a_block_device),
+        TEST(a_copy_up_parts_hard_links),
     };
 
     choose_engine(argc, argv);

@@ -78,6 +78,34 @@ static void a_read_only_mapping_shows_writes_and_refuses_stores(void **state)
     assert_int_equal(signal_from_touch(bytes + 10, true), SIGSEGV);
 }
 
+static void write_beside_another_writer(int prot)
+{
+    vmio_file *file = start("memory=8M", PAGE);
+    char *bytes = map(file, 0, PAGE, prot);
+    char theirs[10];
+    int fd = open("a", O_WRONLY);
+
+    expect_bytes(bytes, PAGE, 0, 1);
+    put(file, 0, 10, 2);
+    expect_bytes(bytes, 10, 0, 2);
+    fill(theirs, sizeof theirs, 100, 3);
+    assert_int_equal(pwrite(fd, theirs, sizeof theirs, 100), sizeof theirs);
+    assert_ok(close(fd));
+    assert_ok(vmio_fsync(file));
+    expect_on_disk("a", 0, 10, 2);
+    expect_on_disk("a", 100, sizeof theirs, 3);
+}
+
+static void a_write_to_a_read_only_mapping_spares_anothers_bytes(void **state)
+{
+    write_beside_another_writer(PROT_READ);
+}
+
+static void a_write_to_a_writable_mapping_spares_anothers_bytes(void **state)
+{
+    write_beside_another_writer(READ_WRITE);
+}
+
 static void a_mapping_outlives_its_handle_and_stores_outlive_the_mapping(void **state)
 {
     vmio_file *file = start("memory=8M", 8 * PAGE);
@@ -593,6 +621,7 @@ int main(int argc, char **argv)
         TEST(stores_reads_and_writes_see_each_other),
         TEST(whoever_may_write_a_file_may_store_to_it),
         TEST(a_read_only_mapping_shows_writes_and_refuses_stores),
+        TEST(a_write_to_a_read_only_mapping_spares_anothers_bytes),
         TEST(a_mapping_outlives_its_handle_and_stores_outlive_the_mapping),
         TEST(the_end_of_the_file_is_a_wall_that_moves),
         TEST(the_wall_outlasts_a_partial_unmapping),
@@ -613,6 +642,7 @@ int main(int argc, char **argv)
         TEST(mapped_pages_are_held_once),
         TEST(mlockall_does_not_disturb_the_fault_handlers),
         TEST(a_huge_page_that_cannot_move_leaves_the_addresses_alone),
+        TEST(a_write_to_a_writable_mapping_spares_anothers_bytes),
         TEST(a_read_error_is_a_signal_until_msync),
         TEST(a_fault_does_not_wake_every_idle_handler),
         TEST(an_unmapping_waits_for_a_sync),

@@ -37,7 +37,7 @@ class Process:
             time.sleep(0.02)
 
     def kill(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
+        if self.child.returncode is None:  # once it is waited for, its id may be another's
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
 

@@ -1,6 +1,8 @@
 """A fastmap file's stores reach the source, or it says that they have not."""
+import concurrent.futures
 import ctypes
 import mmap
+import os
 import time
 
 import pytest
@@ -58,3 +60,18 @@ def test_mount_and_source_agree_after_a_discard(fastmap_mount, small_disk, clean
     (source / "filler").unlink()
     assert holder.fsync() is None
     assert sh(mounted.path, "cksum db") == sh(source, "cksum db")
+
+
+def test_a_truncation_by_name_waits_for_the_first_load(needs_fastmap, mount, new_directory, gates):
+    source, rules = new_directory(), new_directory() / "rules"
+    rules.write_text("[db]\nfastmap = yes\n")
+    (source / "db").write_bytes(b"x" * MIB)
+    mounted = mount(f"config={rules},io.engine=threads", source, prefix=gates.prefix)
+    with concurrent.futures.ThreadPoolExecutor() as pool, gates.closed("read-db"):
+        pool.submit(run, "head", "-c", 1, mounted.path / "db")
+        gates.await_caller("read-db")
+        truncation = pool.submit(os.truncate, mounted.path / "db", 10)
+        concurrent.futures.wait([truncation], REVIEW_SECONDS)
+    truncation.result()
+    mounted.sync()
+    assert sh(mounted.path, "cat db") == sh(source, "cat db") == "x" * 10

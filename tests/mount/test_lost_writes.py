@@ -1,4 +1,4 @@
-"""A write is not undone by another process that stores elsewhere in the same page."""
+"""A write is not undone by another process that writes or stores beside it."""
 import errno
 import mmap
 import os
@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from harness import MIB, run, sh
+from harness import MIB, eventually, kernel_version, run, sh
 from holder import Holder
 
 PAGE = mmap.PAGESIZE
@@ -64,3 +64,29 @@ def test_a_change_in_the_source_undoes_no_write_that_is_under_way(mount, gates, 
     assert (hog.answer(), writer.answer(), storer.answer()) == (MIB, 7, None)
     assert writer.fsync() is None
     assert writer.read(PAGE) == outsider.read(PAGE) == b"written".ljust(PAGE - 1, b"\0") + b"\1"
+
+
+def test_appenders_in_the_mount_and_the_source_can_take_turns(mount):
+    mounted = mount()
+    sh(mounted.path, f"echo 1 >>log; echo 2 >>{mounted.source}/log; echo 3 >>log")
+    mounted.sync()
+    assert (mounted.source / "log").read_text() == "1\n2\n3\n"
+
+
+def test_a_killed_direct_writer_does_not_hold_up_a_mapping(mount, gates, cleanup):
+    if kernel_version() < (6, 6):
+        pytest.skip("front=off has no shared mappings before Linux 6.6")
+    mounted = mount("front=off,io.engine=threads,dirty.max=1M", prefix=gates.prefix)
+    sh(mounted.path, "truncate -s 8M f")
+    mapper, writer = Holder(mounted.path / "f", cleanup), Holder(mounted.path / "f", cleanup)
+    cleanup.callback(run, "umount", "-cf", mounted.path, check=False)  # ends the hang, if any
+    mapper.call("mappings.append(mmap.mmap(fd, 0))")
+    with gates.closed("write-f"):
+        writer.begin("[os.write(fd, b'w' * (1 << 20)) for _ in range(8)]")
+        gates.await_caller("write-f")
+        eventually(lambda: mounted.counter("wait.throttle"))
+        writer.child.kill()
+        eventually(lambda: mounted.counter("wait.interrupted"))
+        mapper.call("[mappings[0].__setitem__(n << 18, 1) for n in range(32)]")
+    assert mapper.fsync() is None
+    assert (mounted.source / "f").read_bytes()[::1 << 18] == b"\1" * 32

@@ -44,8 +44,11 @@ def test_ctl_applies_nothing_beside_a_budget_that_the_pins_rule_out(mount):
     assert settings(mounted) == before
 
 
-def test_every_close_can_be_made_to_write(mount, mode):
-    mounted = mount(f"{mode},write.on_close")
-    sh(mounted.path, "echo old >f; sync f; echo more >>f")
+@pytest.mark.parametrize("is_live", [False, True])
+def test_every_close_can_be_made_to_write(mount, mode, is_live):
+    mounted = mount(mode if is_live else f"{mode},write.on_close")
+    if is_live:
+        vmio("ctl", mounted.path, "write.on_close=on")
+    sh(mounted.path, "echo old >f; sync f; echo new 1<>f")
     mounted.kill()
-    assert (mounted.source / "f").read_text() == "old\nmore\n"
+    assert (mounted.source / "f").read_text() == "new\n"

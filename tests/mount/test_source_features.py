@@ -82,9 +82,11 @@ def test_df_shows_the_file_system_that_holds_the_file(mount, small_disk, new_dir
 @pytest.mark.parametrize("gate, call", [
     ("fsync", "os.fsync(fd)"), ("mkdir", "os.mkdir(sys.argv[1] + '.d')"),
     ("read", "os.read(fd, 1)")])
-def test_an_error_that_fuse_cannot_carry_still_fails_the_call(mount, gates, cleanup, gate, call):
-    mounted = mount("io.engine=threads", prefix=gates.prefix)
-    (mounted.source / "f").write_text("old")
+def test_an_error_that_fuse_cannot_carry_still_fails_the_call(mount, new_directory, gates, cleanup,
+                                                              gate, call):
+    source = new_directory()
+    (source / "f").write_text("old")
+    mounted = mount("io.engine=threads", source, prefix=gates.prefix)
     holder = Holder(mounted.path / "f", cleanup, os.O_RDONLY)
     cleanup.callback(run, "umount", "-cf", mounted.path, check=False)  # ends the hang, if any
     with gates.failing(gate, ENOTSUPP):

@@ -7,7 +7,7 @@ from harness import eventually, sh
 from sources import FOLDS
 from tools import opened, reads
 
-pytestmark = pytest.mark.sources(FOLDS, quick="exfat-fuse exfat-fuse:watch")
+pytestmark = pytest.mark.sources(FOLDS, quick="exfat-fuse exfat-fuse:watch exfat-fuse:exclusive")
 
 
 def test_writes_through_two_spellings_both_last(cached):

@@ -68,7 +68,7 @@ def test_an_open_file_is_written_where_it_has_gone(cached, cleanup, move, moved)
     assert sh(source.path, f"cat {moved} d/log") == "1..2next"
 
 
-@on(quick="xfs bindfs mergerfs")
+@on(but="rclone", quick="xfs bindfs mergerfs")  # rclone puts a late write there by itself
 def test_unwritten_data_stays_out_of_a_new_file_of_the_same_name(cached, cleanup):
     source, mounted = cached()
     sh(source.path, "printf .... >f")
@@ -91,12 +91,30 @@ def test_a_new_file_with_a_used_number_has_its_own_bytes(cached):
         assert (mounted.path / f"f{number}").read_text() == f"{number}\n"
 
 
-@on(quick="xfs bindfs")
+@on(quick="xfs bindfs rclone")
 def test_a_working_directory_never_turns_into_its_successor(cached):
     source, mounted = cached()
     sh(source.path, "mkdir d; echo mine >d/f")
     result = run("bash", "-c", f"""cat f; (cd {source.path}; mv d e; mkdir d; echo other >d/f)
-        until grep -qs other {mounted.path}/d/f; do sleep 0.1; done; rm f""",
+        until grep -qs other {mounted.path}/d/f; do [ $SECONDS -lt 15 ] || exit; sleep 0.1; done
+        echo seen; rm f""",
                  cwd=mounted.path / "d", check=False)
-    assert result.stdout == "mine\n"
+    assert result.stdout == "mine\nseen\n"
     assert (source.path / "d/f").read_text() == "other\n"
+
+
+@on(only="bindfs sshfs nfs", quick="bindfs sshfs")
+@pytest.mark.parametrize("was_renamed", [False, True])
+def test_a_write_reaches_the_file_that_another_client_has_put_there(cached, cleanup, was_renamed):
+    source, mounted = cached("printf .... >f")
+    holder = Holder(mounted.path / "f", cleanup)
+    if was_renamed:
+        sh(mounted.path, "mv f g; mv g f")
+    sh(source.disks[-1], "printf replaced >new; mv new f")
+    eventually(lambda: reads(mounted.path / "f") == "replaced")
+    sh(mounted.path, "printf R | dd of=f conv=notrunc,fsync status=none")
+    assert sh(source.disks[-1], "cat f") == "Replaced"
+    holder.write(b"old")  # a source may refuse it, since the file is gone
+    holder.close()
+    abandon(mounted)
+    assert sh(source.disks[-1], "cat f") == "Replaced"

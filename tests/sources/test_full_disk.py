@@ -101,3 +101,16 @@ def test_df_shows_the_room_that_a_removal_frees(cached):
     assert abs(before - room(source.path)) < MIB
     sh(mounted.path, "rm big")
     eventually(lambda: run("sync", "-f", *source.disks) and room(mounted.path) > before + 7 * MIB)
+
+
+@on(FILLS, quick="tmpfs btrfs bindfs")
+@pytest.mark.parametrize("command", ['mv "$0" new', 'cp "$0" empty'], ids=["mv", "cp"])
+def test_a_nosync_file_needs_room_too(cached, original, new_directory, command):
+    rules = new_directory() / "rules"
+    rules.write_text("[*]\nnosync = yes\n")
+    source, mounted = cached("touch empty", f"config={rules}")
+    path, data = original(100_000)
+    source.fill(spare_bytes=8192)
+    result = run("sh", "-c", command, path, cwd=mounted.path, check=False)
+    assert_refused_or_safe(result, mounted, command.split()[-1], data)
+    abandon(mounted)

@@ -3,9 +3,9 @@ import os
 
 import pytest
 
-from harness import run, sh, vmio
+from harness import eventually, run, sh, vmio
 from sources import LAYERS, LINKS, LOCAL, RENUMBERS, VOLUMES
-from tools import opened
+from tools import opened, reads
 
 on = pytest.mark.sources
 
@@ -110,3 +110,18 @@ def test_files_keep_their_bytes_when_their_numbers_change(cached):
     mounted.umount()
     assert run("cat", *names, cwd=source.path).stdout.split() == [
         name[2:] for name in names for _ in range(2)]
+
+
+@on(only="xfs bindfs mergerfs sshfs nfs", quick="bindfs:exclusive sshfs:watch")
+@pytest.mark.parametrize("links_first", [False, True])
+def test_data_outlasts_the_name_that_it_was_written_by(cached, links_first):
+    """A server may say that every file has one link."""
+    source, mounted = cached("touch new")
+    with opened(mounted.path / "new") as fd:
+        steps = [lambda: os.write(fd, b"data"),
+                 lambda: os.link(mounted.path / "new", mounted.path / "final")]
+        for step in reversed(steps) if links_first else steps:
+            step()
+        os.unlink(mounted.path / "new")
+    mounted.umount()
+    eventually(lambda: reads(source.path / "final") == "data")

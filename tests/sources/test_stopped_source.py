@@ -59,7 +59,7 @@ def test_an_open_file_can_be_read_to_its_end_and_written(unwritten, outage):
         assert holder.read(100) == b"old newer"
 
 
-@on(SERVER, quick="bindfs")
+@on(SERVER, quick="bindfs bindfs:exclusive")
 @pytest.mark.parametrize("outage", [stopped, dead])
 def test_unwritten_data_can_be_discarded(unwritten, outage):
     source, mounted, _ = unwritten

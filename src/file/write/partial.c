@@ -90,6 +90,14 @@ size_t partial_next_piece(const struct writes *writes, uint64_t number, size_t *
     return excess(end, *start);
 }
 
+bool partial_is_ours(const struct writes *writes, uint64_t number, size_t within)
+{
+    const struct partial *partial = find(writes, number);
+
+    return !partial ||
+           ((partial->dirty[within / 64] | partial->unsynced[within / 64]) >> within % 64 & 1);
+}
+
 void partial_begin_write(struct writes *writes, uint64_t number)
 {
     struct partial *partial = find(writes, number);

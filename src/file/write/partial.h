@@ -17,6 +17,9 @@ void partial_forget(struct writes *writes, uint64_t number);
 /* Moves *start to the page's next given byte before end, and returns how many follow; or 0. */
 size_t partial_next_piece(const struct writes *writes, uint64_t number, size_t *start, size_t end);
 
+/* Whether this byte of a page that we have changed is dirty, or not yet synced. */
+bool partial_is_ours(const struct writes *writes, uint64_t number, size_t within);
+
 void partial_begin_write(struct writes *writes, uint64_t number);
 
 /* All that was written since the last sync must be written again. */

@@ -5,7 +5,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "file/write/state.h"
+#include "file/writeback/sweep.h"
 
 /* Of each, the file system may have to make a separate extent. */
 #define MAX_RESERVED_RUNS 256
@@ -93,7 +93,13 @@ static int write_instead(struct writes *writes)
 
     if (writes->unwritten_pages && may_be_deleted && file_is_deleted(file, writes->backing))
         return 0;
-    return writes_publish(writes);
+
+    /* Even nosync pages, if they make the file longer. Held ones are their holder's to see to. */
+    struct page_range growth = {page_of(file->disk_size), END_OF_PAGES};
+    int error = file->nosync.root && file_size(file) > file->disk_size
+                    ? writeback_range(writes, growth, SWEEP_ALL)
+                    : 0;
+    return error && error != -EBUSY ? error : writes_publish(writes);
 }
 
 int writes_reserve(struct writes *writes)
@@ -121,4 +127,11 @@ int writes_reserve(struct writes *writes)
     if (was_settled && !was_empty)
         writes_settle(writes);
     return 0;
+}
+
+int writes_for_close(struct writes *writes)
+{
+    int error = writes_publish(writes);
+
+    return error || !writes->file->nosync.root ? error : writes_reserve(writes);
 }

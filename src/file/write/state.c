@@ -41,6 +41,23 @@ static struct writes *begin(struct file *file)
     return writes;
 }
 
+/*
+ * A FUSE server that goes by paths shows a file and its replacement as one inode. So after
+ * another's change, write-back needs the newest descriptor, and the older handles write by their
+ * own. Sleeps.
+ */
+static bool part_with_backing(struct writes *writes)
+{
+    struct file *file = writes->file;
+
+    if (!file->device->traits.is_fuse || !(writes->has_rival || file->is_suspect))
+        return false;
+    list_for_each (struct vmio_file, other, &file->device->files->handles, link)
+        other->writes_through |= other->file == file;
+    writes->has_rival = writes_sync(writes, ALL_PAGES, true) != 0;
+    return !writes->has_rival;
+}
+
 int writes_attach(struct vmio_file *handle)
 {
     /* Waiting in close is not enough: nobody waits for the close of a file in a mount. */
@@ -51,7 +68,9 @@ int writes_attach(struct vmio_file *handle)
     if (!writes)
         return fail(-ENOMEM, "out of memory");
 
-    if (!writes->backing || (handle->backing->can_write_back && !writes->backing->can_write_back)) {
+    writes_get(writes);
+    if (!writes->backing || (handle->backing->can_write_back &&
+                             (!writes->backing->can_write_back || part_with_backing(writes)))) {
         if (writes->backing)
             backing_put(handle->cache, writes->backing);
         writes->backing = handle->backing;
@@ -60,7 +79,6 @@ int writes_attach(struct vmio_file *handle)
     writes->is_exclusive &= handle->is_exclusive;
     if (handle->user != NO_USER)
         writes->user = handle->user;
-    writes_get(writes);
     return 0;
 }
 

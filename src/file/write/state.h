@@ -13,8 +13,7 @@ enum sweep_kind {
     SWEEP_ALL,        /* takes all that are not held back */
 };
 
-/* One ascending pass over a file's dirty pages. It is under way while it is in the device's list.
- */
+/* One ascending pass over a file's dirty pages, under way while it is in the device's list. */
 struct sweep {
     struct list link;
     struct writes *writes;
@@ -43,8 +42,9 @@ struct writes {
     uint64_t stream_start, stream_end; /* bytes written in sequence, lately */
     bool has_holes;                    /* punched by us, so gaps are not bridged */
     bool is_exclusive;                 /* all its handles have been */
-    bool needs_room;                   /* a page has become dirty since the last reservation */
-    bool appending;                    /* a sleep lock */
+    bool has_rival;  /* someone else has changed the file since backing was opened */
+    bool needs_room; /* a page has become dirty since the last reservation */
+    bool appending;  /* a sleep lock */
 
     struct sweep background;
     bool sweep_again;
@@ -107,8 +107,7 @@ void writes_put(struct writes *writes);
 /* Sleeps while too many closed files of a device are waiting for write-back with a descriptor. */
 void writes_limit_closed(struct device *device);
 
-/* Called after anything that may have left the file idle: settles, syncs and ends it, on the pool.
- */
+/* Follows anything that may have left the file idle: settles, syncs and ends it, on the pool. */
 void writes_clean_up(struct writes *writes);
 
 /* Records a write by the user, and a change that we are making to the backing file. */
@@ -121,6 +120,7 @@ bool writes_must_check_source(const struct writes *writes);
 /* These sleep, and the caller is a user. */
 void writes_check_source(struct writes *writes);
 int writes_reserve(struct writes *writes);
+int writes_for_close(struct writes *writes);
 int writes_settle(struct writes *writes);
 int writes_flush(struct writes *writes);
 int writes_publish(struct writes *writes);

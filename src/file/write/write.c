@@ -1,5 +1,4 @@
-/* Writing into the cache. A call goes in slices, and never waits while it has the file's sleep
- * lock. */
+/* Writing into the cache. A call goes in slices, and never waits with the file's sleep lock. */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -76,6 +75,11 @@ static enum obstacle open_page(const struct write_call *call, uint64_t offset, s
         !writeback_has_room(file->writes) && !call->overdraws && !may_add_to_failed(call))
         return OVER_LIMIT;
 
+    /* A patch in place would open it to stores, and then we could not tell which bytes are ours. */
+    if (page && is_partial && page_is(page, PAGE_MAPPED) && !page_is(page, PAGE_PINNED) &&
+        !mapped_is(page, MAPPED_READ_ONLY | MAPPED_OPEN | MAPPED_NO_USERFAULT) &&
+        mapped_move_back(page))
+        mapped_flush(file->device->files);
     if (page) {
         if (page_is(page, PAGE_READING | PAGE_MAPPED))
             return page_is(page, PAGE_MAPPED) ? MAPPED : NOT_LOADED;
@@ -163,14 +167,19 @@ static int write_mapped(struct write_call *call)
     iov_gather(&call->source, bytes, len);
     cache_lock(cache);
 
-    struct page *page = bitset_reserve(&file->writes->unwritten, &cache->records)
+    bool is_partial = len < PAGE_BYTES && !file->writes->is_exclusive;
+    struct page *page = bitset_reserve(&file->writes->unwritten, &cache->records) &&
+                                (!is_partial || partial_reserve(file->writes))
                             ? pages_find(file, page_of(offset))
                             : NULL;
     if (!page || !page_is(page, PAGE_MAPPED)) {
         *call = before;
         return 0;
     }
-    dirty_mark(page);
+    if (is_partial && mapped_is(page, MAPPED_READ_ONLY))
+        dirty_mark_bytes(page, offset % PAGE_BYTES, len);
+    else
+        dirty_mark(page);
     int error = mapped_patch(page, offset % PAGE_BYTES, bytes, len);
     if (error)
         return fail_errno(error, "cannot write into a mapping of the file");
@@ -213,6 +222,7 @@ static int write_frozen(struct write_call *call)
     transfer_perform(&transfer);
     cache_lock(cache);
 
+    backing_note_transfer(call->handle->backing, &transfer);
     writes_note_change(writes);
     writes->departed_epoch = file->device->files->epoch;
     pages_drop_range(file, pages_of_bytes(call->offset, len), DROP_CLEAN);
@@ -318,7 +328,7 @@ static bool passes_failure(const struct write_call *call)
 /* Write-back moves the time. Only for the sake of a mapping is it left so. */
 bool handle_delays_writes(const struct vmio_file *handle)
 {
-    return handle->backing->can_write_back &&
+    return handle->backing->can_write_back && !handle->writes_through &&
            (handle->backing->can_set_time || handle->file->mappings);
 }
 

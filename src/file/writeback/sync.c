@@ -333,7 +333,7 @@ int handle_flush(struct vmio_file *handle)
 
 int handle_publish(struct vmio_file *handle)
 {
-    return with_writes(handle, writes_publish);
+    return with_writes(handle, writes_for_close);
 }
 
 int handle_reserve(struct vmio_file *handle)

@@ -95,7 +95,8 @@ void directory_enter(struct directory *directory)
         return;
     directory_expire(directory);
     directory->trusted_since_ns = now_ns;
-    if (directory->node->is_bound) /* its name may lead to another directory by now */
+    /* Its name may lead to another directory by now. If that is proved, it keeps its own. */
+    if (directory->node->is_bound && !directory_has_lost_name(directory))
         directory_close_descriptor(directory);
     if (tree->coherence == COHERENCE_WATCH)
         directory_watch(directory);

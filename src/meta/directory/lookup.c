@@ -86,6 +86,8 @@ static int lookup(struct node *parent, const struct entry_key *key, struct node_
     /* Only a directory's own watch hears of the changes that move its times. */
     if (node->directory)
         error = answer_from(node->directory, &SELF_KEY, attrs);
+    if (!error && !node->parent && node != parent && node != node->tree->root)
+        error = -ESTALE;
     if (child && !error)
         *child = node;
     else

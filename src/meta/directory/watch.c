@@ -227,14 +227,16 @@ static void examine_name(struct directory *directory, const struct inotify_event
             tree_invalidate_first_name(tree, attrs.volume, attrs.st.st_ino);
         node = node ?: tree_find_node(tree, tree_number_key(tree, attrs.volume, attrs.st.st_ino));
     }
-    /* Linux sets the times before it moves the data, so we may have old bytes with the new times.
-     */
+    /* Linux sets the times before it moves the data, so we may have old bytes with new times. */
     if (exists && S_ISREG(attrs.st.st_mode) && (event->mask & (IN_MODIFY | IN_CLOSE_WRITE))) {
         struct stat record = directory_record_of(directory, key.hash, &attrs);
         was_written = files_suspect(tree->meta->files, &record, true);
     }
     if (node) {
         node_get(node);
+        if (node->directory && node->is_bound && (event->mask & NAME_EVENTS) &&
+            directory_has_lost_name(node->directory))
+            is_as_we_knew = false;
         if (!is_as_we_knew)
             node_invalidate_locked(node);
         report_node(node, was_written);

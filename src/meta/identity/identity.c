@@ -13,6 +13,8 @@
  * A directory is also another node on each mount, since it has another parent there. So is a file
  * on a mount with other rights: a mirror, which shares its pages with the first.
  */
+#include <string.h>
+
 #include "io/same_inode.h"
 #include "meta/tree.h"
 
@@ -38,20 +40,30 @@ static uint64_t first_id(const struct vmio_tree *tree, const struct node_attribu
     return view ? mix64(key + mix64(view)) : key;
 }
 
+static struct stat record_of(const struct volume *volume, uint64_t id, uint64_t number)
+{
+    return (struct stat){.st_dev = volume->device->id,
+                         .st_ino = has_weak_numbers(volume) ? id : number};
+}
+
+/* A record may outlive its node, with data that could not be written. */
+static bool is_taken(const struct vmio_tree *tree, const struct volume *volume, uint64_t id)
+{
+    struct stat record = record_of(volume, id, id);
+    const struct file *file =
+        has_weak_numbers(volume) ? file_find(tree->meta->files, &record) : NULL;
+
+    return treap_find(tree->nodes, id) || (file && file->is_unreachable);
+}
+
 static uint64_t free_id(const struct vmio_tree *tree, const struct node_attributes *attrs,
                         uint64_t salt)
 {
     uint64_t id = first_id(tree, attrs);
 
-    while (treap_find(tree->nodes, id))
+    while (is_taken(tree, attrs->volume, id))
         id = mix64(id + salt);
     return id;
-}
-
-static struct stat record_of(const struct volume *volume, uint64_t id, uint64_t number)
-{
-    return (struct stat){.st_dev = volume->device->id,
-                         .st_ino = has_weak_numbers(volume) ? id : number};
 }
 
 struct stat node_record(const struct node *node)
@@ -279,6 +291,54 @@ static bool is_open_as(struct node *node, struct backing *live, int fd,
            (node->was_linked || shares_inode(node->tree, live, fd));
 }
 
+void node_confirm_move(struct node *node)
+{
+    struct vmio_tree *tree = node->tree;
+    struct backing *live = node->type == S_IFREG && has_moved(node) ? live_descriptor(node) : NULL;
+    uint64_t moves = tree->moves;
+    struct file_status status;
+    if (!live)
+        return;
+
+    node_get(node);
+    backing_get(live);
+    if (SOURCE_CALL(tree, live->system->status(live->fd, &status)) == 0 && tree->moves == moves) {
+        node->number = status.st.st_ino;
+        node->confirmed_at = (uint32_t)moves;
+    }
+    backing_put(tree->cache, live);
+    node_put(node);
+}
+
+bool directory_has_lost_name(struct directory *directory)
+{
+    struct node *node = directory->node;
+    struct vmio_tree *tree = node->tree;
+    struct node *parent = node->parent;
+    struct backing *own = directory->descriptor;
+    uint64_t moves = tree->moves;
+    char name[NAME_MAX + 1];
+    struct backing *named;
+    bool is_other = false;
+
+    if (!own || !node_volume(node)->device->traits.is_fuse ||
+        directory_folds_case(parent->directory))
+        return false;
+    node_get(parent);
+    backing_get(own);
+    if (directory_open_path(parent, memcpy(name, node->name, strlen(node->name) + 1), &named) ==
+        0) {
+        is_other = !shares_inode(tree, own, named->fd) && tree->moves == moves &&
+                   list_is_empty(&tree->moving) && !tree->reconnecting;
+        backing_put(tree->cache, named);
+    }
+    if (is_other)
+        node_lose_name(node, parent, name);
+    backing_put(tree->cache, own);
+    node_put(parent);
+    return is_other;
+}
+
 bool node_recognizes(struct node *node, uint64_t key, int fd, const struct node_attributes *attrs)
 {
     if (!is_same_kind(node, attrs))
@@ -288,11 +348,15 @@ bool node_recognizes(struct node *node, uint64_t key, int fd, const struct node_
 
     if (attrs->volume->device->traits.is_fuse)
         await_moves(node->tree);
+    while (node->tree->reconnecting && !node->directory) /* its descriptors may still be dead */
+        cache_sleep(node->tree->cache, &node->tree->reconnecting, WAIT_LOCK);
     struct backing *live = live_descriptor(node);
     bool is_same = live ? is_open_as(node, live, fd, attrs)
                         : node->parent && node->name_link.key == key && fits(node, attrs);
-    if (is_same)
+    if (is_same) {
         node_confirm(node, attrs);
+        node_confirm_move(node);
+    }
     return is_same;
 }
 
@@ -340,8 +404,7 @@ static bool resolve_strong(struct node *parent, const struct entry_key *key,
     return true;
 }
 
-/* Whether the name leads to the inode of a node that is known by another, or with another number.
- */
+/* Whether the name leads to the inode of a node that has another name, or another number. */
 static bool proves_same(struct node *node, struct node *parent, const char *name,
                         struct node_attributes *attrs)
 {
@@ -365,8 +428,7 @@ static bool proves_same(struct node *node, struct node *parent, const char *name
     return is_same && !node->is_deleted;
 }
 
-/* A server that ignores letter case may show each spelling of a directory as an inode of its own.
- */
+/* A server that ignores letter case may give each spelling of a directory an inode of its own. */
 static bool adopt_spelling(struct node *parent, const char *name,
                            const struct node_attributes *attrs)
 {

@@ -106,8 +106,7 @@ uint64_t directory_shown_number(const struct directory *directory, uint64_t hash
 enum overlay tree_overlay(const struct vmio_tree *tree, const struct stat *record, struct stat *st,
                           uint64_t ticket);
 
-/* Finds out whether the name belongs to a node that we have. Returns false if there is none.
- * Sleeps. */
+/* Finds out whether the name belongs to a node of ours. Returns false if there is none. Sleeps. */
 bool directory_resolve_identity(struct directory *directory, const struct entry_key *key,
                                 const struct node_attributes *attrs);
 
@@ -123,6 +122,12 @@ bool node_recognizes(struct node *node, uint64_t key, int fd, const struct node_
 
 /* These attributes are known to be the node's. */
 void node_confirm(struct node *node, const struct node_attributes *attrs);
+
+/* After a move any number is accepted, until this has asked a file in use for its own. Sleeps. */
+void node_confirm_move(struct node *node);
+
+/* For a bound one: whether its name proves to lead elsewhere, with the same number. Sleeps. */
+bool directory_has_lost_name(struct directory *directory);
 
 /* Whether another node may be the same file, without our knowing. */
 bool node_may_have_twin(const struct node *node, const struct node_attributes *attrs);

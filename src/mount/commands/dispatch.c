@@ -125,6 +125,7 @@ static int discard_node(struct mount *mount, struct node *node)
         node_open_cached(node, &handle) ? node_open_file(node, O_RDONLY, NO_USER, &handle) : 0;
     if (error)
         return error;
+    front_drop(mount, inode_of(node)); /* first too, since that hands us the kernel's dirty pages */
     error = fastmap_discard(mount, inode_of(node), handle);
     handle_close(handle, false);
     node_invalidate(node);

@@ -191,7 +191,6 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
         .is_read_only = options_value(&plan->options, OPTION_RO, 0),
         .is_synchronous = plan->is_synchronous,
         .syncs_directories = plan->is_synchronous || plan->syncs_directories,
-        .always_writes_on_close = options_value(&plan->options, OPTION_WRITE_ON_CLOSE, 0),
         .acts_for_others = geteuid() == 0 && options_value(&plan->options, OPTION_ALLOW_OTHER, 0),
         .ram_bytes = machine_usable_bytes(),
         .lock = PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP,

@@ -271,7 +271,9 @@ static void join(struct open_file *file)
 
 void fastmap_join(struct open_file *file)
 {
-    file->is_ordinary = !fastmap_of(file->mount, file->inode);
+    /* One that is wanted may be loading just now. */
+    file->is_ordinary = !(settings_for_node(node_of(file->inode)).flags & RULE_FASTMAP) &&
+                        !fastmap_of(file->mount, file->inode);
     if (file->is_ordinary)
         return;
     pthread_mutex_lock(&mutex);

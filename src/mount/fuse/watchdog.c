@@ -99,6 +99,12 @@ bool watchdog_answer_offline(struct mount *mount)
 
 /* ---- Serving ---- */
 
+/* A direct write drops the kernel's pages, which writes them back first: see direct_write.c. */
+static bool may_wait_for(const struct request *request, const struct request *later)
+{
+    return request->kernel_opcode == FUSE_WRITE && later->is_for_pages;
+}
+
 /* The kernel kept these apart with its locks, until it got EINTR. */
 static bool must_wait(const struct service *service)
 {
@@ -108,6 +114,7 @@ static bool must_wait(const struct service *service)
         return false;
     list_for_each (struct service, earlier, &watchdog.services, link)
         if (earlier->is_abandoned && earlier->request->effect == CHANGE &&
+            !may_wait_for(earlier->request, request) &&
             (concerns(earlier->request, request->inodes[0]) ||
              concerns(earlier->request, request->inodes[1])))
             return true;

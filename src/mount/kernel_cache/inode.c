@@ -75,6 +75,11 @@ static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inod
     inode->mode_is_news &= asker != inode->mode_asker;
     inode->mode_asker = asker;
 
+    /* Its write-back cache takes a size from nobody, but another name may have changed the file. */
+    if (mount->has_writeback_cache && attrs->valid_ns && attrs->valid_ns != NEVER &&
+        inode->attribute_stamp && S_ISREG(attrs->st.st_mode) && !front_has_writer(inode, NULL))
+        inode->size_is_withheld |= inode->told_size != (uint64_t)attrs->st.st_size;
+
     /* This answer may reach the kernel after an open that follows it, or be ignored there. */
     uint64_t stamp = stamp_of(&attrs->st);
     bool is_only_one = !inode->attribute_stamp || inode->attribute_stamp == DROPPED_STAMP ||
@@ -119,14 +124,25 @@ static void count_lookup(struct mount *mount, struct inode *inode)
         housekeeping_wake();
 }
 
+/* Another generation has the kernel make a new inode, and so take the size. */
+static uint32_t generation_for(const struct mount *mount, struct inode *inode)
+{
+    if (mount->has_writeback_cache && inode->size_is_withheld && !inode->opens) {
+        inode->size_is_withheld = false;
+        inode->renewals++;
+    }
+    return node_generation(node_of(inode)) + ((uint32_t)inode->renewals << 24);
+}
+
 void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
                  struct node_attributes *attrs, struct fuse_entry_param *entry)
 {
     mount_lock(mount);
-    *entry = (struct fuse_entry_param){number_of(mount, inode), node_generation(node_of(inode))};
+    *entry = (struct fuse_entry_param){number_of(mount, inode)};
     count_lookup(mount, inode);
     entry->attr_timeout = prepare_reply(mount, asker, inode, attrs);
     entry->entry_timeout = seconds_of(attrs->valid_ns);
+    entry->generation = generation_for(mount, inode);
     mount_unlock(mount);
     entry->attr = attrs->st;
 }

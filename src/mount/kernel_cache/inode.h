@@ -33,6 +33,7 @@ struct inode {
     gid_t gid;
     pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
     uint16_t mode;
+    uint8_t renewals;      /* see generation_for */
     bool mode_is_news;     /* see inode_announce_mode */
     bool blocks_writers;   /* a sleep lock: no open for writing completes meanwhile */
     bool writing;          /* a sleep lock: see direct_write.c */

@@ -46,6 +46,14 @@ static bool must_be_direct(struct mount *mount, const struct inode *inode,
             !(access.is_exclusive && access.can_write_back));
 }
 
+/* An append has its place already, which another's append in the source would take too. */
+static bool must_write_on_close(struct mount *mount, struct handle_access access, int flags)
+{
+    return access.writable &&
+           ((flags & O_TRUNC) || ((flags & O_APPEND) && !access.is_exclusive) ||
+            mount->coherence == COHERENCE_TTL || engine_get(mount->engine, OPTION_WRITE_ON_CLOSE));
+}
+
 /* Takes the handle over. Returns NULL if there is no memory. */
 static struct open_file *make_file(struct mount *mount, struct inode *inode,
                                    struct vmio_file *handle, int flags, bool is_direct)
@@ -62,9 +70,7 @@ static struct open_file *make_file(struct mount *mount, struct inode *inode,
         .access = handle_access(handle),
         .operations = &ordinary_operations,
         .sync_flags = mount->is_synchronous ? O_SYNC : flags & O_SYNC,
-        .writes_on_close = handle_access(handle).writable &&
-                           ((flags & O_TRUNC) || mount->coherence == COHERENCE_TTL ||
-                            mount->always_writes_on_close),
+        .writes_on_close = must_write_on_close(mount, handle_access(handle), flags),
         .is_direct = is_direct,
         .refs = 1,
     };

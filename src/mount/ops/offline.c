@@ -36,6 +36,7 @@ bool offline_can_answer(struct mount *mount, const struct request *request)
                node_leads_to_unwritten(node_of(inode));
     case FUSE_OPEN: /* another user's rights would have to be confirmed */
         return (request->flags & (O_ACCMODE | O_TRUNC)) == O_RDONLY && !inode->fastmap &&
+               !quiesce_has_caller(mount, (pid_t)header->pid) &&
                (header->uid == 0 || header->uid == mount->owner) &&
                node_leads_to_unwritten(node_of(inode));
     default:
