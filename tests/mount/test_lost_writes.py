@@ -77,16 +77,16 @@ def test_a_killed_direct_writer_does_not_hold_up_a_mapping(mount, gates, cleanup
     if kernel_version() < (6, 6):
         pytest.skip("front=off has no shared mappings before Linux 6.6")
     mounted = mount("front=off,io.engine=threads,dirty.max=1M", prefix=gates.prefix)
-    sh(mounted.path, "truncate -s 8M f")
+    sh(mounted.path, f"truncate -s {1000 * PAGE} f")
     mapper, writer = Holder(mounted.path / "f", cleanup), Holder(mounted.path / "f", cleanup)
     cleanup.callback(run, "umount", "-cf", mounted.path, check=False)  # ends the hang, if any
     mapper.call("mappings.append(mmap.mmap(fd, 0))")
     with gates.closed("write-f"):
-        writer.begin("[os.write(fd, b'w' * (1 << 20)) for _ in range(8)]")
+        writer.begin(f"[os.pwrite(fd, b'w', page * {PAGE}) for page in range(1000)]")
         gates.await_caller("write-f")
         eventually(lambda: mounted.counter("wait.throttle"))
         writer.child.kill()
         eventually(lambda: mounted.counter("wait.interrupted"))
-        mapper.call("[mappings[0].__setitem__(n << 18, 1) for n in range(32)]")
+        mapper.call(f"[mappings[0].__setitem__(page * {PAGE} + 1, 1) for page in range(1000)]")
     assert mapper.fsync() is None
-    assert (mounted.source / "f").read_bytes()[::1 << 18] == b"\1" * 32
+    assert (mounted.source / "f").read_bytes()[1:1000 * PAGE:PAGE] == b"\1" * 1000
