@@ -97,9 +97,10 @@ int vmio_fdopen(vmio_cache *cache, int fd, vmio_file **file);
 /*
  * Closes a handle; the file's pages and mappings stay. The call reports a full disk: on ext4, XFS
  * and tmpfs it reserves room for the dirty pages, and elsewhere it writes them. It always writes
- * them if the option "write.on_close" is on, or if this handle created or truncated the file, so
- * that a rename(2) afterwards cannot publish an empty file. It does not sync, and it does not write
- * nosync or held pages.
+ * them if the option "write.on_close" is on; if this handle created or truncated the file, so that
+ * a rename(2) afterwards cannot publish an empty file; or if it appends, and others may too. It
+ * does not sync, or write held pages. It writes nosync pages only if they make the file longer and
+ * no room can be reserved.
  *
  * The handle is gone even if the call fails. The cache then keeps the data, and tries again.
  */
