@@ -135,6 +135,10 @@ static void a_second_walk_makes_no_backing_call(void **state)
 
     expect_each_name_once(tree);
     assert_int_equal(vmio_getxattr(tree, "0", "user.none", NULL, 0), -ENODATA);
+    /* On XFS, only a name with a letter can show that case matters, and so that absence is sure. */
+    assert_ok(vmio_mkdir(tree, "letters", 0700) || vmio_stat(tree, "letters", &st) ||
+              vmio_rmdir(tree, "letters"));
+    expect_each_name_once(tree);
     uint64_t calls = counter("io.meta_calls");
     expect_each_name_once(tree);
     assert_int_equal(vmio_getxattr(tree, "0", "user.none", NULL, 0), -ENODATA);

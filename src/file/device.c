@@ -38,8 +38,7 @@ static int add_device(struct files *files, dev_t id, struct filesystem_traits tr
     return 0;
 }
 
-/* A file system that is unmounted leaves its device number to the next, which may be of any kind.
- */
+/* An unmounted file system leaves its device number to the next, which may be of any kind. */
 int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct device **result)
 {
     struct filesystem_traits traits;
@@ -56,10 +55,11 @@ int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct 
         (*result)->id = NO_DEVICE;
         *result = NULL;
     }
-    if (!*result && (error = add_device(files, id, traits, result)))
-        return error;
-    (*result)->mount_id = mount_id;
-    return 0;
+    if (!*result)
+        error = add_device(files, id, traits, result);
+    if (*result)
+        (*result)->mount_id = mount_id;
+    return error;
 }
 
 void devices_stop(struct files *files)

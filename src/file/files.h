@@ -75,7 +75,7 @@ int handle_open(struct files *files, const struct open_request *request, struct 
  * writes, or else the given one, which may be NULL. Called with the lock.
  */
 int handle_open_cached(struct files *files, const struct stat *st, struct backing *backing,
-                       struct vmio_file **handle);
+                       struct vmio_file **result);
 
 struct stat handle_identity(struct vmio_file *handle); /* for the calls that go by inode */
 

@@ -223,7 +223,8 @@ int file_get(struct files *files, int fd, const struct file_status *status, void
         error = budget_wait(files->cache);
     if (!file)
         return error;
-    file->is_block_device = is_block_device;
+    if (!file->refs) /* its users read this without the lock */
+        file->is_block_device = is_block_device;
     file->birth = wanted.birth;
     file->path_hash = wanted.path_hash;
     file->refs++;

@@ -20,8 +20,8 @@ class Copy:
         self.root = root
         for directory in "abi", "include", "scripts":
             shutil.copytree(CHECKOUT / directory, root / directory)
-        (root / "src").mkdir()
-        shutil.copy(CHECKOUT / "src/libvmio.map", root / "src")
+        (root / "src/lib").mkdir(parents=True)
+        shutil.copy(CHECKOUT / "src/lib/libvmio.map", root / "src/lib")
         shutil.copy(BUILD / "src/libvmio.so", root / "src")
         self.filter_help("")
 
@@ -94,7 +94,7 @@ def test_a_changed_constant_is_noticed(copy):
     ("include/vmio.h", "vmio_close(vmio_file *file", "vmio_close(vmio_file *file, int how",
      "vmio_close"),
     ("include/vmio.h", "uint64_t unwritten_bytes", "int unwritten_bytes", "vmio_failed_files"),
-    ("src/libvmio.map", "VMIO_0.1", "VMIO_9", "vmio_create"),
+    ("src/lib/libvmio.map", "VMIO_0.1", "VMIO_9", "vmio_create"),
 ])
 def test_a_broken_abi_is_noticed(copy, name, old, new, named):
     copy.edit(name, old, new)
@@ -114,7 +114,7 @@ def test_a_wrongly_built_library_is_noticed(copy, flag, named):
 def test_additions_pass_and_are_kept_once_recorded(copy):
     copy.filter_help("/^Counters:/a\\  new.counter  a new one")
     copy.edit("include/vmio.h", "int vmio_sync(", "int vmio_new(void);\nint vmio_sync(")
-    copy.edit("src/libvmio.map", "vmio_sync;", "vmio_sync; vmio_new;")
+    copy.edit("src/lib/libvmio.map", "vmio_sync;", "vmio_sync; vmio_new;")
     copy.build_library()
     assert (result := copy.check()).returncode == 0, result.stdout
     assert copy.check("--record").returncode == 0

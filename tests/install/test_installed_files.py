@@ -27,7 +27,7 @@ def manual(system, page):
 
 def test_the_shared_library_exports_the_header_with_versions(installed):
     symbols = installed.sh(f"nm -D --defined-only {LIBRARIES}/libvmio.so.0")
-    assert set(re.findall(r" T (\w+)@@VMIO_", symbols)) == CALLS, "see src/libvmio.map"
+    assert set(re.findall(r" T (\w+)@@VMIO_", symbols)) == CALLS, "see src/lib/libvmio.map"
     assert len(re.findall(r" [^A] ", symbols)) == len(CALLS)
     assert "[libvmio.so.0]" in installed.sh(f"readelf -d {LIBRARIES}/libvmio.so | grep SONAME")
 

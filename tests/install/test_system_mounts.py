@@ -10,8 +10,9 @@ from harness import PATIENCE_SECONDS, USER, eventually
 
 UNIT = "/usr/local/lib/systemd/system/vmio@.service"
 MOUNT = "mount -t fuse.vmio /run/source /run/point -o memory=16M,dirty.age=1h"
-WRITE = "seq 1000 >>/run/point/f"
+WRITE = "seq 1000 1<>/run/point/f"
 FILL_SOURCE = "! cat /dev/zero >/run/source/filler"
+FAILED_WRITE = f"{FILL_SOURCE}; ! {WRITE}"  # its close fails, and the mount keeps the data
 
 
 @pytest.fixture
@@ -85,7 +86,7 @@ def test_an_option_without_effect_is_named(system):
     ("vmio mount /run/source /run/point -o memory=16M", "umount /run/point"),
 ])
 def test_umount_succeeds_only_once_the_data_is_written(system, mount, umount):
-    system.sh(f"{mount}; {WRITE}; {FILL_SOURCE}")
+    system.sh(f"{mount}; {FAILED_WRITE}")
     refused = system.run(umount, check=False)
     assert refused.returncode == 32 and "No space left" in refused.stderr
     assert is_mounted(system)
@@ -95,7 +96,7 @@ def test_umount_succeeds_only_once_the_data_is_written(system, mount, umount):
 
 def test_a_user_mounts_and_unmounts_through_fstab(system):
     system.sh("echo /run/source /run/point fuse.vmio user,noauto,memory=16M >/etc/fstab")
-    system.sh(f"mount /run/point; {WRITE}; {FILL_SOURCE}", user=USER)
+    system.sh(f"mount /run/point; {FAILED_WRITE}", user=USER)
     assert "No space left" in system.run("umount /run/point", user=USER, check=False).stderr
     system.sh("rm /run/source/filler; umount /run/point", user=USER)
     assert is_written(system) and not is_mounted(system)
@@ -124,7 +125,7 @@ def test_a_lazy_or_forced_umount_does_not_wait_for_a_stalled_daemon(system, flag
 
 def test_umount_waits_at_a_path_with_a_space(system):
     system.sh("mkdir '/run/point 2'; vmio mount /run/source '/run/point 2' -o memory=8M")
-    system.sh(f"seq 1000 >>'/run/point 2/f'; {FILL_SOURCE}")
+    system.sh(f"{FILL_SOURCE}; ! seq 1000 >'/run/point 2/f'")
     assert not system.succeeds("umount '/run/point 2'")
     system.sh("rm /run/source/filler; umount '/run/point 2'")
     assert is_written(system) and not is_in_utab(system)
@@ -162,7 +163,7 @@ def test_a_daemon_logs_to_syslog(system):
     with contextlib.closing(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)) as log:
         log.bind(f"/proc/{system.holder.pid}/root/dev/log")
         log.settimeout(PATIENCE_SECONDS)
-        system.sh(f"{MOUNT}; {WRITE}; {FILL_SOURCE}")
+        system.sh(f"{MOUNT}; {FAILED_WRITE}")
         daemon = daemon_of(system)
 
         def expect(priority, text):

@@ -42,7 +42,9 @@ def test_a_handle_follows_its_file_and_no_successor(handled):
     handles = []
     for number in range(30):
         (mounted.path / "new").write_text(str(number))
-        assert [read(handle) for handle in handles] == ["ESTALE"] * number
+        for earlier, handle in enumerate(handles):
+            # The kernel keeps a deleted file until the daemon has answered its release.
+            assert read(handle) in ("ESTALE", str(earlier))
         handles.append(handle_of(mounted.path / "new"))
         (mounted.path / "new").rename(mounted.path / "moved")
         assert read(handles[-1]) == str(number)

@@ -41,14 +41,16 @@ void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
 {
     if (!addr && fd < 0 && len >= BUFFER_BYTES && is_refused("no-buffers"))
         return MAP_FAILED;
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives an address */
     return (void *)syscall(SYS_mmap, addr, len, prot, flags, fd, offset);
 }
 
-int pthread_create(pthread_t *thread, const pthread_attr_t *attr, void *(*run)(void *), void *arg)
+int pthread_create(pthread_t *newthread, const pthread_attr_t *attr, void *(*start_routine)(void *),
+                   void *arg)
 {
     __typeof__(pthread_create) *create = dlsym(RTLD_NEXT, "pthread_create");
 
-    return is_refused("no-threads") ? EAGAIN : create(thread, attr, run, arg);
+    return is_refused("no-threads") ? EAGAIN : create(newthread, attr, start_routine, arg);
 }
 
 int unshare(int flags)

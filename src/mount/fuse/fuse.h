@@ -31,6 +31,8 @@ void session_pass_through(int backing_id);
 /* When the session ends, the process gets SIGUSR1. */
 int workers_start(struct mount *mount);
 
+void workers_note_reply(void); /* this thread is answering its request */
+
 bool workers_have_ended(void);
 bool workers_are_serving(void); /* neither ended nor halted */
 

@@ -135,6 +135,8 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
         errno = ENOENT; /* as the kernel says of a request that is over */
         return -1;
     }
+    if (header->unique)
+        workers_note_reply();
     return writev(((const struct mount *)userdata)->channel, iov, count);
 }
 

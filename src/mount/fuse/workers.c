@@ -18,6 +18,7 @@
 
 #define MAX_WORKERS 1024
 #define MAX_IDLE_WORKERS 6 /* each keeps a buffer for the largest write */
+#define MAX_FINISHING_WORKERS 6
 #define DRAIN_POLLS 1000
 #define DRAIN_POLL_MS 1
 
@@ -40,6 +41,7 @@ struct worker {
     struct mount *mount;
     char *buffer; /* of REQUEST_BYTES */
     struct request request;
+    bool is_finishing;
 };
 
 /* Guarded by mutex. */
@@ -48,7 +50,9 @@ static struct {
     pthread_cond_t change, call, room;
     unsigned reading, spare;
     _Atomic unsigned busy; /* read without the mutex too */
-    uint64_t requests;     /* ever */
+    _Atomic unsigned
+        finishing;     /* of those, the ones that have answered, and will soon read again */
+    uint64_t requests; /* ever */
     uint64_t concurrent_until_ns;
     uint64_t write_bytes;                     /* in the requests that are being served */
     uint64_t written_bytes, written_since_ns; /* by the engine, and since when that is so */
@@ -57,6 +61,8 @@ static struct {
     bool may_busy_poll; /* constant */
 } workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
              PTHREAD_COND_INITIALIZER};
+
+static __thread struct worker *own_worker;
 
 static void *work(void *argument);
 
@@ -162,13 +168,25 @@ static bool begin_request(struct mount *mount, const struct request *request)
     if (--workers.reading == 0 && (is_concurrent() || !workers.has_timed_spare)) {
         if (workers.spare)
             pthread_cond_signal(&workers.call);
-        else if (workers.busy < MAX_WORKERS)
+        else if (workers.busy < MAX_WORKERS && workers.finishing < MAX_FINISHING_WORKERS)
             needs_watchdog = add_spare(mount) != 0;
     }
     pthread_mutex_unlock(&workers.mutex);
     if (needs_watchdog)
         watchdog_wake();
     return true;
+}
+
+/* Its caller may send more before it gets the processor again, and each would start a thread. */
+void workers_note_reply(void)
+{
+    struct worker *worker = own_worker;
+
+    /* A release is answered first, and may then wait for the source. */
+    if (!worker || worker->is_finishing || is_background(worker->request.kernel_opcode))
+        return;
+    worker->is_finishing = true;
+    workers.finishing++;
 }
 
 static bool source_has_stalled(const struct mount *mount)
@@ -224,6 +242,8 @@ static enum next_step end_request(struct worker *worker)
     enum next_step step = STEP_READ;
 
     pthread_mutex_lock(&workers.mutex);
+    workers.finishing -= worker->is_finishing;
+    worker->is_finishing = false;
     if (write_bytes) {
         workers.write_bytes -= write_bytes;
         workers.written_since_ns = 0;
@@ -307,6 +327,7 @@ static void *work(void *argument)
     size_t touched_bytes = 0;
     bool came_soon = false;
 
+    own_worker = worker;
     pthread_mutex_lock(&workers.mutex);
     stand_by();
     await_room(mount);
