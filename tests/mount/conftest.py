@@ -64,12 +64,15 @@ def mount(new_directory, cleanup):
 
 @pytest.fixture
 def small_disk(new_directory, cleanup):
-    """small_disk(size) gives the root of an ext4 file system of its own."""
-    def make(size, reserved_percent=0):
+    """small_disk(size) gives the root of an ext4 file system of its own.
+
+    Without a journal, ext4 does not reuse an inode number that it freed in an earlier second.
+    """
+    def make(size, reserved_percent=0, has_journal=False):
         path = new_directory()
         image = path.with_suffix(".img")
-        run("mkfs.ext4", "-q", "-b", 4096, "-m", reserved_percent, "-O", "^has_journal", image,
-            size)
+        run("mkfs.ext4", "-q", "-b", 4096, "-m", reserved_percent, "-O",
+            "has_journal" if has_journal else "^has_journal", image, size)
         if run("mount", "-o", "loop", image, path, check=False).returncode:
             pytest.skip("this test needs a loop device")
         cleanup.callback(run, "umount", "-l", path)

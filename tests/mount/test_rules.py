@@ -170,9 +170,9 @@ def test_nosync_waits_and_write_through_does_not(ruled):
     with open(mounted.path / "eager", "wb", buffering=0) as eager:
         eager.write(b"now")
         assert (mounted.source / "eager").read_bytes() == b"now"
-    sh(mounted.path, "echo later >>lazy; echo soon >>plain")
+    sh(mounted.path, "echo first >lazy; sync lazy; echo later 1<>lazy; echo soon 1<>plain")
     eventually(lambda: (mounted.source / "plain").read_text() == "soon\n")
-    assert (mounted.source / "lazy").read_text() == ""
+    assert (mounted.source / "lazy").read_text() == "first\n"
     mounted.sync()
     assert (mounted.source / "lazy").read_text() == "later\n"
 

@@ -20,7 +20,7 @@ while True:
 
 
 def test_an_old_name_does_not_lead_to_the_file_that_took_its_number(mount, small_disk):
-    source = small_disk("8M")
+    source = small_disk("16M", has_journal=True)
     mounted = mount("coherence=ttl,ttl=1h", source=source)
     (source / "old").write_text("old")
     number = (mounted.path / "old").stat().st_ino
@@ -35,7 +35,7 @@ def test_an_old_name_does_not_lead_to_the_file_that_took_its_number(mount, small
 def with_old_directory(mount, small_disk):
     """A mount that knows old/f, but has no descriptor to keep the number of old from reuse."""
     def start(options):
-        source = small_disk("8M")
+        source = small_disk("16M", has_journal=True)
         make_files(source, 60, per_directory=1)
         sh(source, "mkdir old; touch old/f")
         mounted = mount(options, source=source)
