@@ -29,7 +29,7 @@ int print_curve(struct client *client)
     int error = ASK(client, print_point, &points, "curve");
 
     if (!error)
-        printf("%s It sees only the reads that pass the kernel's front copy.\n",
+        printf("%s It sees only the reads that pass the kernel's copy.\n",
                points ? "\nEstimated from a sample of the recent reads."
                       : "Too little has been read for an estimate.");
     return error;

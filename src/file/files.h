@@ -36,23 +36,13 @@ enum overlay {
 /* Called with the lock. */
 enum overlay files_overlay(struct files *files, struct stat *st, uint64_t ticket);
 
-/* These four are called with the lock. The first gives a descriptor of a file in use, or NULL. */
+/* These two are called with the lock. The first gives a descriptor of a file in use, or NULL. */
 struct backing *files_backing(const struct files *files, const struct stat *st);
 
 /* The file may have changed, whatever its times say. Returns false if that is our own doing. */
 bool files_suspect(struct files *files, const struct stat *st, bool unless_ours);
 
-/* The owner will not lead to the file again, and gets its reference back. */
-void files_disown(struct files *files, const struct stat *st, const void *owner);
-
-/*
- * Turns all the file's descriptors, and extra, into ones of the file behind fd. Gives -ESTALE if
- * that is not as we left it. Sleeps.
- */
-int files_reconnect(struct files *files, const struct stat *st, int fd, struct backing *extra);
-
 /* These act on the file with the device and inode in st, and do nothing if we know none. */
-void files_note_unlink(struct files *files, const struct stat *st);
 int files_write_inode(struct files *files, const struct stat *st);
 int files_sync_inode(struct files *files, const struct stat *st);
 
@@ -65,6 +55,23 @@ int files_set_times(struct files *files, const struct stat *st, const struct tim
 
 /* Called with the lock. Gives the numbers of the file's pages, ascending, to be freed; or NULL. */
 uint64_t *files_resident_pages(const struct files *files, const struct stat *st, size_t *count);
+
+/* ---- record.c: called with the lock ---- */
+
+/* The owner will not lead to the file again, and gets its reference back. */
+void files_disown(struct files *files, const struct stat *st, const void *owner);
+
+/* ---- reopen.c: called with the lock ---- */
+
+/*
+ * Turns all the file's descriptors, and extra, into ones of the file behind fd. Gives -ESTALE if
+ * that is not as we left it. Sleeps.
+ */
+int files_reconnect(struct files *files, const struct stat *st, int fd, struct backing *extra);
+
+/* ---- deleted.c ---- */
+
+void files_note_unlink(struct files *files, const struct stat *st);
 
 /* ---- handle.c ---- */
 

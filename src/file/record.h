@@ -202,12 +202,14 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
 /* Drops the clean pages if someone else has changed the backing file. Sleeps. */
 int file_refresh(struct file *file, int fd, enum refresh_reason reason);
 
-void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size);
-
 /* Takes the file's sleep lock and stops its write-back, so that the backing file stands still.
  * Sleeps. */
 void file_freeze(struct file *file);
 void file_thaw(struct file *file);
+
+/* ---- write/resize.c ---- */
+
+void file_set_sizes(struct file *file, uint64_t disk_size, uint64_t size);
 
 /* ---- deleted.c ---- */
 

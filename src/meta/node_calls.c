@@ -58,7 +58,8 @@ static int open_kept(struct file_attempt *attempt)
     backing_get(kept_open);
     int error = open_by_name(attempt, AT_FDCWD, fd_path(kept_open->fd, path));
     backing_put(attempt->node->tree->cache, kept_open);
-    return error;
+    /* A reconnection has taken its name, which may lead to another file now. */
+    return error == -ENOTCONN && tree_generation(attempt->node->tree) ? -ESTALE : error;
 }
 
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle)

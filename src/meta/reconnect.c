@@ -90,6 +90,7 @@ static void adopt_new_mount(struct vmio_tree *tree, const struct file_status *st
     tree->root_mount_id = status->mount_id;
     tree->root->moved_at = (uint32_t)++tree->moves; /* any number may have changed */
     cache_wake(tree->cache, &tree->moves);
+    tree->has_missed_events = true;
     tree_for_each_node(tree, forget_directory, NULL);
     tree->has_dead_files = true;
 }

@@ -105,8 +105,9 @@ struct vmio_tree {
     bool has_foreign_volumes;
     bool shows_twice; /* a device, so any directory may have a twin */
 
-    bool reconnecting;   /* a sleep lock */
-    bool has_dead_files; /* their descriptors are of an earlier mount of the source */
+    bool reconnecting;      /* a sleep lock */
+    bool has_missed_events; /* while the source was away */
+    bool has_dead_files;    /* their descriptors are of an earlier mount of the source */
     _Atomic unsigned generation;
 
     int inotify, stop_event; /* (c) -1 unless coherence is watch */

@@ -9,7 +9,7 @@ from tools import abandon, reads
 on = pytest.mark.sources
 
 
-@on(SERVER, quick="bindfs sshfs")
+@on(SERVER, quick="bindfs bindfs:watch sshfs")
 @pytest.mark.changes_source
 def test_the_mount_finds_its_source_again(cached):
     source, mounted = cached("mkdir d; echo same >d/same; echo old >d/changed; echo 1 >d/unread")
@@ -18,6 +18,7 @@ def test_the_mount_finds_its_source_again(cached):
     sh(source.disks[-1], "echo newer >d/changed")
     source.restart_server()
     eventually(lambda: reads(mounted.path / "d/unread") == "1\n")
+    eventually(lambda: (mounted.path / "d/changed").stat().st_size == 6)
     eventually(lambda: reads(mounted.path / "d/changed") == "newer\n")
     assert sh(mounted.path, "cat d/same; echo 2 >d/new; ls d").split() == [
         "same", "changed", "new", "same", "unread"]
@@ -47,7 +48,7 @@ def test_unwritten_data_reaches_the_same_file(cached, cleanup):
     assert (source.path / "f").read_text() == "1..."
 
 
-@on(SERVER, quick="bindfs mergerfs sshfs")
+@on(SERVER, quick="bindfs bindfs:watch mergerfs sshfs")
 @pytest.mark.changes_source
 def test_unwritten_data_stays_out_of_a_file_that_took_the_name(cached, cleanup):
     source, mounted = cached("printf .... >f; echo 1 >other")

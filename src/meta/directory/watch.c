@@ -266,6 +266,12 @@ static void handle_events(struct vmio_tree *tree, const void *events, const void
     int reported_watch = -1;
 
     cache_lock(tree->cache);
+    if (tree->has_missed_events) { /* the end of the old watches has woken us */
+        sleep_lock(tree->cache, &tree->reconnecting);
+        tree->has_missed_events = false;
+        sleep_unlock(tree->cache, &tree->reconnecting);
+        tree_for_each_node(tree, report_node_and_name, NULL);
+    }
     for (const struct inotify_event *event = events; (const void *)event < end;
          event = event_after(event))
         invalidate(tree, event);

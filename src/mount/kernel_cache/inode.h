@@ -14,7 +14,7 @@ struct contents {
     uint32_t data_generation;
 };
 
-/* A node as the kernel knows it, by its address: the node's private bytes. Under the lock. */
+/* A node as the kernel knows it, in the node's private bytes. Under the mount's lock. */
 struct inode {
     uint64_t lookups;         /* the kernel's count; one reference stands for them all */
     struct list use_link;     /* while the kernel knows it, least recently used first */
