@@ -47,7 +47,7 @@ def test_a_move_that_is_larger_than_the_room_and_the_budget_fails(cached, origin
     source.fill(spare_bytes=MIB)
     assert run("mv", path, mounted.path, check=False).returncode == 1
     assert path.read_bytes() == data
-    (mounted.path / path.name).unlink()
+    (mounted.path / path.name).unlink(missing_ok=True)  # Btrfs has no room even for the name
 
 
 @on(FILLS, quick="tmpfs xfs")
@@ -93,14 +93,14 @@ def test_removing_what_did_not_fit_frees_the_mount(cached, original):
 def test_df_shows_the_room_that_a_removal_frees(cached):
     source, mounted = cached()
 
-    def room(path):
-        return int(run("df", "-B1", "--output=avail", path).stdout.split()[1])
+    def used(path):
+        return int(run("df", "-B1", "--output=used", path).stdout.split()[1])
 
     sh(mounted.path, "head -c 8M /dev/zero >big; sync big; sync -f .")
-    before = room(mounted.path)
-    assert abs(before - room(source.path)) < MIB
+    before = used(mounted.path)
+    assert abs(before - used(source.path)) < MIB
     sh(mounted.path, "rm big")
-    eventually(lambda: run("sync", "-f", *source.disks) and room(mounted.path) > before + 7 * MIB)
+    eventually(lambda: run("sync", "-f", *source.disks) and used(mounted.path) < before - 7 * MIB)
 
 
 @on(FILLS, quick="tmpfs btrfs bindfs")
