@@ -96,7 +96,8 @@ def test_df_shows_the_room_that_a_removal_frees(cached):
     def used(path):
         return int(run("df", "-B1", "--output=used", path).stdout.split()[1])
 
-    sh(mounted.path, "head -c 8M /dev/zero >big; sync big; sync -f .")
+    sh(mounted.path, "head -c 8M /dev/zero >big; sync big")
+    run("sync", "-f", *source.disks)
     before = used(mounted.path)
     assert abs(before - used(source.path)) < MIB
     sh(mounted.path, "rm big")

@@ -58,13 +58,21 @@ int directory_stat(struct directory *directory, const struct entry_key *key,
                : ask_source(directory, key, attrs);
 }
 
+/* Spellings on a server are left to ttl, since its own kernel remembers them that long. */
+static bool has_other_names(const struct directory *directory, const struct entry_key *key,
+                            const struct node_attributes *attrs)
+{
+    return attrs->volume->is_mirror || (key->hash != SELF_HASH && directory_folds_case(directory) &&
+                                        attrs->volume->device->traits.local);
+}
+
 static int answer_from(struct directory *directory, const struct entry_key *key,
                        struct node_attributes *attrs)
 {
     directory_enter(directory);
     int error = directory_stat(directory, key, attrs);
     attrs->valid_ns = min_u64(attrs->valid_ns, directory_valid_ns(directory));
-    if (error ? !directory_minds_case(directory) : attrs->volume->is_mirror)
+    if (error ? !directory_minds_case(directory) : has_other_names(directory, key, attrs))
         attrs->valid_ns = 0; /* a change under another name would not reach the copy */
     directory_leave(directory);
     return error;
