@@ -178,6 +178,7 @@ static struct filesystem_traits traits_of_type(uint32_t type)
     case EXFAT_SUPER_MAGIC:
         traits.has_weak_numbers = true;
         traits.letter_case = CASE_IGNORED;
+        traits.lacks_xattrs = true;
         break;
     default:
         traits = (struct filesystem_traits){.is_fuse = type == FUSE_SUPER_MAGIC,

@@ -45,6 +45,7 @@ struct filesystem_traits {
     bool exact_times; /* a change after a stat always gets a new timestamp */
     bool is_fuse;
     bool has_weak_numbers; /* two files may share an inode number, and a file's may change */
+    bool lacks_xattrs;     /* though it lists none without complaint */
     enum reservation reservation;
     enum letter_case letter_case;
     uint32_t type; /* statfs's */

@@ -11,7 +11,7 @@ from harness import BUILD
 CASES = Path(__file__).resolve().parents[1] / "sources"
 # Nothing loads a module on demand in the guest, so ciphers and character sets are named too.
 MODULES = """vfat exfat nls_cp437 nls_ascii nls_utf8 btrfs overlay nfsd nfsv4 ksmbd cifs
-    cmac ccm gcm ecb ctr md4 sha512_generic des_generic"""
+    cmac ccm gcm ghash_generic ecb ctr md4 sha512_generic des_generic"""
 PACKAGES = """dosfstools nfs-kernel-server ksmbd-tools libwrap0 libtirpc3 libnl-3-200
     libnl-genl-3-200"""
 GUEST_SECONDS = 4 * 3600

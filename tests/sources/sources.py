@@ -242,7 +242,7 @@ def smb(*options: str) -> Callable[[Source], Path]:
         start_smb_server()
         source.mount("--bind", disk("ext4")(source), at=SHARE)
         return source.mount("-i", "-t", "cifs", "//127.0.0.1/share", "-o", ",".join(
-            ["ip=127.0.0.1", "user=root", "password=test", *options]))
+            ["ip=127.0.0.1", "username=root", "password=test", *options]))
     return make
 
 

@@ -234,7 +234,10 @@ ssize_t node_getxattr(struct node *node, const char *name, void *buf, size_t siz
             memcpy(buf, xattr.value, xattr.len);
         return xattr.len;
     }
-    return -ENODATA;
+    cache_lock(node->tree->cache);
+    bool lacks_xattrs = node_volume(node)->device->traits.lacks_xattrs;
+    cache_unlock(node->tree->cache);
+    return lacks_xattrs ? -EOPNOTSUPP : -ENODATA;
 }
 
 ssize_t node_listxattr(struct node *node, char *buf, size_t size)
