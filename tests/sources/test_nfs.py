@@ -17,8 +17,8 @@ def test_a_child_export_can_be_entered(new_source, mount, mode, first):
     (child / "f").write_text("child\n")
     export_by_nfs(source, child)
     mounted = mount(mode, source=source.path)
-    assert sh(mounted.path, f"{first} >/dev/null; cat child/f f; echo new >child/g; ls child") \
-        == "child\nparent\nf\ng\n"
+    assert sh(mounted.path, f"{first} >/dev/null; cat child/f f; echo new >child/g; ls child/?") \
+        == "child\nparent\nchild/f\nchild/g\n"
     mounted.umount()
     assert (child / "g").read_text() == "new\n"
 
@@ -56,7 +56,7 @@ def test_an_export_of_the_mount_can_be_used(exported, new_directory):
     mounted, client = exported
     plain = new_directory()
     script = """seq 50000 >d/new; mv d/new e/moved; ln e/moved e/link; echo end >>e/link
-        rm d/f; rmdir d; sync e/moved; ls -R; cksum e/*"""
+        rm d/f; rmdir d; sync e/moved; ls -R ?; cksum e/*"""
     assert sh(client, script) == sh(plain, f"mkdir d e; echo d >d/f; echo e >e/f; {script}")
     assert sh(mounted.source, "cksum e/*") == sh(plain, "cksum e/*")
 

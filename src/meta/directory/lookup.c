@@ -177,8 +177,10 @@ int node_stat(struct node *node, struct node_attributes *attrs)
     int error = container ? stat_by_name(node, container, name, attrs) : -ESTALE;
     if (error)
         error = stat_descriptor(node, attrs);
+    /* NFS says so of an open file that has gone, where its own users get what it has cached. */
+    bool has_gone = error == -ESTALE && node->kept_open && node->type == S_IFREG;
     cache_unlock(tree->cache);
-    return error;
+    return has_gone ? node_stat_cached(node, attrs) : error;
 }
 
 void node_invalidate_locked(struct node *node)
