@@ -21,7 +21,8 @@ def add_arguments(parser):
     parser.add_argument("sources", nargs="*", metavar="NAME",
                         help="as in docs/sources.md (default: all, here or in the guest)")
     parser.add_argument("--guest", action="store_true", help="in scripts/guest: FAT, NFS and SMB")
-    parser.add_argument("--kernel", default="6.1", help="as for scripts/guest")
+    parser.add_argument("--kernel", default="6.12", help="as for scripts/guest "
+                        "(default 6.12; 6.1 hangs on its own SMB server, without vmio too)")
     parser.add_argument("--modes", help="of auto,front-off,watch,ttl,exclusive "
                         "(default: all here, and auto in the guest)")
     parser.add_argument("--count", type=int, default=1,
