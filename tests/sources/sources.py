@@ -47,6 +47,7 @@ class Source:
         volume = "btrfs -q subvolume create" if VOLUMES in kind.traits else "mkdir"
         self.files = f'volume() {{ {volume} "$1"; }}\n{files}'
         self.disks: list[Path] = []
+        self.hidden_options: list[str] = []  # which a remount would lose
         self.path = kind.make(self)
 
     def furnish(self, directory: Path) -> Path:
@@ -98,7 +99,7 @@ class Source:
 
     def forget(self) -> None:
         """The kernel drops the unused names and inodes of this one file system."""
-        run("mount", "-i", "-o", "remount", self.path)
+        run("mount", "-i", "-o", ",".join(["remount", *self.hidden_options]), self.path)
 
     def fill(self, spare_bytes: int = 0) -> None:
         """The room comes back before the mount ends."""
@@ -240,6 +241,7 @@ def smb(*options: str) -> Callable[[Source], Path]:
     def make(source: Source) -> Path:
         need_guest("cifs")
         start_smb_server()
+        source.hidden_options = list(options)
         source.mount("--bind", disk("ext4")(source), at=SHARE)
         return source.mount("-i", "-t", "cifs", "//127.0.0.1/share", "-o", ",".join(
             ["ip=127.0.0.1", "username=root", "password=test", *options]))

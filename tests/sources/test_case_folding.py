@@ -49,5 +49,7 @@ def test_a_change_through_one_spelling_shows_in_the_others(cached, script, names
 
 
 def test_a_spelling_that_was_absent_appears_with_the_file(cached):
-    _, mounted = cached()
-    assert sh(mounted.path, "test ! -e NOTES; echo text >notes; cat NOTES") == "text\n"
+    source, mounted = cached()
+    sh(mounted.path, "test ! -e NOTES; echo text >notes")
+    eventually((source.path / "NOTES").exists)  # SMB's client remembers an absence for a second
+    assert reads(mounted.path / "NOTES") == "text\n"

@@ -19,12 +19,13 @@ DATA = random.Random(1).randbytes(3 * PAGE)
 def test_files_of_any_size_can_be_read_and_changed(cached, new_directory):
     """Some sources accept O_DIRECT, and then fail each transfer."""
     files = "for n in 1 1000 200000; do seq $n >f$n; done"
-    change = "cksum f*; for f in f*; do echo end >>$f; done; sync f*; cksum f*"
+    names = "f1 f1000 f200000"  # ksmbd lists nothing in the root of its share
+    change = f"cksum {names}; for f in {names}; do echo end >>$f; done; sync {names}; cksum {names}"
     source, mounted = cached(files)
     plain = new_directory()
     assert sh(mounted.path, change) == sh(plain, f"{files}; {change}")
     mounted.umount()
-    assert sh(source.path, "cksum f*") == sh(plain, "cksum f*")
+    assert sh(source.path, f"cksum {names}") == sh(plain, f"cksum {names}")
 
 
 @on(quick="tmpfs tmpfs:exclusive xfs btrfs:exclusive bindfs mergerfs")
