@@ -104,7 +104,7 @@ def test_the_curve_shows_where_a_loop_begins_to_fit(mount):
     shown = vmio("stat", mounted.path, "--curve").stdout
     ratios = [float(ratio) for ratio in re.findall(r"([\d.]+)% \|", shown)]
     hit, miss = mounted.counter("read.hit_bytes"), mounted.counter("read.miss_bytes")
-    assert len(ratios) == 9 and ratios == sorted(ratios) and "front copy" in shown
+    assert len(ratios) == 9 and ratios == sorted(ratios) and "kernel's copy" in shown
     assert abs(ratios[4] - 100 * hit / (hit + miss)) < 5 and ratios[6] == pytest.approx(80, abs=1)
 
 
