@@ -158,6 +158,13 @@ static int open_parent(const struct node *node, struct backing **descriptor)
     return 0;
 }
 
+/* Its parent hears nothing of an unmount, so the watcher will need the name to report it. */
+static bool awaits_unmount_event(const struct node *node)
+{
+    return node->directory && node->directory->watch_state == WATCH_ON &&
+           node_volume(node)->mount_id != node_volume(node->parent)->mount_id;
+}
+
 int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const char *name),
                void *context)
 {
@@ -182,6 +189,8 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
             cache_sleep(tree->cache, &tree->moves, WAIT_LOCK);
         if (tree->moves == moves && node->parent) {
             directory_invalidate(node->parent->directory, node->name, INVALID_EXISTENCE);
+            if (awaits_unmount_event(node))
+                return -ESTALE;
             node_lose_name(node, node->parent, node->name);
         }
     }
