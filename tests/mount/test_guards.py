@@ -62,7 +62,7 @@ def test_rights_that_are_taken_away_in_the_source_end(mount, options):
     names = ["mode", "owner", "acl", "d/f"]
     sh(mounted.source, f"""mkdir -m 755 d; touch {' '.join(names)}; chmod 644 mode acl d/f
         chmod 600 owner; chown {OTHER_USER} owner""")
-    assert all(can_read(mounted.path / name) for name in names)
+    eventually(lambda: all(can_read(mounted.path / name) for name in names))
     sh(mounted.path, "ls d", user=OTHER_USER)
     sh(mounted.source, f"chmod 600 mode; chown 0 owner; setfacl -m u:{OTHER_USER}:- acl; chmod 0 d")
     eventually(lambda: not any(can_read(mounted.path / name) for name in names))

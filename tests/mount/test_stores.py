@@ -124,7 +124,12 @@ def rclone(new_directory, cleanup):
 def test_files_reach_the_store_through_rclone(rclone, mount, new_directory):
     served, source = rclone
     mounted, plain = mount("ttl=100ms", source=source), new_directory()
-    script = """mkdir d; seq 500000 >d/large; echo 1 >d/a; echo 2 >d/t; mv d/t d/a
+    for directory in mounted.path, plain:
+        sh(directory, "mkdir d; seq 500000 >d/large; echo 1 >d/a; echo 2 >d/t")
+    # rclone loses track of a file that changes while it is being uploaded.
+    mounted.sync()
+    eventually(lambda: contents(served) == contents(plain))
+    script = """mv d/t d/a
         printf patch | dd of=d/large bs=1 seek=99999 conv=notrunc status=none
         exec 3>log; echo 1 >&3; mv log log.1; exec 4>log; echo new >&4; echo 2 >&3
         sleep 1.2; echo 3 >&3; cat log.1 log d/a; cksum d/large"""
