@@ -28,10 +28,13 @@ static const struct command commands[] = {
     {"sync", "MOUNTPOINT", command_sync,
      "Put everything on stable storage; sync(1) does not reach a FUSE mount.",
      "vmio sync /mnt/data"},
-    {"run", "[-o OPTION,...] [--map GLOB]... [--stats] -- PROGRAM [ARG...]", command_run,
-     "Serve a program's read-only mappings from the cache: those that match a GLOB, or without\n"
-     "one, those of 64M or more that are not code. --stats reports on them at the end.",
-     "vmio run -o memory=14G -- llama-cli -m model.gguf"},
+    {"run", "[--data PATH]... [--map GLOB]... [--name NAME] [-o OPTION,...] [--stats] -- PROGRAM [ARG...]",
+     command_run,
+     "Run a job, and decide what the kernel's cache keeps of the files at or below PATH, and of the\n"
+     "mapped files that match GLOB. With neither, it takes mappings of 64M or more that are not\n"
+     "code. Jobs with the same NAME share a budget, and stat, top and ctl reach them as @NAME.\n"
+     "--stats reports at the end.",
+     "vmio run --data /data/set --stats -- python3 train.py"},
     {"stat", "MOUNTPOINT [--json | --prometheus | --curve] [INTERVAL]", command_stat,
      "Show the counters, once or at every interval. --curve shows what more memory would buy.",
      "vmio stat /mnt/data 1"},
@@ -44,8 +47,9 @@ static const struct command commands[] = {
     {"resident", "PATH...", command_resident,
      "Draw a map of what is cached, dirty and pinned, of files or trees.",
      "vmio resident /mnt/data/model.gguf"},
-    {"warm", "PATH...", command_on_paths,
-     "Load files or trees, as far as the budget goes.",
+    {"warm", "[--list FILE] [PATH...]", command_on_paths,
+     "Load files or trees, as far as the budget goes. --list takes paths from FILE, one on each\n"
+     "line, or from standard input for \"-\".",
      "vmio warm /mnt/data/index"},
     {"evict", "PATH...", command_on_paths,
      "Write files or trees back and drop them, but for what is pinned or nosync.",
@@ -56,6 +60,9 @@ static const struct command commands[] = {
     {"unpin", "PATH...", command_on_paths,
      "Let files or trees be evicted again.",
      "vmio unpin /mnt/data/index"},
+    {"refresh", "PATH...", command_on_paths,
+     "Ask the source again about files or trees, and drop what has changed.",
+     "vmio refresh /mnt/data/new"},
     {"discard", "PATH...", command_on_paths,
      "Give up the unwritten data of files, and their errors.",
      "vmio discard /mnt/data/failed.log"},

@@ -29,6 +29,10 @@ static bool parse_value(const struct name *name, const char *text, uint64_t *num
 
     switch (name->unit) {
     case UNIT_MS:
+        if (name == &names[OPTION_TTL] && strcasecmp(text, "forever") == 0) {
+            *number = TTL_FOREVER_MS;
+            return true;
+        }
         return parse_duration(text, number) && *number <= MAX_DURATION_MS;
     case UNIT_SWITCH:
         return parse_switch(text, number);
@@ -103,6 +107,8 @@ static const char *owner_of(unsigned scope)
 {
     if (scope == SCOPE_CACHE)
         return "the cache";
+    if (scope & SCOPE_JOB)
+        return "a mount or of vmio run";
     return scope == SCOPE_TREE ? "a mount or a tree" : "a mount";
 }
 
@@ -173,6 +179,8 @@ int value_format(const struct options *options, enum name_id id, uint64_t value,
         text = id == OPTION_CONFIG ? options->config : options->state;
     else if (id == OPTION_MEMORY && options->is_auto)
         text = "auto";
+    else if (id == OPTION_TTL && value == TTL_FOREVER_MS)
+        text = "forever";
     else if (name->unit == UNIT_CHOICE)
         text = name->choices[value];
     else if (name->unit == UNIT_SWITCH)

@@ -20,12 +20,14 @@ enum name_id {
     OPTION_IO_ENGINE,
     OPTION_COHERENCE,
     OPTION_TTL,
+    OPTION_OPEN_CHECK,
     OPTION_FRONT,
     OPTION_CONFIG,
     OPTION_STATE,
     OPTION_RO,
     OPTION_ALLOW_OTHER,
     OPTION_SOURCE_MOUNTED,
+    OPTION_XATTR,
     OPTION_COUNT,
 
     MEMORY_BUDGET = OPTION_COUNT,
@@ -80,12 +82,21 @@ enum unit_kind {
     UNIT_PATH,
 };
 
-/* Who takes an option. A mount takes all three. */
+/* Who takes an option. A mount takes all. */
 enum scope {
     SCOPE_CACHE = 1,
     SCOPE_TREE = 2,
     SCOPE_MOUNT = 4,
-    SCOPE_ALL = SCOPE_CACHE | SCOPE_TREE | SCOPE_MOUNT,
+    SCOPE_JOB = 8, /* of "vmio run" */
+    SCOPE_ALL = SCOPE_CACHE | SCOPE_TREE | SCOPE_MOUNT | SCOPE_JOB,
+};
+
+#define TTL_FOREVER_MS (UINT64_C(100) * 365 * 24 * 3600 * 1000) /* still fits in nanoseconds */
+
+enum open_check {
+    OPEN_CHECK_AUTO,
+    OPEN_CHECK_ON,
+    OPEN_CHECK_OFF,
 };
 
 enum coherence {

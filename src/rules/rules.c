@@ -28,6 +28,7 @@ struct rule {
     unsigned on, off;
     bool has_commit;
     uint64_t commit_ms;
+    struct file_ends ends;
 };
 
 struct rules {
@@ -65,6 +66,8 @@ struct path_settings rules_for(const struct rules *rules, const char *path)
             continue;
         settings.flags = (settings.flags & ~rule->off) | rule->on;
         settings.commit_ms = rule->has_commit ? rule->commit_ms : settings.commit_ms;
+        settings.pin_ends = rule->on & RULE_PIN ? rule->ends : settings.pin_ends;
+        settings.warm_ends = rule->on & RULE_WARM ? rule->ends : settings.warm_ends;
     }
     uselocale(own);
     return settings;
@@ -214,8 +217,15 @@ static int set_switch(struct rule *settings, const char *name, const char *value
     return fail(
         -EINVAL,
         "unknown setting \"%.64s\"; there are path, pin, nosync, random, sequential, noreuse, "
-        "write-through, warm, keep, fastmap and commit",
+        "write-through, warm, keep, fastmap, commit, head and tail",
         name);
+}
+
+static int set_end(uint64_t *bytes, const char *name, const char *value)
+{
+    if (!parse_size(value, bytes) || *bytes == 0)
+        return fail(-EINVAL, "bad value \"%.64s\": %s takes a size, such as 64K", value, name);
+    return 0;
 }
 
 static int take_setting(struct reader *reader, const char *name, char *value)
@@ -227,6 +237,10 @@ static int take_setting(struct reader *reader, const char *name, char *value)
         return fail(-EINVAL, "there is a no-break space; type an ordinary one in its place");
     if (strcasecmp(name, "path") == 0)
         return add_pattern(reader, value);
+    if (strcasecmp(name, "head") == 0)
+        return set_end(&reader->settings.ends.head_bytes, "head", trim(value));
+    if (strcasecmp(name, "tail") == 0)
+        return set_end(&reader->settings.ends.tail_bytes, "tail", trim(value));
     if (strcasecmp(name, "commit") != 0)
         return set_switch(&reader->settings, name, trim(value));
 

@@ -15,9 +15,15 @@ enum rule_flag {
     RULE_FASTMAP = 256,
 };
 
+struct file_ends {
+    uint64_t head_bytes, tail_bytes;
+};
+
 struct path_settings {
     unsigned flags;
     uint64_t commit_ms; /* 0 for never */
+    /* If either is not 0, pin or warm applies only to so many bytes at the ends of the file. */
+    struct file_ends pin_ends, warm_ends;
 };
 
 struct rules;

@@ -168,6 +168,7 @@ int dispatch_command(struct connection *connection)
         {"unpin", 1, act_per_file},
         {"warm", 1, act_per_file},
         {"evict", 1, act_per_file},
+        {"refresh", 1, act_per_file},
         {"discard", 1, discard},
     };
     const struct message *request = &connection->request;

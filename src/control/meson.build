@@ -1,0 +1,1 @@
+command_sources += files('mount_table.c', 'protocol.c', 'utab.c')

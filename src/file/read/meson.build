@@ -1,0 +1,1 @@
+engine_sources += files('fetch.c', 'load.c', 'read.c', 'readahead.c', 'streams.c')

@@ -1,0 +1,1 @@
+engine_sources += files('all_files.c', 'flusher.c', 'pace.c', 'request.c', 'sweep.c', 'sync.c')

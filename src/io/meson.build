@@ -1,0 +1,3 @@
+engine_sources += files(
+  'linux.c', 'pool.c', 'queue.c', 'same_inode.c', 'sleep.c', 'transfer.c', 'uring.c', 'userfault.c',
+)

@@ -1,0 +1,1 @@
+engine_sources += files('caches.c', 'data.c', 'files.c', 'mmap.c', 'trees.c')

@@ -1,0 +1,6 @@
+engine_sources += files(
+  'describe.c', 'descriptor.c', 'in_use.c', 'name_calls.c', 'node.c', 'node_access.c',
+  'node_calls.c', 'path.c', 'reconnect.c', 'tree.c',
+)
+subdir('directory')
+subdir('identity')

@@ -1,0 +1,1 @@
+command_sources += files('activity.c', 'dispatch.c', 'per_file.c', 'server.c')

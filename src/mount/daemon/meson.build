@@ -1,0 +1,1 @@
+command_sources += files('daemon.c', 'forced_unmount.c', 'guard.c', 'housekeeping.c')

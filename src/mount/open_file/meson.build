@@ -1,0 +1,1 @@
+command_sources += files('open_file.c', 'ordinary.c')

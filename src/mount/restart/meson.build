@@ -1,0 +1,1 @@
+command_sources += files('restore.c', 'save.c', 'state_file.c')

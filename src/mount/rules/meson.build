@@ -1,0 +1,1 @@
+command_sources += files('apply.c', 'walk.c', 'warm.c')
