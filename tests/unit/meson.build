@@ -6,8 +6,7 @@ endforeach
 if get_option('command')
   test('rules-syntax',
     executable('test_rules_syntax', 'test_rules_syntax.c',
-      objects: vmio_command.extract_objects(
-        files('../../src/rules/rules.c', '../../src/control/mount_table.c')),
+      '../../src/rules/rules.c', '../../src/control/mount_table.c',
       dependencies: [test_deps, command_needs]),
     suite: 'unit')
 endif
