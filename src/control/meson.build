@@ -1,1 +1,1 @@
-command_sources += files('mount_table.c', 'protocol.c', 'utab.c')
+command_sources += files('mount_table.c', 'protocol.c', 'server.c', 'utab.c')

@@ -46,9 +46,10 @@ static void push_back(struct policy *policy, uint32_t id, enum policy_queue queu
 {
     struct policy_node *n = node(policy, id);
 
-    n->queue = (uint8_t)queue;
+    n->queue = queue == POLICY_MAIN;
     n->parked = false;
-    if (policy->queues[queue].length++)
+    policy->queues[queue].length += n->weight;
+    if (policy->queues[queue].front)
         link_before(policy, id, policy->queues[queue].front);
     else
         n->prev = n->next = policy->queues[queue].front = id;
@@ -60,7 +61,8 @@ static void unlink_node(struct policy *policy, uint32_t id)
 
     node(policy, n->prev)->next = n->next;
     node(policy, n->next)->prev = n->prev;
-    if (--policy->queues[n->queue].length == 0)
+    policy->queues[n->queue].length -= n->weight;
+    if (policy->queues[n->queue].length == 0)
         policy->queues[n->queue].front = POLICY_NONE;
     else if (policy->queues[n->queue].front == id)
         policy->queues[n->queue].front = n->next;
@@ -111,13 +113,14 @@ static void measure_capacity(struct policy *policy, uint32_t room)
 
 static void set_refused(struct policy *policy, uint32_t id, bool refused)
 {
-    policy->refused_pages += (uint32_t)refused - node(policy, id)->refused;
+    policy->refused_pages +=
+        ((uint32_t)refused - node(policy, id)->refused) * node(policy, id)->weight;
     node(policy, id)->refused = refused;
 }
 
-static bool main_has_room(const struct policy *policy)
+static bool main_has_room(const struct policy *policy, uint32_t weight)
 {
-    return policy->queues[POLICY_MAIN].length < main_target(policy);
+    return policy->queues[POLICY_MAIN].length + weight <= main_target(policy);
 }
 
 /* ---- Admission ---- */
@@ -143,13 +146,16 @@ static bool left_main_recently(const struct policy *policy, uint64_t key)
     return matches != 0;
 }
 
-static void track_tail(struct policy *policy, uint64_t key)
+static void track_tail(struct policy *policy, uint64_t key, uint32_t weight)
 {
     if (policy->tail && hits(policy, policy->tail) > 0) {
         note_tail_hit(policy);
         set_window_target(policy, policy->window_target - policy->window_target / 8);
     }
-    if (left_main_recently(policy, key) && ++policy->strikes >= STRIKES_PER_TAIL_HIT)
+    if (!left_main_recently(policy, key))
+        return;
+    policy->strikes += weight;
+    if (policy->strikes >= STRIKES_PER_TAIL_HIT)
         note_tail_hit(policy);
 }
 
@@ -179,86 +185,97 @@ static bool was_just_evicted(const struct policy *policy, const struct ghost *gh
 }
 
 /* One large record is more pages than recent_keys holds, so its return is told by its length. */
-static void track_runs(struct policy *policy, bool just_left_main)
+static void track_runs(struct policy *policy, bool just_left_main, uint32_t weight)
 {
-    policy->returning_run = just_left_main ? policy->returning_run + 1 : 0;
+    policy->returning_run = just_left_main ? policy->returning_run + weight : 0;
     if (policy->returning_run >= RETURNING_RUN_PAGES)
         note_tail_hit(policy);
 }
 
 /* A queue that only just lost a page which came back deserves more room. */
-static void adapt_window(struct policy *policy, const struct ghost *ghost, bool admitted)
+static void adapt_window(struct policy *policy, const struct ghost *ghost, bool admitted,
+                         uint32_t weight)
 {
     if (!was_just_evicted(policy, ghost))
         return;
     if (ghost->from_main)
-        set_window_target(policy, policy->window_target - 1);
+        set_window_target(policy, (uint32_t)excess(policy->window_target, weight));
     else if (admitted)
-        set_window_target(policy, policy->window_target + 1);
+        set_window_target(policy, policy->window_target + weight);
 }
 
 /*
  * Main is first filled with whatever comes, so its tail has no record yet. If the other pages turn
  * out to be read again, the first to return are part of an epoch, and no new working set.
  */
-static bool awaits_record(struct policy *policy)
+static bool awaits_record(struct policy *policy, uint32_t weight)
 {
     if (policy->last_tail_hit || policy->queues[POLICY_MAIN].length == 0)
         return false;
     for (uint64_t i = 0; i < REUSE_PROBES; i++) {
         uint64_t draw = mix64((uint64_t)load_relaxed(&policy->now) * REUSE_PROBES + i);
-        uint32_t id = 1 + (uint32_t)(draw % policy->capacity);
+        uint32_t id = 1 + (uint32_t)(draw % min_u64(policy->capacity, policy->highest_id));
         if (node(policy, id)->queue == POLICY_MAIN && hits(policy, id) == 1)
             note_tail_hit(policy);
     }
-    return policy->early_returns++ < policy->capacity / 16;
+    policy->early_returns += weight;
+    return policy->early_returns <= policy->capacity / 16;
 }
 
-static bool admits(struct policy *policy, uint64_t key)
+static bool admits(struct policy *policy, uint64_t key, uint32_t weight)
 {
     uint64_t long_loop = (uint64_t)LONG_LOOP_CAPACITIES * policy->capacity;
     struct ghost ghost;
     bool has_returned = ghosts_take(&policy->ghosts, key, &ghost);
 
-    track_runs(policy, has_returned && ghost.from_main && was_just_evicted(policy, &ghost));
+    track_runs(policy, has_returned && ghost.from_main && was_just_evicted(policy, &ghost), weight);
     if (!has_returned) {
         if (policy->credit == 0)
             return false;
-        policy->credit--;
+        policy->credit = (uint32_t)excess(policy->credit, weight);
         return finds_staler_victim(policy, long_loop, 0);
     }
     /* A page that is read ahead seems to be back early, and in a loop would displace its equals. */
     uint32_t absence = age(policy, ghost.last_use) + policy->readahead_pages;
-    bool admitted = !awaits_record(policy) &&
+    bool admitted = !awaits_record(policy, weight) &&
                     absence < age(policy, policy->last_tail_hit) && /* test (b) */
                     finds_staler_victim(policy, absence, ADMISSION_TRIES);
 
-    adapt_window(policy, &ghost, admitted);
+    adapt_window(policy, &ghost, admitted, weight);
     if (admitted && absence > long_loop)
-        policy->credit = LONG_LOOP_CREDIT;
-    return admitted || main_has_room(policy);
+        policy->credit = LONG_LOOP_CREDIT * weight;
+    return admitted || main_has_room(policy, weight);
 }
 
-enum policy_queue policy_miss(struct policy *policy, uint64_t key, uint32_t room)
+enum policy_queue policy_miss_extent(struct policy *policy, uint64_t key, uint16_t weight,
+                                     uint32_t room)
 {
     measure_capacity(policy, room);
-    store_relaxed(&policy->now, load_relaxed(&policy->now) + 1);
-    track_tail(policy, key);
+    store_relaxed(&policy->now, load_relaxed(&policy->now) + weight);
+    track_tail(policy, key, weight);
     policy->overflow -= policy->overflow && load_relaxed(&policy->now) % OVERFLOW_FADES_EVERY == 0;
 
-    bool admitted = admits(policy, key);
-    return (room ? main_has_room(policy) : admitted) ? POLICY_MAIN : POLICY_WINDOW;
+    bool admitted = admits(policy, key, weight);
+    /* Extents never fill a cache exactly, so a small one often finds room in a full cache. */
+    if (room >= policy->heaviest)
+        admitted = false;
+    return admitted || (room >= weight && main_has_room(policy, weight)) ? POLICY_MAIN
+                                                                         : POLICY_WINDOW;
 }
 
-void policy_insert(struct policy *policy, uint32_t id, enum policy_queue queue)
+void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
+                          enum policy_queue queue)
 {
+    policy->highest_id = (uint32_t)max_u64(policy->highest_id, id);
+    policy->heaviest = (uint32_t)max_u64(policy->heaviest, weight);
+    node(policy, id)->weight = weight;
     store_relaxed(&node(policy, id)->last_use, load_relaxed(&policy->now));
     store_relaxed(&node(policy, id)->hits, POLICY_UNUSED);
     node(policy, id)->refused = false;
     push_back(policy, id, queue);
 
     policy->tail = POLICY_NONE;
-    if (policy_queued(policy) + policy->refused_pages >= policy->capacity &&
+    if (policy_queued(policy) + policy->refused_pages + policy->heaviest > policy->capacity &&
         policy->queues[POLICY_MAIN].length && hits(policy, hand(policy)) <= 0)
         policy->tail = policy->queues[POLICY_MAIN].front;
 }
@@ -273,7 +290,7 @@ static void note_overflow(struct policy *policy)
     policy->overflow = (uint32_t)min_u64(policy->overflow + 1, most);
 }
 
-static uint32_t choose_victim(struct policy *policy, enum policy_queue incoming)
+static uint32_t choose_victim(struct policy *policy, uint32_t to_main)
 {
     for (;;) {
         uint32_t main_length = policy->queues[POLICY_MAIN].length;
@@ -281,8 +298,7 @@ static uint32_t choose_victim(struct policy *policy, enum policy_queue incoming)
 
         if (!oldest && policy->refused_pages)
             note_overflow(policy);
-        if (main_length &&
-            (!oldest || main_length + (incoming == POLICY_MAIN) > main_target(policy)))
+        if (main_length && (!oldest || main_length + to_main > main_target(policy)))
             return hand(policy);
         if (!oldest || hits(policy, oldest) <= 0)
             return oldest;
@@ -296,10 +312,10 @@ static void leave_ghost(struct policy *policy, uint32_t id)
 {
     const struct policy_node *n = node(policy, id);
     uint64_t key = policy->user.key_of(policy->user.context, id);
-    uint32_t evictions = ++policy->queues[n->queue].evictions;
 
+    policy->queues[n->queue].evictions += n->weight;
     if (n->queue == POLICY_MAIN)
-        policy->recent_keys[evictions % POLICY_RECENT_KEYS] = (uint32_t)key;
+        policy->recent_keys[++policy->main_victims % POLICY_RECENT_KEYS] = (uint32_t)key;
     ghosts_add(&policy->ghosts, key,
                (struct ghost){
                    .last_use = load_relaxed(&n->last_use),
@@ -308,11 +324,11 @@ static void leave_ghost(struct policy *policy, uint32_t id)
                });
 }
 
-uint32_t policy_evict(struct policy *policy, enum policy_queue incoming)
+uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t room)
 {
     for (;;) {
-        measure_capacity(policy, 0);
-        uint32_t id = choose_victim(policy, incoming);
+        measure_capacity(policy, room);
+        uint32_t id = choose_victim(policy, to_main);
         if (id == POLICY_NONE)
             return id;
 
@@ -345,14 +361,28 @@ void policy_replace(struct policy *policy, uint32_t old_id, uint32_t new_id)
     store_relaxed(&new->last_use, load_relaxed(&old->last_use));
     store_relaxed(&new->hits, load_relaxed(&old->hits));
     new->queue = old->queue;
+    new->weight = old->weight;
     new->parked = old->parked;
     new->refused = old->refused;
     node(policy, old_id)->refused = false;
     if (old->parked)
         return;
     link_before(policy, new_id, old->next);
-    policy->queues[old->queue].length++;
+    policy->queues[old->queue].length += old->weight;
     policy_remove(policy, old_id);
+}
+
+void policy_reweigh(struct policy *policy, uint32_t id, uint16_t weight)
+{
+    struct policy_node *n = node(policy, id);
+    uint32_t growth = (uint32_t)weight - n->weight;
+
+    if (n->refused)
+        policy->refused_pages += growth;
+    if (!n->parked)
+        policy->queues[n->queue].length += growth;
+    policy->heaviest = (uint32_t)max_u64(policy->heaviest, weight);
+    n->weight = weight;
 }
 
 static void return_to_front(struct policy *policy, uint32_t id)
@@ -360,7 +390,7 @@ static void return_to_front(struct policy *policy, uint32_t id)
     if (policy->last_returned) {
         link_before(policy, id, node(policy, policy->last_returned)->next);
         node(policy, id)->parked = false;
-        policy->queues[POLICY_WINDOW].length++;
+        policy->queues[POLICY_WINDOW].length += node(policy, id)->weight;
     } else {
         push_back(policy, id, POLICY_WINDOW);
         policy->queues[POLICY_WINDOW].front = id;
@@ -393,10 +423,10 @@ void policy_demote(struct policy *policy, uint32_t id)
     policy->queues[POLICY_WINDOW].front = id;
 }
 
-int policy_init(struct policy *policy, const struct policy_user *user, uint32_t max_pages)
+int policy_init(struct policy *policy, const struct policy_user *user, uint32_t max_nodes)
 {
-    *policy = (struct policy){.user = *user};
-    return ghosts_init(&policy->ghosts, max_pages);
+    *policy = (struct policy){.user = *user, .heaviest = 1};
+    return ghosts_init(&policy->ghosts, max_nodes);
 }
 
 void policy_destroy(struct policy *policy)
@@ -404,7 +434,8 @@ void policy_destroy(struct policy *policy)
     ghosts_destroy(&policy->ghosts);
 }
 
-void policy_resize(struct policy *policy, uint32_t pages, uint32_t readahead_pages)
+void policy_resize_extents(struct policy *policy, uint32_t pages, uint32_t readahead_pages,
+                           uint32_t extents)
 {
     /* Read-ahead must neither push itself out of the window nor make one use look like two. */
     uint32_t span = (uint32_t)max_u64(pages / 100, readahead_pages);
@@ -416,5 +447,5 @@ void policy_resize(struct policy *policy, uint32_t pages, uint32_t readahead_pag
     set_window_target(policy, policy->window_target);
     for (policy->eviction_shift = 0; (pages >> policy->eviction_shift) >= 2048;)
         policy->eviction_shift++;
-    ghosts_resize(&policy->ghosts, pages);
+    ghosts_resize(&policy->ghosts, extents);
 }

@@ -11,6 +11,8 @@
  * While even main's worst page earns hits, as in a loop or in shuffled epochs, main stays frozen
  * and keeps a cache's worth of the working set. When those hits stop, second-time pages get in.
  *
+ * A node is one page, or an extent that weighs several. Lengths and time are counted in pages.
+ *
  * A miss is policy_miss, then policy_evict unless there is room, then policy_insert. All calls but
  * policy_touch need the user's lock.
  */
@@ -32,9 +34,10 @@ struct policy_node {
     _Atomic uint32_t last_use;
     uint32_t prev, next;
     _Atomic int8_t hits; /* POLICY_UNUSED until its first use */
-    uint8_t queue;
-    bool parked;  /* off its queue */
-    bool refused; /* because it could not be evicted */
+    uint8_t queue : 1;
+    bool parked : 1;  /* off its queue */
+    bool refused : 1; /* because it could not be evicted */
+    uint16_t weight;  /* in pages */
 };
 
 struct policy_user {
@@ -58,6 +61,8 @@ struct policy {
     } queues[2];
     uint32_t capacity; /* as of the last miss */
     uint32_t refused_pages;
+    uint32_t highest_id, heaviest; /* of all nodes so far */
+    uint32_t main_victims;         /* nodes, ever */
     uint32_t
         last_returned; /* to the front of the window; the next follows it, to keep their order */
     uint32_t window_target, window_min;
@@ -74,20 +79,50 @@ struct policy {
     struct ghosts ghosts;
 };
 
-int policy_init(struct policy *policy, const struct policy_user *user, uint32_t max_pages);
+int policy_init(struct policy *policy, const struct policy_user *user, uint32_t max_nodes);
 void policy_destroy(struct policy *policy);
 
-/* readahead_pages is the most that may be loaded and not yet used. */
-void policy_resize(struct policy *policy, uint32_t pages, uint32_t readahead_pages);
+/* readahead_pages is the most that may be loaded and not yet used. extents sizes the ghosts. */
+void policy_resize_extents(struct policy *policy, uint32_t pages, uint32_t readahead_pages,
+                           uint32_t extents);
 
-/* room is how many pages fit without an eviction. Returns the queue that the page deserves. */
-enum policy_queue policy_miss(struct policy *policy, uint64_t key, uint32_t room);
+/* room is how many pages fit without an eviction. Returns the queue that the extent deserves. */
+enum policy_queue policy_miss_extent(struct policy *policy, uint64_t key, uint16_t weight,
+                                     uint32_t room);
 
-/* Makes room for a page bound for incoming. Returns the claimed victim, or POLICY_NONE. */
-uint32_t policy_evict(struct policy *policy, enum policy_queue incoming);
+/*
+ * Makes room, of which to_main pages are for main. Returns the claimed victim, or POLICY_NONE. The
+ * caller repeats it until there is room enough.
+ */
+uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t room);
 
-/* The page starts out unused; its first policy_touch is no sign of reuse. */
-void policy_insert(struct policy *policy, uint32_t id, enum policy_queue queue);
+/* The extent starts out unused; its first policy_touch is no sign of reuse. */
+void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
+                          enum policy_queue queue);
+
+/* For an extent that has grown or shrunk. */
+void policy_reweigh(struct policy *policy, uint32_t id, uint16_t weight);
+
+/* The first four, for a user whose nodes are single pages. */
+static inline void policy_resize(struct policy *policy, uint32_t pages, uint32_t readahead_pages)
+{
+    policy_resize_extents(policy, pages, readahead_pages, pages);
+}
+
+static inline enum policy_queue policy_miss(struct policy *policy, uint64_t key, uint32_t room)
+{
+    return policy_miss_extent(policy, key, 1, room);
+}
+
+static inline uint32_t policy_evict(struct policy *policy, enum policy_queue incoming)
+{
+    return policy_evict_extent(policy, incoming == POLICY_MAIN, 0);
+}
+
+static inline void policy_insert(struct policy *policy, uint32_t id, enum policy_queue queue)
+{
+    policy_insert_extent(policy, id, 1, queue);
+}
 
 /* Forgets a page without leaving a ghost. */
 void policy_remove(struct policy *policy, uint32_t id);

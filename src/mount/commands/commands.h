@@ -1,14 +1,8 @@
 /* What the daemon does for the command. protocol.h has the framing. */
 #pragma once
 
-#include "control/protocol.h"
+#include "control/server.h"
 #include "mount/fuse/fuse.h"
-
-struct connection {
-    struct mount *mount;
-    int socket;
-    struct message request;
-};
 
 /* ---- server.c ---- */
 
@@ -16,7 +10,6 @@ int commands_start(struct mount *mount);
 
 /* ---- dispatch.c ---- */
 
-/* Sends the "+" messages, and returns the errno for the last one, with its words in last_error. */
 int dispatch_command(struct connection *connection);
 
 /* ---- per_file.c ---- */

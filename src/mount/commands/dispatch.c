@@ -13,8 +13,6 @@
 #include "util/error.h"
 #include "util/units.h"
 
-#define PAIRS (-1) /* as a count of arguments */
-
 /* Sends: the name, the value as text, and the value as a number unless it is a choice. */
 static int send_value(const struct connection *connection, enum name_id id)
 {
@@ -148,11 +146,7 @@ static int discard(struct connection *connection)
 
 int dispatch_command(struct connection *connection)
 {
-    static const struct {
-        const char *name;
-        int arguments;
-        int (*perform)(struct connection *);
-    } commands[] = {
+    static const struct request_handler handlers[] = {
         {"get-all", 0, get_all},
         {"get", 1, get},
         {"set", PAIRS, set},
@@ -171,12 +165,6 @@ int dispatch_command(struct connection *connection)
         {"refresh", 1, act_per_file},
         {"discard", 1, discard},
     };
-    const struct message *request = &connection->request;
 
-    for (size_t i = 0; i < COUNT_OF(commands); i++)
-        if (strcmp(request->words[0], commands[i].name) == 0 &&
-            (commands[i].arguments == PAIRS ? request->count > 1 && request->count % 2
-                                            : request->count == 1 + commands[i].arguments))
-            return commands[i].perform(connection);
-    return fail(-EINVAL, "the daemon does not know this request; it may be of another version");
+    return server_dispatch(connection, handlers, COUNT_OF(handlers));
 }
