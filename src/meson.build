@@ -2,7 +2,7 @@ engine_sources = []
 command_sources = []
 foreach folder : [
   'util', 'io', 'options', 'policy', 'cache', 'file', 'meta', 'map', 'engine', 'lib',
-  'control', 'rules', 'mount', 'cli',
+  'run', 'control', 'rules', 'job', 'mount', 'cli',
 ]
   subdir(folder)
 endforeach
@@ -58,16 +58,11 @@ command_needs = [
 ]
 
 preload_directory = get_option('prefix') / get_option('libdir') / 'vmio'
-engine_calls = ['mmap64', 'mremap', 'munmap', 'mprotect', 'madvise', 'mlock2', 'munlock', 'mincore']
-preload_link_args = ['-Wl,-z,nodelete', '-Wl,--exclude-libs,ALL']
-foreach call : engine_calls
-  preload_link_args += '-Wl,--wrap=' + call
-endforeach
-preload = shared_module('vmio-run',
-  'run/kernel.c', 'run/memory_calls.c', 'run/output_calls.c', 'run/served.c', 'run/report.c',
-  'run/service.c',
-  dependencies: engine_dep,
-  link_args: preload_link_args,
+# It needs only the C library. It binds at once, since a hook may run in a signal handler.
+preload = shared_module('vmio-run', preload_sources,
+  include_directories: private_headers,
+  dependencies: dependency('libxxhash').partial_dependency(compile_args: true, includes: true),
+  link_args: ['-Wl,-z,nodelete', '-Wl,-z,now'],
   gnu_symbol_visibility: 'hidden',
   install: true,
   install_dir: preload_directory,

@@ -53,6 +53,12 @@ struct client {
 /* Both give -ENOTCONN if the daemon is dead or out of reach; client->mount is valid then. */
 int client_open_mount(struct client *client, const char *mountpoint);
 int client_open_path(struct client *client, const char *path);
+
+/* For stat, top and ctl: a mount point, or "@NAME" for a job. */
+int client_open_daemon(struct client *client, const char *operand);
+
+/* If it is impatient, each answer must come within seconds. */
+int client_open_job(struct client *client, const char *name, bool is_impatient);
 void client_close(struct client *client);
 
 /* Receives each "+" message of an answer; words[0] is the first after the "+". */

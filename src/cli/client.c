@@ -15,6 +15,8 @@
 #define LISTENING " 00010000 " /* in /proc/net/unix, where each connection has the name too */
 #define CROWDED_PATIENCE_NS NS_PER_S
 #define CROWDED_PAUSE_US 5000
+#define FOREVER ((struct timeval){0})
+#define JOIN_PATIENCE ((struct timeval){2})
 
 int client_read_answer(struct client *client, answer_reader *reader, void *context)
 {
@@ -50,7 +52,7 @@ void client_close(struct client *client)
 
 /* Gives -ENOTCONN for a socket that is not the mount's, whatever its name says, and -EAGAIN for one
  * whose queue is full. */
-static int try_socket(struct client *client, const char *name)
+static int try_socket(struct client *client, const char *name, struct timeval patience)
 {
     struct sockaddr_un address;
     socklen_t len = abstract_address(&address, name);
@@ -63,7 +65,8 @@ static int try_socket(struct client *client, const char *name)
     if (connect(client->socket, (struct sockaddr *)&address, len))
         error = errno == EAGAIN ? -EAGAIN : -ENOTCONN;
     else if (peer_is_trusted(client->socket, client->mount.owner) &&
-             fcntl(client->socket, F_SETFL, 0) == 0)
+             fcntl(client->socket, F_SETFL, 0) == 0 &&
+             setsockopt(client->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0)
         error = client_read_answer(client, NULL, NULL);
     if (error)
         client_close(client);
@@ -86,7 +89,7 @@ static int try_sockets(struct client *client)
         line[strcspn(line, "\n")] = '\0';
         const char *name = strstr(line, prefix);
         if (name && strstr(line, LISTENING))
-            error = try_socket(client, name + strlen(" @"));
+            error = try_socket(client, name + strlen(" @"), FOREVER);
         is_crowded |= error == -EAGAIN;
     }
     fclose(sockets);
@@ -135,6 +138,32 @@ int client_open_mount(struct client *client, const char *mountpoint)
 int client_open_path(struct client *client, const char *path)
 {
     return open_client(client, path, false);
+}
+
+int client_open_job(struct client *client, const char *name, bool is_impatient)
+{
+    char socket_name[JOB_SOCKET_BYTES];
+    int error = check_job_name(name);
+    if (error)
+        return error;
+
+    client->mount = (struct mount_entry){.owner = geteuid()};
+    snprintf(client->mount.point, sizeof client->mount.point, "@%s", name);
+    job_socket_name(geteuid(), name, socket_name);
+    error = try_socket(client, socket_name, is_impatient ? JOIN_PATIENCE : FOREVER);
+    if (error == -ENOTCONN)
+        return fail(error, "no job of yours has the name @%s", name);
+    return error == -EAGAIN ? fail(error, "the governor of @%s does not answer", name) : error;
+}
+
+/* A mount point may have such a name too. */
+int client_open_daemon(struct client *client, const char *operand)
+{
+    int error = client_open_mount(client, operand);
+
+    if (*operand == '@' && (error == -ENOENT || error == -EINVAL))
+        return client_open_job(client, operand + 1, false);
+    return error;
 }
 
 static void print_failure(void *context, const char *const *words)

@@ -56,7 +56,7 @@ int command_ctl(int argc, char **argv)
 
     next_option(argc, argv, "", NULL);
     expect_operands(argc, argv, 1, -1);
-    int status = exit_status(client_open_mount(&client, argv[optind++]));
+    int status = exit_status(client_open_daemon(&client, argv[optind++]));
     if (status)
         return status;
 

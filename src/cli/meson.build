@@ -1,4 +1,4 @@
 command_sources += files(
-  'client.c', 'ctl.c', 'main.c', 'mount.c', 'paths.c', 'preloadable.c', 'program.c', 'run.c',
+  'client.c', 'ctl.c', 'main.c', 'mount.c', 'paths.c', 'preloadable.c', 'program.c', 'run.c', 'run_environment.c', 'run_member.c',
   'sample.c', 'stat.c', 'stat_curve.c', 'top.c', 'umount.c', 'umount_helper.c',
 )

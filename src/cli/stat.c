@@ -182,6 +182,6 @@ int command_stat(int argc, char **argv)
     if (interval && (!parse_duration(interval, &interval_ms) || interval_ms == 0))
         return exit_status(fail(
             -EINVAL, "bad interval \"%s\": expected a duration, such as 1 or 500ms", interval));
-    return exit_status(client_open_mount(&client, argv[optind])
+    return exit_status(client_open_daemon(&client, argv[optind])
                            ?: show(&client, format, interval_ms));
 }

@@ -167,7 +167,7 @@ int command_top(int argc, char **argv)
 
     next_option(argc, argv, "", NULL);
     expect_operands(argc, argv, 1, 1);
-    int error = client_open_mount(&client, argv[optind]);
+    int error = client_open_daemon(&client, argv[optind]);
     if (!error &&
         (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) || !newterm(NULL, stdout, stdin)))
         error = fail(-ENOTTY, "top needs a terminal; \"vmio stat %s 1\" prints lines instead",

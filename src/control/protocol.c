@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "io/system.h"
+#include "util/error.h"
 
 const char *decimal(uint64_t number, char text[24])
 {
@@ -59,6 +60,20 @@ socklen_t abstract_address(struct sockaddr_un *address, const char *name)
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path + 1, name, len);
     return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + len);
+}
+
+int check_job_name(const char *name)
+{
+    if (!*name || strlen(name) > JOB_NAME_MAX_BYTES || strpbrk(name, "/\n"))
+        return fail(-EINVAL,
+                    "bad name \"%.100s\": a job's has 1 to %d bytes, and no slash or line break",
+                    name, JOB_NAME_MAX_BYTES);
+    return 0;
+}
+
+void job_socket_name(uid_t user, const char *name, char socket_name[JOB_SOCKET_BYTES])
+{
+    snprintf(socket_name, JOB_SOCKET_BYTES, "vmio/job/%u/%s", user, name);
 }
 
 bool peer_is_trusted(int socket, uid_t user)

@@ -3,9 +3,9 @@
  *
  * The daemon listens on an abstract socket named "vmio/MAJOR:MINOR/RANDOM", after the mount's
  * device. Each side checks who the other is, and the random part keeps anyone from taking the name
- * first. A message is a packet of words that each end in NUL. A request begins with a command. Its
- * answer is any number of messages that begin with "+", and then one that begins with an errno, 0
- * for success.
+ * first. A job's governor listens on "vmio/job/UID/NAME". A message is a packet of words that each
+ * end in NUL. A request begins with a command. Its answer is any number of messages that begin with
+ * "+", and then one that begins with an errno, 0 for success.
  */
 #pragma once
 
@@ -39,6 +39,12 @@ int message_receive(int socket, struct message *message);
 int message_split(struct message *message, size_t len);
 
 socklen_t abstract_address(struct sockaddr_un *address, const char *name);
+
+#define JOB_NAME_MAX_BYTES 64
+#define JOB_SOCKET_BYTES (JOB_NAME_MAX_BYTES + 32)
+
+int check_job_name(const char *name);
+void job_socket_name(uid_t user, const char *name, char socket_name[JOB_SOCKET_BYTES]);
 
 /* Whether the other side is root or this user. */
 bool peer_is_trusted(int socket, uid_t user);

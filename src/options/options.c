@@ -144,12 +144,17 @@ static const char *next_item(const char *text, char *item)
 
 int options_parse(struct options *options, const char *text, enum scope scope)
 {
-    char item[OPTIONS_MAX_BYTES];
-    int error = 0;
-
     *options = (struct options){0};
     for (int id = 0; id < OPTION_COUNT; id++)
         options_assign(options, (enum name_id)id, names[id].default_text);
+    return options_amend(options, text, scope);
+}
+
+int options_amend(struct options *options, const char *text, enum scope scope)
+{
+    char item[OPTIONS_MAX_BYTES];
+    int error = 0;
+
     if (text && strnlen(text, sizeof item) == sizeof item)
         return fail(-E2BIG, "the options are longer than %d bytes", OPTIONS_MAX_BYTES - 1);
     while (text && *text && !error) {

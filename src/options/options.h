@@ -19,6 +19,9 @@ struct options {
 /* Fills options with the defaults, and then with "name=value,...". text may be NULL. */
 int options_parse(struct options *options, const char *text, enum scope scope);
 
+/* Changes only what text names. */
+int options_amend(struct options *options, const char *text, enum scope scope);
+
 /* value is NULL for a bare name, which turns a switch on. */
 int options_assign(struct options *options, enum name_id id, const char *value);
 

@@ -1,193 +1,153 @@
 /* The program's calls on its memory. */
-#undef _FILE_OFFSET_BITS /* mmap and mmap64 are both defined here */
+#include "run/memory_calls.h"
 
 #include <elf.h>
-#include <fcntl.h>
-#include <fnmatch.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <unistd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 
-#include "run/preload.h"
+#include "run/attach.h"
+#include "run/descriptors.h"
+#include "run/mappings.h"
+#include "run/scanner.h"
+#include "run/selection.h"
 
-#define SERVED_FLAGS                                                                               \
-    (MAP_SHARED | MAP_PRIVATE | MAP_FIXED | MAP_FIXED_NOREPLACE | MAP_POPULATE | MAP_NORESERVE |   \
-     MAP_NONBLOCK | MAP_DENYWRITE)
+#define NOTABLE_BYTES (16 * MIB) /* of a mapping outside --data */
 
-#ifndef MADV_GUARD_INSTALL
-#define MADV_GUARD_INSTALL 102
-#endif
-
-/* The program wants everything in memory, so there is nothing to gain. */
-static _Atomic bool locks_all;
-
-static int set_errno(int result)
+static uintptr_t end_of(const void *start, size_t len)
 {
-    if (result >= 0)
-        return result;
-    errno = -result;
-    return -1;
+    return (uintptr_t)start +
+           min_u64(round_up(min_u64(len, INT64_MAX), PAGE_BYTES), UINTPTR_MAX - (uintptr_t)start);
 }
 
-static struct page_range pages_of(const struct mapped_part *part)
+/* The kernel will refuse an unaligned address, or an empty range. */
+static bool is_range(const void *start, size_t len)
 {
-    return pages_of_bytes(part->offset, part->len);
+    return (uintptr_t)start % PAGE_BYTES == 0 && len;
 }
 
-/* ---- Advice ---- */
-
-/* Only into free memory: a hint must not push out what is cached. */
-static int load_hinted(const struct mapped_part *part, char *shadow, void *unused)
+static void forget(const void *start, size_t len)
 {
-    uint64_t room =
-        excess(engine_get(run_engine, MEMORY_BUDGET), engine_get(run_engine, MEMORY_USED));
-    struct page_range range = pages_of(part);
-
-    range.end = min_u64(range.end, range.first + page_of(room - room / 8));
-    return range.end > range.first ? handle_advise(part->handle, range, VMIO_WILLNEED) : 0;
-}
-
-static int advise(const struct mapped_part *part, char *shadow, void *advice)
-{
-    switch (*(int *)advice) {
-    case MADV_NORMAL:
-        return handle_advise(part->handle, pages_of(part), VMIO_NORMAL);
-    case MADV_RANDOM:
-        return handle_advise(part->handle, pages_of(part), VMIO_RANDOM);
-    case MADV_SEQUENTIAL:
-        return handle_advise(part->handle, pages_of(part), VMIO_SEQUENTIAL);
-    case MADV_WILLNEED:
-    case MADV_POPULATE_READ:
-        return load_hinted(part, shadow, NULL);
-    case MADV_HUGEPAGE:
-    case MADV_NOHUGEPAGE:
-    case MADV_DONTDUMP:
-    case MADV_DODUMP:
-    case MADV_MERGEABLE:
-    case MADV_UNMERGEABLE:
-        return 0; /* these would mark the shadow, and change no byte */
-    default:
-        /* The kernel judges it, and remembers it for when the range is handed back. */
-        return (int)errno_result(kernel_madvise(shadow, part->len, *(int *)advice));
-    }
-}
-
-EXPORTED int madvise(void *addr, size_t len, int advice)
-{
-    int result;
-
-    /* A guard in the shadow would stop nobody. */
-    if (advice == MADV_GUARD_INSTALL && set_errno(hand_back(addr, len)))
-        return -1;
-    if ((advice == MADV_DONTFORK || advice == MADV_DOFORK) &&
-        set_errno(hand_back_unless_whole(addr, len)))
-        return -1;
-    return with_served(addr, len, advise, &advice, &result) ? set_errno(result)
-                                                            : kernel_madvise(addr, len, advice);
-}
-
-EXPORTED int posix_madvise(void *addr, size_t len, int advice)
-{
-    return advice == POSIX_MADV_DONTNEED || madvise(addr, len, advice) == 0 ? 0 : errno;
+    if (is_range(start, len))
+        mappings_forget((uintptr_t)start, end_of(start, len));
 }
 
 /* ---- Mapping ---- */
-
-/* A pattern without a slash is matched against the file's own name. */
-static bool matches(const char *globs, int fd)
-{
-    char path[PATH_MAX];
-    char glob[PATH_MAX];
-
-    linux_system.name(fd, path, sizeof path);
-    for (size_t len; *globs; globs += len + (globs[len] == '\n')) {
-        len = strcspn(globs, "\n");
-        snprintf(glob, sizeof glob, "%.*s", (int)len, globs);
-        if (strcmp(glob, path) == 0 ||
-            fnmatch(glob, strchr(glob, '/') ? path : basename(path), 0) == 0)
-            return true;
-    }
-    return false;
-}
 
 static bool is_code(int fd)
 {
     char magic[SELFMAG];
 
-    return pread(fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
+    return KERNEL(pread64, fd, magic, SELFMAG, 0) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-static bool is_wanted(size_t len, int prot, int flags, int fd)
+static bool is_wanted(const char *path, size_t len, int fd)
 {
+    if (selection_has_globs())
+        return matches_glob(path);
+    return !selection_has_data() && len >= RUN_DEFAULT_MIN_BYTES && !is_code(fd);
+}
+
+/* Finds the keys of a file that is to be governed. The governor gets its inode with its name. */
+__attribute__((noinline)) static bool identify(int fd, size_t len, struct mapping *mapping)
+{
+    char path[PATH_MAX];
+    struct statfs filesystem;
     struct stat st;
 
-    if (prot != PROT_READ || (flags & ~SERVED_FLAGS) || locks_all || !getenv(RUN_OPTIONS))
+    mapping->key = descriptor_key(fd);
+    if (!mapping->key && !selection_has_globs() && len < NOTABLE_BYTES)
         return false;
-    const char *globs = getenv(RUN_GLOBS);
-    if ((!globs && len < RUN_DEFAULT_MIN_BYTES) || (fcntl(fd, F_GETFL) & O_ACCMODE) != O_RDONLY ||
-        fstat(fd, &st) || !S_ISREG(st.st_mode))
+    if (KERNEL(fstat, fd, &st) || !S_ISREG(st.st_mode) || KERNEL(fstatfs, fd, &filesystem))
         return false;
-    return globs ? matches(globs, fd) : !is_code(fd);
-}
-
-/* Returns NULL if it is the kernel's after all. */
-static void *map_served(void *addr, size_t len, int flags, int fd, off_t offset)
-{
-    int lazy = flags & ~MAP_POPULATE;
-    struct served_request request = {.len = len, .offset = offset};
-    int result;
-
-    /* The kernel decides what becomes of a named place, before the shadow can land there. */
-    request.address = addr ? kernel_mmap(addr, len, PROT_READ, lazy, fd, offset) : NULL;
-    if (request.address == MAP_FAILED)
-        return NULL;
-    request.shadow =
-        kernel_mmap(NULL, len, PROT_READ, lazy & ~(MAP_FIXED | MAP_FIXED_NOREPLACE), fd, offset);
-    if (request.shadow == MAP_FAILED)
-        return request.address;
-    snprintf(request.path, sizeof request.path, "/proc/self/task/%d/fd/%d", gettid(), fd);
-    char *place = request.address;
-    char *served = serve(&request);
-    if (served) {
-        if (flags & MAP_POPULATE)
-            with_served(served, len, load_hinted, NULL, &result);
-        return served;
+    mapping->inode_key = inode_key(st.st_dev, st.st_ino);
+    if (mapping->key) {
+        post_name(mapping->key, "", 0, mapping->inode_key);
+        return has_backing_store(&filesystem);
     }
-    kernel_munmap(request.shadow, len);
-    /* The attempt may have replaced what the kernel put there. */
-    return place ? kernel_mmap(place, len, PROT_READ, (flags & ~MAP_FIXED_NOREPLACE) | MAP_FIXED,
-                               fd, offset)
-                 : NULL;
+
+    size_t path_len = descriptor_path(fd, path, sizeof path);
+    if (path_len == 0 || (!has_backing_store(&filesystem) && !matches_glob(path)))
+        return false;
+    if (!is_wanted(path, len, fd)) {
+        if (selection_has_data() && len >= NOTABLE_BYTES && !is_code(fd))
+            post_obstacle(path, OBSTACLE_OUTSIDE);
+        return false;
+    }
+    mapping->key = path_key(path, path_len);
+    return post_name(mapping->key, path, path_len, mapping->inode_key) &&
+           has_backing_store(&filesystem);
 }
 
-EXPORTED void *mmap(void *addr, size_t len, int prot, int flags, int fd, off_t offset)
+static void govern(struct mapping *mapping, const void *start, size_t len)
 {
+    mapping->start = (uintptr_t)start;
+    mapping->end = end_of(start, len);
+    if (!mappings_add(mapping))
+        post_obstacle_of(mapping->key, OBSTACLE_TOO_MANY);
+    else if (!scanner_start())
+        post_obstacle_of(mapping->key, OBSTACLE_NO_SCANNER);
+}
+
+HOOK(void *, mmap, void *address, size_t len, int prot, int flags, int fd, off_t offset)
+{
+    const struct channel *channel = job_channel;
+    struct mapping mapping = {.offset = (uint64_t)offset,
+                              .flags = USE_MAPPED,
+                              .is_shared = (flags & MAP_TYPE) != MAP_PRIVATE};
+
+    if (flags & MAP_FIXED)
+        forget(address, len);
+    if (!channel || (flags & MAP_ANONYMOUS) || (prot & PROT_EXEC))
+        return NEXT(mmap)(address, len, prot, flags, fd, offset);
+
     int saved_errno = errno;
+    bool is_governed = identify(fd, len, &mapping) && is_attached_process();
+    errno = saved_errno;
+    if (prot & PROT_WRITE)
+        mapping.flags |= mapping.is_shared ? USE_WRITABLE : USE_PRIVATE;
+    /* A hint must not push out what is kept. Where it is writable, it also copies every page. */
+    uint64_t room = round_down(channel->room_bytes, PAGE_BYTES);
+    bool is_cut = is_governed && (flags & MAP_POPULATE) && !(flags & MAP_NONBLOCK) &&
+                  !(mapping.flags & USE_PRIVATE) && len > room;
 
-    if ((flags & MAP_FIXED) && set_errno(release_served(addr, len, RELEASE_TO_REPLACE)))
-        return MAP_FAILED;
-    void *served =
-        is_wanted(len, prot, flags, fd) ? map_served(addr, len, flags, fd, offset) : NULL;
-    if (served != MAP_FAILED)
-        errno = saved_errno;
-    return served ?: kernel_mmap(addr, len, prot, flags, fd, offset);
+    void *start =
+        NEXT(mmap)(address, len, prot, is_cut ? flags & ~MAP_POPULATE : flags, fd, offset);
+    if (start == MAP_FAILED || !is_governed)
+        return start;
+    count_mapping();
+    govern(&mapping, start, len);
+    if (is_cut)
+        KERNEL(madvise, start, room, MADV_POPULATE_READ);
+    return start;
+}
+HOOK_ALIAS(mmap64, mmap);
+
+HOOK(int, munmap, void *address, size_t len)
+{
+    forget(address, len);
+    return NEXT(munmap)(address, len);
 }
 
-EXPORTED void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
+/* Returns whether a governed mapping is being moved. */
+static bool before_remap(void *old, size_t old_len, void *target, size_t len, int flags,
+                         struct mapping *mapping)
 {
-    return mmap(addr, len, prot, flags, fd, offset);
+    bool is_governed = is_range(old, old_len) && mappings_find((uintptr_t)old, mapping);
+
+    forget(old, old_len);
+    if (flags & MREMAP_FIXED)
+        forget(target, len);
+    /* mremap takes one area only, and our advice may have parted it from its neighbour. */
+    if (is_governed && !mapping->has_own_advice)
+        KERNEL(madvise, old, old_len, MADV_NORMAL);
+    return is_governed;
 }
 
-EXPORTED int munmap(void *addr, size_t len)
+HOOK(void *, mremap, void *old, size_t old_len, size_t len, int flags, ...)
 {
-    return set_errno(release_served(addr, len, RELEASE_TO_UNMAP)) ?: kernel_munmap(addr, len);
-}
-
-EXPORTED void *mremap(void *addr, size_t old_len, size_t new_len, int flags, ...)
-{
+    struct mapping mapping;
     void *target = NULL;
     va_list arguments;
 
@@ -195,99 +155,98 @@ EXPORTED void *mremap(void *addr, size_t old_len, size_t new_len, int flags, ...
     if (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP))
         target = va_arg(arguments, void *);
     va_end(arguments);
-    if (set_errno(hand_back(addr, max_u64(old_len, new_len))) ||
-        ((flags & MREMAP_FIXED) && set_errno(release_served(target, new_len, RELEASE_TO_REPLACE))))
-        return MAP_FAILED;
-    return kernel_mremap(addr, old_len, new_len, flags, target);
+
+    bool is_governed = before_remap(old, old_len, target, len, flags, &mapping);
+    void *start = NEXT(mremap)(old, old_len, len, flags, target);
+    /* A range that went beyond the mapping may hold anything. */
+    if (is_governed && start != MAP_FAILED && end_of(old, old_len) <= mapping.end) {
+        mapping.offset += (uintptr_t)old - mapping.start;
+        mapping.advice = mapping.has_own_advice ? mapping.advice : ADVICE_NORMAL;
+        govern(&mapping, start, len);
+    }
+    return start;
 }
 
-static int do_nothing(const struct mapped_part *part, char *shadow, void *unused)
+/* ---- Rights and advice ---- */
+
+static void before_protect(const void *start, size_t len, int prot)
 {
-    return 0;
+    if (prot & PROT_EXEC) /* a debugger or a probe may store into code */
+        forget(start, len);
+    else if (prot & PROT_WRITE)
+        mappings_make_writable((uintptr_t)start, end_of(start, len));
 }
 
-EXPORTED int mprotect(void *addr, size_t len, int prot)
+HOOK(int, mprotect, void *address, size_t len, int prot)
 {
-    int result;
-
-    if (prot == PROT_READ && with_served(addr, len, do_nothing, NULL, &result))
-        return set_errno(result);
-    return set_errno(hand_back(addr, len)) ?: kernel_mprotect(addr, len, prot);
+    before_protect(address, len, prot);
+    return NEXT(mprotect)(address, len, prot);
 }
 
-EXPORTED int pkey_mprotect(void *addr, size_t len, int prot, int pkey)
+HOOK(int, pkey_mprotect, void *address, size_t len, int prot, int pkey)
 {
-    if (pkey == -1) /* needs no support for keys */
-        return mprotect(addr, len, prot);
-    return set_errno(hand_back(addr, len))
-               ?: (int)syscall(SYS_pkey_mprotect, addr, len, (long)prot, (long)pkey);
+    before_protect(address, len, prot);
+    return NEXT(pkey_mprotect)(address, len, prot, pkey);
 }
 
-/* ---- Locks and residency ---- */
-
-static int pin(const struct mapped_part *part, char *shadow, void *unused)
+static void before_advice(const void *start, size_t len, int advice)
 {
-    return handle_pin(part->handle, pages_of(part))
-               ?: maps_repair(&run_engine->maps, part->handle, pages_of(part));
+    if (!is_range(start, len))
+        return;
+    switch (advice) {
+    case MADV_NORMAL:
+        mappings_note_advice((uintptr_t)start, end_of(start, len), ADVICE_NORMAL);
+        break;
+    case MADV_RANDOM:
+        mappings_note_advice((uintptr_t)start, end_of(start, len), ADVICE_RANDOM);
+        break;
+    case MADV_SEQUENTIAL:
+        mappings_note_advice((uintptr_t)start, end_of(start, len), ADVICE_SEQUENTIAL);
+        break;
+    case MADV_DONTNEED:
+        mappings_note_emptied((uintptr_t)start, end_of(start, len));
+        break;
+    case MADV_DONTFORK: /* in a child, the addresses would be free for anything */
+        forget(start, len);
+        break;
+    default:
+        break;
+    }
 }
 
-static int unpin(const struct mapped_part *part, char *shadow, void *unused)
+HOOK(int, madvise, void *address, size_t len, int advice)
 {
-    return handle_unpin(part->handle, pages_of(part))
-               ?: maps_repair(&run_engine->maps, part->handle, pages_of(part));
+    before_advice(address, len, advice);
+    return NEXT(madvise)(address, len, advice);
 }
 
-/* These calls round the address down themselves. */
-static bool with_pages(const void *addr, size_t len,
-                       int (*task)(const struct mapped_part *, char *, void *), int *result)
+HOOK(int, posix_madvise, void *address, size_t len, int advice)
 {
-    size_t within = (uintptr_t)addr % PAGE_BYTES;
-
-    return with_served((const char *)addr - within, len + within, task, NULL, result);
+    if (advice != POSIX_MADV_DONTNEED) /* which does nothing */
+        before_advice(address, len, advice);
+    return NEXT(posix_madvise)(address, len, advice);
 }
 
-EXPORTED int mlock2(const void *addr, size_t length, unsigned flags)
+/* The program wants everything in memory, and our tables would count against its limit. */
+HOOK(int, mlockall, int flags)
 {
-    int result;
-
-    return with_pages(addr, length, pin, &result) ? set_errno(result)
-                                                  : kernel_mlock(addr, length, flags);
+    scanner_end();
+    return NEXT(mlockall)(flags);
 }
 
-EXPORTED int mlock(const void *addr, size_t len)
+void before_memory_call(long number, const long arguments[6])
 {
-    return mlock2(addr, len, 0);
-}
+    void *start = pointer_of(arguments[0]);
+    size_t len = (size_t)arguments[1];
+    struct mapping unused;
 
-EXPORTED int munlock(const void *addr, size_t len)
-{
-    int result;
-
-    return with_pages(addr, len, unpin, &result) ? set_errno(result) : kernel_munlock(addr, len);
-}
-
-EXPORTED int mlockall(int flags)
-{
-    locks_all = true;
-    /* A sanitizer must get to ignore it, or terabytes of its shadow memory would be locked. */
-    return set_errno(hand_back(NULL, SIZE_MAX)) ?: NEXT(mlockall)(flags);
-}
-
-static int report_residency(const struct mapped_part *part, char *shadow, void *vector)
-{
-    unsigned char *states = vector;
-
-    handle_residency(part->handle, page_of(part->offset), page_of(part->len), states);
-    for (size_t i = 0; i < page_of(part->len); i++)
-        states[i] &= VMIO_PAGE_RESIDENT;
-    return 0;
-}
-
-EXPORTED int mincore(void *start, size_t len, unsigned char *vec)
-{
-    int result;
-
-    return vec && with_served(start, len, report_residency, vec, &result)
-               ? set_errno(result)
-               : kernel_mincore(start, len, vec);
+    if (number == SYS_munmap || (number == SYS_mmap && (arguments[3] & MAP_FIXED)))
+        forget(start, len);
+    else if (number == SYS_mremap)
+        before_remap(start, len, pointer_of(arguments[4]), (size_t)arguments[2], (int)arguments[3],
+                     &unused);
+    else if (number == SYS_mprotect || number == SYS_pkey_mprotect)
+        before_protect(start, len, (int)arguments[2]);
+    else if (number == SYS_madvise)
+        before_advice(start, len, (int)arguments[2]);
 }

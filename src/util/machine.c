@@ -126,3 +126,26 @@ uint64_t machine_limit_bytes(void)
 {
     return load_relaxed(&last_limit_bytes) ?: machine_memory().limit_bytes;
 }
+
+uint64_t machine_refaulted_bytes(void)
+{
+    return read_number("/proc", "vmstat", "workingset_refault_file ", 0) * (uint64_t)getpagesize();
+}
+
+uint64_t device_readahead_bytes(unsigned major, unsigned minor)
+{
+    char directory[64];
+
+    snprintf(directory, sizeof directory, "/sys/dev/block/%u:%u", major, minor);
+    uint64_t of_whole_disk = read_number(directory, "../queue/read_ahead_kb", "", KIB);
+    snprintf(directory, sizeof directory, "/sys/class/bdi/%u:%u", major, minor);
+    return read_number(directory, "read_ahead_kb", "", of_whole_disk) * KIB;
+}
+
+uint64_t process_device_bytes(int pid)
+{
+    char directory[32];
+
+    snprintf(directory, sizeof directory, "/proc/%d", pid);
+    return read_number(directory, "io", "read_bytes:", 0);
+}

@@ -19,3 +19,12 @@ struct machine_memory machine_memory(void);
 /* As they were last read. Making a cache reads them, so these are safe under a cache's lock. */
 uint64_t machine_usable_bytes(void); /* total_bytes */
 uint64_t machine_limit_bytes(void);
+
+/* What the kernel has evicted of files and had to read again, ever. */
+uint64_t machine_refaulted_bytes(void);
+
+/* The kernel's largest read-ahead on a device; a guess where it does not tell. */
+uint64_t device_readahead_bytes(unsigned major, unsigned minor);
+
+/* What a process, and the children that it has waited for, have read from block devices. */
+uint64_t process_device_bytes(int pid);

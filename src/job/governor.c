@@ -1,0 +1,283 @@
+/* The governor's life, its rounds and its budget. */
+#include "job/governor.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/mman.h>
+#include <sys/random.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "engine/engine.h"
+#include "util/error.h"
+
+#define MIN_SLOTS 4096
+#define MAX_SLOTS (1 << 17)
+#define BUDGET_BYTES_PER_SLOT (16 * KIB)
+#define EVENTS_PER_ROUND 512
+#define REVIEW_NS (100 * NS_PER_MS)
+#define IDLE_NS NS_PER_S
+#define EXEC_GAP_US 100000 /* a process is not attached while it turns into another program */
+#define FASTEST_DEVICE_BYTES_PER_MS (8 * MIB)
+#define MIN_PAUSE_MS 2
+#define IDLE_PAUSE_MS 20
+#define MAX_PAUSE_MS 100
+
+/* ---- The budget ---- */
+
+uint64_t governor_device_bytes(const struct governor *governor)
+{
+    uint64_t bytes = governor->total.device_bytes;
+
+    for (uint64_t i = 0; i < min_u64(governor->joins, MAX_MEMBERS); i++)
+        bytes += governor->channel->members[i].device_bytes;
+    return max_u64(bytes, governor->total.remote_missed_bytes);
+}
+
+static uint64_t follow_machine(struct governor *governor, uint64_t now_ns)
+{
+    struct budget_view view = {
+        .machine = machine_memory(),
+        .now_ns = now_ns,
+        .files = governor->chunks.files,
+        .missed_bytes = governor->total.missed_bytes,
+        .device_bytes = governor_device_bytes(governor),
+        .refaulted_bytes = governor->total.used_bytes ? machine_refaulted_bytes() : 0,
+    };
+
+    view.min_bytes = options_value(&governor->options, OPTION_MEMORY_MIN, view.machine.total_bytes);
+    view.max_bytes = options_value(&governor->options, OPTION_MEMORY_MAX, view.machine.total_bytes);
+    return budget_follow(&governor->auto_budget, &view);
+}
+
+static void review_budget(struct governor *governor, uint64_t now_ns)
+{
+    governor->review_ns = now_ns + REVIEW_NS;
+    governor->budget_bytes =
+        governor->options.is_auto
+            ? follow_machine(governor, now_ns)
+            : options_value(&governor->options, OPTION_MEMORY, machine_usable_bytes());
+    chunks_resize(&governor->chunks, page_of(governor->budget_bytes));
+    for (struct busy_file *busy = governor->busy; busy < governor->busy + BUSY_FILES; busy++)
+        busy->bytes -= round_up(busy->bytes, 64) / 64;
+}
+
+int governor_configure(struct governor *governor, const struct options *options, bool reloads_rules)
+{
+    uint64_t budget_bytes;
+    int error = engine_check_options(options, &budget_bytes);
+
+    if (error || (reloads_rules && (error = load_rules(governor, options->config))))
+        return error;
+    governor->options = *options;
+    review_budget(governor, linux_system.monotonic_ns());
+    return 0;
+}
+
+/* ---- Rounds ---- */
+
+/* Short enough that the job cannot read far beyond the budget in between. */
+static uint32_t pause_ms(const struct governor *governor, uint64_t now_ns)
+{
+    uint64_t least = now_ns - governor->active_ns < IDLE_NS ? MIN_PAUSE_MS : IDLE_PAUSE_MS;
+    uint64_t slack = chunks_room(&governor->chunks) * PAGE_BYTES + governor->budget_bytes / 256;
+
+    return (uint32_t)clamp_u64(slack / FASTEST_DEVICE_BYTES_PER_MS, least, MAX_PAUSE_MS);
+}
+
+static void publish(struct governor *governor, uint64_t now_ns)
+{
+    store_release(&governor->channel->taken, governor->reader.position);
+    governor->channel->scan_pause_ms = pause_ms(governor, now_ns);
+    governor->channel->room_bytes = chunks_room(&governor->chunks) * PAGE_BYTES;
+}
+
+bool governor_step(struct governor *governor)
+{
+    uint64_t now_ns = linux_system.monotonic_ns();
+    const struct chunks *chunks = &governor->chunks;
+    char path[PATH_MAX];
+    struct event event;
+    unsigned count = 0;
+
+    if (now_ns >= governor->review_ns)
+        review_budget(governor, now_ns);
+    governor->streams.trims =
+        is_short_of_memory(governor) &&
+        (!governor->options.is_auto || chunks_room(chunks) < chunks->capacity / 8);
+    for (; count < EVENTS_PER_ROUND && channel_take(&governor->reader, now_ns, &event, path);
+         count++)
+        handle_event(governor, &event, path);
+    if (count) {
+        governor->active_ns = now_ns;
+        streams_end_idle(&governor->streams, max_u64(chunks->capacity / 16, page_of(MIB)));
+    }
+    publish(governor, now_ns);
+    if (drops_run(&governor->drops, linux_system.monotonic_ns(),
+                  pause_ms(governor, now_ns) * NS_PER_MS * 3 / 2))
+        governor->active_ns = now_ns;
+    return count == EVENTS_PER_ROUND;
+}
+
+/* While the job is busy we look by the clock, since waking us would cost it a system call. */
+static void await_events(struct governor *governor)
+{
+    struct channel *channel = governor->channel;
+    uint64_t now_ns = linux_system.monotonic_ns();
+    bool is_idle = now_ns - governor->active_ns >= IDLE_NS;
+    uint64_t wake_at = governor->reader.position + (is_idle ? 1 : governor->reader.slot_count / 4);
+    uint64_t deadline_ns = now_ns + (is_idle ? IDLE_NS : pause_ms(governor, now_ns) * NS_PER_MS);
+
+    channel->wake_at = wake_at;
+    if (channel->posted >= wake_at)
+        deadline_ns = now_ns + NS_PER_MS / 4;
+    governor_unlock(governor);
+    sem_clockwait(
+        &channel->wake, CLOCK_MONOTONIC,
+        &(struct timespec){(time_t)(deadline_ns / NS_PER_S), (long)(deadline_ns % NS_PER_S)});
+    governor_lock(governor);
+}
+
+static void *govern(void *argument)
+{
+    struct governor *governor = argument;
+
+    for (;;) {
+        governor_lock(governor);
+        if (!governor_step(governor))
+            await_events(governor);
+        governor_unlock(governor);
+    }
+    return NULL;
+}
+
+/* ---- The start and the end ---- */
+
+uint8_t governor_add_member(struct governor *governor)
+{
+    uint8_t number = (uint8_t)(governor->joins++ % MAX_MEMBERS);
+    struct member *member = &governor->channel->members[number];
+
+    governor->total.device_bytes += member->device_bytes;
+    governor->usage[number] = (struct usage){0};
+    *member = (struct member){0};
+    sem_init(&member->ending, true, 0);
+    sem_init(&member->reported, true, 0);
+    return number;
+}
+
+static int make_channel(struct governor *governor)
+{
+    uint32_t slot_count = MIN_SLOTS;
+
+    while (slot_count < min_u64(governor->budget_bytes / BUDGET_BYTES_PER_SLOT / 2, MAX_SLOTS))
+        slot_count *= 2;
+    int fd = memfd_create("vmio-run", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    struct channel *channel = MAP_FAILED;
+    if (fd >= 0 && fchmod(fd, S_IRUSR | S_IWUSR) == 0 &&
+        ftruncate(fd, (off_t)channel_bytes(slot_count)) == 0 &&
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0 &&
+        getrandom(&governor->token, sizeof governor->token, GRND_INSECURE) > 0)
+        channel = mmap(NULL, channel_bytes(slot_count), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (channel == MAP_FAILED)
+        return fail_errno(-errno, "cannot make shared memory for the job");
+
+    channel->token = governor->token;
+    channel->slot_count = slot_count;
+    sem_init(&channel->wake, true, 0);
+    governor->channel = governor->drops.channel = channel;
+    governor->channel_fd = fd;
+    governor->reader = (struct channel_reader){channel, slot_count};
+    return 0;
+}
+
+static void note_unreachable(struct drops *drops, uint32_t file)
+{
+    note_obstacle(CONTAINER_OF(drops, struct governor, drops), file, OBSTACLE_UNREACHABLE);
+}
+
+int governor_create(const struct options *options, struct governor **result)
+{
+    static struct governor governor;
+
+    pthread_mutex_init(&governor.lock, NULL);
+    governor.drops.chunks = &governor.chunks;
+    governor.drops.unreachable = note_unreachable;
+    governor.streams.drops = &governor.drops;
+    governor.options = *options;
+    governor.active_ns = linux_system.monotonic_ns();
+    governor.budget_bytes = options->is_auto
+                                ? follow_machine(&governor, governor.active_ns)
+                                : options_value(options, OPTION_MEMORY, machine_usable_bytes());
+    governor.chunks.capacity = page_of(governor.budget_bytes);
+    *result = &governor;
+    int error = load_rules(&governor, options->config) ?: make_channel(&governor);
+    if (!error)
+        publish(&governor, governor.active_ns);
+    return error;
+}
+
+int start_job_thread(const char *name, void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    int error = linux_system.thread_start(&thread, name, run, argument);
+
+    if (!error)
+        pthread_detach(thread);
+    return error;
+}
+
+int governor_start(struct governor *governor, int listener)
+{
+    struct chunk_observer observer = {&governor->drops, drops_note_eviction, drops_note_probe};
+    int error = chunks_init(&governor->chunks, &governor->catalog, &observer);
+
+    if (!error) {
+        chunks_resize(&governor->chunks, page_of(governor->budget_bytes));
+        governor->review_ns = governor->active_ns + REVIEW_NS;
+        error = start_job_thread("vmio-governor", govern, governor);
+    }
+    if (error)
+        return fail_errno(error, "cannot start the governor");
+    governor_lock(governor);
+    survey_start(governor);
+    governor_unlock(governor);
+    return listener < 0 ? 0 : job_commands_start(governor, listener);
+}
+
+static void set_ending(struct governor *governor, bool is_ending)
+{
+    governor_lock(governor);
+    governor->is_ending = is_ending;
+    governor_unlock(governor);
+}
+
+static void drop_leftovers(struct governor *governor)
+{
+    while (governor_step(governor))
+        ;
+    streams_end_idle(&governor->streams, 0);
+    /* Or the next job would adopt them again, and what this one had to drop would never get in. */
+    chunks_evict_unused(&governor->chunks, governor->chunks.evicted_pages);
+    /* A process may have ended before it could obey an order. */
+    for (uint32_t file = 1; governor->streams.trims && file <= governor->catalog.count; file++)
+        if (governor->catalog.files[file].flags & FILE_MAPPED)
+            drops_add(&governor->drops, file,
+                      (struct page_range){0, governor->catalog.files[file].pages});
+    while (drops_run(&governor->drops, linux_system.monotonic_ns(), 0))
+        usleep(EXEC_GAP_US / 10);
+}
+
+void governor_finish(struct governor *governor)
+{
+    do {
+        set_ending(governor, false);
+        TEMP_FAILURE_RETRY(flock(governor->channel_fd, LOCK_EX));
+        set_ending(governor, true);
+        flock(governor->channel_fd, LOCK_UN);
+        usleep(EXEC_GAP_US);
+    } while (flock(governor->channel_fd, LOCK_EX | LOCK_NB) && errno == EWOULDBLOCK);
+    governor_lock(governor);
+    drop_leftovers(governor);
+}

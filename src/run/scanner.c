@@ -1,0 +1,297 @@
+#include "run/scanner.h"
+
+#include <linux/close_range.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "run/attach.h"
+#include "run/page_tables.h"
+
+#define STACK_BYTES MIB           /* the program's thread-local data comes out of it too */
+#define STEP_NS UINT64_C(1000000) /* longest that it keeps the lock for a scan */
+#define MAX_PAUSE_MS 100
+#define ORDERS_AT_ONCE 128
+#define INODE_BITS 4096
+
+/* Only whoever has moved the state to CHANGING touches the other fields. */
+static struct {
+    _Atomic enum {
+        STOPPED,
+        CHANGING,
+        RUNNING,
+        ENDED
+    } state;
+    pthread_t thread;
+    _Atomic pid_t tid;
+    sem_t stop;
+    uint64_t first_order;
+    char *stack;
+    pthread_key_t leader_key;
+} scanner = {ENDED};
+
+/* The thread's own. */
+struct scan {
+    struct channel *channel;
+    int pagemap;
+    uint64_t next_order;
+    uintptr_t cursor; /* 0 between two passes */
+    long faults;      /* when the last pass began */
+};
+
+/* ---- Orders ---- */
+
+static void obey(const struct scan *scan, struct mapping *mapping, const struct order *order)
+{
+    uint64_t first = max_u64(order->first * PAGE_BYTES, mapping->offset);
+    uint64_t end =
+        min_u64(order->end * PAGE_BYTES, mapping->offset + (mapping->end - mapping->start));
+
+    if (first < end)
+        unmap_pages(scan->pagemap, mapping, mapping->start + (first - mapping->offset),
+                    mapping->start + (end - mapping->offset));
+}
+
+static void obey_batch(const struct scan *scan, const struct order *orders, size_t count)
+{
+    bool is_named[INODE_BITS] = {0};     /* so that thousands of other mappings cost little */
+    uint64_t keys[ORDERS_AT_ONCE] = {0}; /* of the orders that concern us */
+
+    for (size_t i = 0; i < count; i++)
+        is_named[(orders[i].inode_key >> 32) % INODE_BITS] = true;
+    mappings_lock();
+    for (struct mapping *mapping = mapping_after(0); mapping; mapping = mapping_next(mapping)) {
+        for (size_t i = 0; i < count && is_named[(mapping->inode_key >> 32) % INODE_BITS]; i++) {
+            if (orders[i].inode_key != mapping->inode_key)
+                continue;
+            obey(scan, mapping, &orders[i]);
+            keys[i] = mapping->key;
+        }
+    }
+    mappings_unlock();
+    for (size_t i = 0; i < count && scan->next_order + i < scan->channel->dropped; i++)
+        if (keys[i])
+            post_unmapped(keys[i], orders[i].first, orders[i].end);
+}
+
+/* With orders lost, everything is unmapped, and what is in use comes back from memory. */
+static void unmap_everything(const struct scan *scan)
+{
+    mappings_lock();
+    for (struct mapping *mapping = mapping_after(0); mapping; mapping = mapping_next(mapping)) {
+        if (mapping->flags & USE_PRIVATE)
+            continue;
+        unmap_pages(scan->pagemap, mapping, mapping->start, mapping->end);
+        post_unmapped(mapping->key, 0, UINT32_MAX);
+    }
+    mappings_unlock();
+}
+
+static void obey_orders(struct scan *scan)
+{
+    struct order orders[ORDERS_AT_ONCE];
+
+    for (uint64_t last = scan->channel->ordered; scan->next_order < last;) {
+        size_t count = min_u64(last - scan->next_order, ORDERS_AT_ONCE);
+        for (size_t i = 0; i < count; i++)
+            orders[i] = scan->channel->orders[(scan->next_order + i) % ORDER_SLOTS];
+        atomic_thread_fence(memory_order_acquire);
+        if (scan->channel->ordered - scan->next_order >= ORDER_SLOTS) {
+            scan->next_order = scan->channel->ordered;
+            unmap_everything(scan);
+            return;
+        }
+        obey_batch(scan, orders, count);
+        scan->next_order += count;
+    }
+}
+
+/* ---- Scanning ---- */
+
+static bool has_faulted(struct scan *scan)
+{
+    struct rusage usage = {0};
+    long before = scan->faults;
+
+    KERNEL(getrusage, RUSAGE_SELF, &usage);
+    scan->faults = usage.ru_minflt + usage.ru_majflt;
+    return scan->faults != before;
+}
+
+static void scan_a_while(struct scan *scan)
+{
+    uint64_t deadline_ns = scan_clock_ns() + STEP_NS;
+
+    mappings_lock();
+    struct mapping *mapping = mapping_after(scan->cursor);
+    while (mapping && scan_clock_ns() < deadline_ns) {
+        follow_mapping_advice(mapping);
+        scan->cursor = max_u64(scan->cursor, mapping->start);
+        scan_some(scan->pagemap, mapping, &scan->cursor, mapping->end);
+        if (scan->cursor == mapping->end)
+            mapping = mapping_next(mapping);
+    }
+    if (!mapping)
+        scan->cursor = 0;
+    mappings_unlock();
+    count_device_reads();
+}
+
+/* Returns false if the thread is to stop. */
+static bool pause_for(uint64_t pause_ns)
+{
+    uint64_t deadline_ns = scan_clock_ns() + pause_ns;
+    struct timespec deadline = {(time_t)(deadline_ns / 1000000000),
+                                (long)(deadline_ns % 1000000000)};
+
+    return sem_clockwait(&scanner.stop, CLOCK_MONOTONIC, &deadline) != 0;
+}
+
+static void report_failure(void)
+{
+    mappings_lock();
+    for (struct mapping *mapping = mapping_after(0); mapping; mapping = mapping_next(mapping))
+        post_obstacle_of(mapping->key, OBSTACLE_NO_SCANNER);
+    mappings_unlock();
+}
+
+static void *run_scanner(void *channel)
+{
+    struct scan scan = {channel, -1, scanner.first_order};
+    uint64_t pause_ns;
+
+    scanner.tid = gettid();
+    pthread_setname_np(pthread_self(), "vmio-scanner");
+    /* With a table of its own, the program can neither see nor close its descriptor. */
+    if (KERNEL(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) || (scan.pagemap = pagemap_open()) < 0) {
+        report_failure();
+        return NULL;
+    }
+    do {
+        obey_orders(&scan);
+        bool listens = governor_listens();
+        if (listens && (scan.cursor || has_faulted(&scan)))
+            scan_a_while(&scan);
+        pause_ns = clamp_u64(scan.channel->scan_pause_ms, 1, MAX_PAUSE_MS) * 1000000;
+        if (scan.cursor && listens) /* a long pass goes on in steps, with shorter pauses */
+            pause_ns /= 4;
+    } while (pause_for(pause_ns));
+    return NULL;
+}
+
+/* ---- Starting and stopping ---- */
+
+static bool create_thread(struct channel *channel)
+{
+    pthread_attr_t attributes;
+    sigset_t all;
+    sigset_t blocked;
+
+    if (KERNEL(mprotect, scanner.stack + PAGE_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE))
+        return false;
+    scanner.first_order = channel->ordered;
+    sem_init(&scanner.stop, false, 0);
+    sigfillset(&all);
+    pthread_attr_init(&attributes);
+    pthread_attr_setstack(&attributes, scanner.stack + PAGE_BYTES, STACK_BYTES);
+    pthread_sigmask(SIG_BLOCK, &all, &blocked);
+    int error = pthread_create(&scanner.thread, &attributes, run_scanner, channel);
+    pthread_sigmask(SIG_SETMASK, &blocked, NULL);
+    pthread_attr_destroy(&attributes);
+    return error == 0;
+}
+
+bool scanner_start(void)
+{
+    struct channel *channel = job_channel;
+    __typeof__(+scanner.state) state = STOPPED;
+    int saved_errno = errno;
+
+    if (!channel || !atomic_compare_exchange_strong(&scanner.state, &state, CHANGING))
+        return state == RUNNING || state == CHANGING;
+    bool is_running = create_thread(channel);
+    scanner.state = is_running ? RUNNING : STOPPED;
+    errno = saved_errno;
+    return is_running;
+}
+
+void scanner_resume(void)
+{
+    if (mappings_exist() && is_attached_process())
+        scanner_start();
+}
+
+static void join_thread(void)
+{
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    sem_post(&scanner.stop);
+    pthread_join(scanner.thread, NULL);
+    pthread_setcancelstate(cancel_state, NULL);
+    /* The kernel counts it as a thread for a moment longer; until its tracer has looked, if any. */
+    for (int tries = 0; tries < 1000 && KERNEL(tgkill, getpid(), scanner.tid, 0) == 0; tries++)
+        KERNEL(nanosleep, (&(struct timespec){0, 50000}), NULL);
+}
+
+static void stop_thread(bool is_final)
+{
+    __typeof__(+scanner.state) state;
+
+    while ((state = scanner.state) != ENDED) {
+        if (state == CHANGING ||
+            !atomic_compare_exchange_strong(&scanner.state, &state, CHANGING)) {
+            KERNEL(sched_yield, 0);
+            continue;
+        }
+        if (state == RUNNING)
+            join_thread();
+        scanner.state = is_final ? ENDED : STOPPED;
+        return;
+    }
+}
+
+void scanner_stop(void)
+{
+    if (is_attached_process())
+        stop_thread(false);
+}
+
+void scanner_end(void)
+{
+    if (!is_attached_process())
+        return;
+    stop_thread(true);
+    mappings_end();
+}
+
+/* A process ends with its last thread, which must never be ours. */
+static void end_with_leader(void *unused)
+{
+    scanner_end();
+}
+
+void scanner_init(void)
+{
+    long stack = KERNEL(mmap, NULL, PAGE_BYTES + STACK_BYTES, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
+
+    if (stack < 0 || (uint64_t)getpagesize() != PAGE_BYTES ||
+        pthread_key_create(&scanner.leader_key, end_with_leader))
+        return;
+    page_tables_reserve();
+    pthread_setspecific(scanner.leader_key, &scanner);
+    scanner.stack = pointer_of(stack);
+    scanner.state = STOPPED;
+}
+
+void scanner_forget_in_child(void)
+{
+    if (scanner.state == ENDED)
+        return;
+    pthread_setspecific(scanner.leader_key, &scanner);
+    scanner.state = STOPPED;
+}
