@@ -48,7 +48,7 @@ static void publish_advice(struct governor *governor, uint32_t file)
         channel_advise(governor->channel, entry->key, advice);
 }
 
-void apply_rules(struct governor *governor, uint32_t file)
+void apply_file_rules(struct governor *governor, uint32_t file)
 {
     struct job_file *entry = &governor->catalog.files[file];
     char path[PATH_MAX];
@@ -86,7 +86,7 @@ static enum obstacle describe(struct governor *governor, uint32_t file, const ch
     entry->inode_key = inode_key(st->st_dev, st->st_ino);
     governor->governed_files++;
     grow_file(governor, entry, pages_for((uint64_t)st->st_size));
-    apply_rules(governor, file);
+    apply_file_rules(governor, file);
     return OBSTACLE_NONE;
 }
 

@@ -68,7 +68,7 @@ int governor_configure(struct governor *governor, const struct options *options,
     uint64_t budget_bytes;
     int error = engine_check_options(options, &budget_bytes);
 
-    if (error || (reloads_rules && (error = load_rules(governor, options->config))))
+    if (error || (reloads_rules && (error = governor_load_rules(governor, options->config))))
         return error;
     governor->options = *options;
     review_budget(governor, linux_system.monotonic_ns());
@@ -212,7 +212,7 @@ int governor_create(const struct options *options, struct governor **result)
                                 : options_value(options, OPTION_MEMORY, machine_usable_bytes());
     governor.chunks.capacity = page_of(governor.budget_bytes);
     *result = &governor;
-    int error = load_rules(&governor, options->config) ?: make_channel(&governor);
+    int error = governor_load_rules(&governor, options->config) ?: make_channel(&governor);
     if (!error)
         publish(&governor, governor.active_ns);
     return error;

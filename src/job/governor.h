@@ -113,13 +113,13 @@ void handle_event(struct governor *governor, const struct event *event, const ch
 /* Returns the file's entry, or NO_FILE if it cannot be governed. */
 uint32_t enter_file(struct governor *governor, const char *path, const struct stat *st);
 void note_obstacle(struct governor *governor, uint32_t file, enum obstacle obstacle);
-void apply_rules(struct governor *governor, uint32_t file);
+void apply_file_rules(struct governor *governor, uint32_t file);
 bool is_short_of_memory(const struct governor *governor);
 
 /* ---- trees.c ---- */
 
 int governor_add_tree(struct governor *governor, const char *spelling, const char *canonical);
-int load_rules(struct governor *governor, const char *config);
+int governor_load_rules(struct governor *governor, const char *config);
 
 /* The rules for a path, and in *rest the path as they see it. */
 struct rules *rules_at(const struct governor *governor, const char *path, const char **rest);

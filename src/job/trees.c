@@ -55,7 +55,7 @@ static void replace_rules(struct rules **place, struct rules *rules)
     *place = rules;
 }
 
-int load_rules(struct governor *governor, const char *config)
+int governor_load_rules(struct governor *governor, const char *config)
 {
     struct rules *rules[MAX_TREES + 1] = {NULL};
     unsigned count = governor->tree_count;
@@ -75,7 +75,7 @@ int load_rules(struct governor *governor, const char *config)
     chunks_unpin_all(&governor->chunks);
     for (uint32_t file = 1; file <= governor->catalog.count; file++)
         if (governor->catalog.files[file].inode_key)
-            apply_rules(governor, file);
+            apply_file_rules(governor, file);
     governor->survey.next_tree = governor->survey.next_file = 0;
     return 0;
 }
