@@ -6,7 +6,7 @@ cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 build_packages=(meson ninja-build pkgconf gcc libc6-dev fuse3 libfuse3-dev liburing-dev
     libjansson-dev libncurses-dev libbsd-dev libcap-dev libelf-dev libmount-dev libxxhash-dev scdoc)
 test_packages=(libcmocka-dev libseccomp-dev libsqlite3-dev clang libclang-rt-dev python3
-    python3-pytest acl attr e2fsprogs fio git ripgrep rsync sqlite3 strace stress-ng
+    python3-pytest python3-numpy python3-lmdb acl attr e2fsprogs fio git ripgrep rsync sqlite3 strace stress-ng
     abigail-tools bash-completion build-essential debhelper lintian man-db systemd
     btrfs-progs quota rclone spin xfsprogs musl-tools procps
     bindfs exfat-fuse exfatprogs mergerfs openssh-sftp-server squashfs-tools sshfs)

@@ -1,14 +1,20 @@
 import os
 import random
+import tempfile
 from pathlib import Path
 
 import pytest
-from launcher import DATA_BYTES, FORBID, Launcher
+from launcher import DATA_BYTES, execute, uncache
 
 
 @pytest.fixture(autouse=True)
-def in_own_directory(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def directory(monkeypatch):
+    """Not in /tmp, which may be in memory."""
+    with tempfile.TemporaryDirectory(dir=os.environ.get("VMIO_TEST_DIRECTORY", "/var/tmp")) as path:
+        if execute("stat", "-f", "-c", "%T", path).output == b"tmpfs\n":
+            pytest.skip("the kernel cannot drop the pages of a tmpfs")
+        monkeypatch.chdir(path)
+        yield Path(path).resolve()
 
 
 @pytest.fixture(scope="session")
@@ -17,27 +23,9 @@ def contents():
 
 
 @pytest.fixture
-def data(tmp_path, contents):
-    path = tmp_path.resolve() / "data"
+def data(directory, contents):
+    """Three times the budget, and not in the cache."""
+    path = directory / "data"
     path.write_bytes(contents)
-    yield path
-    path.unlink(missing_ok=True)
-
-
-@pytest.fixture(scope="session")
-def ordinary():
-    """Runs a program with a userfaultfd that hears only of faults in user mode."""
-    launcher = Launcher((FORBID, "kernel-faults"))
-    if "forbidden" in launcher("true").errors:
-        pytest.skip("userfaultfd is forbidden here")
-    return launcher
-
-
-@pytest.fixture(scope="session", params=["privileged", "ordinary"])
-def run(request, ordinary):
-    if request.param == "ordinary":
-        return ordinary
-    if not (os.access("/dev/userfaultfd", os.R_OK | os.W_OK)
-            or Path("/proc/sys/vm/unprivileged_userfaultfd").read_text() == "1\n"):
-        pytest.skip("this user may not handle the kernel's faults")
-    return Launcher()
+    uncache(path)
+    return path

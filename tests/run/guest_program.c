@@ -1,5 +1,5 @@
 /*
- * guest_program FILE [overflow | lock | reopen]: prints the sum of a mapped file's bytes. The tests
+ * guest_program FILE [overflow | lock]: prints the sum of a mapped file's bytes. The tests
  * build it with other C libraries and with sanitizers.
  */
 #include <fcntl.h>
@@ -37,8 +37,6 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     if (strcmp(extra, "overflow") == 0)
         overflow(strlen(extra));
-    if (strcmp(extra, "reopen") == 0)
-        close(open(argv[1], O_WRONLY));
     for (size_t i = 0; i < len; i++)
         sum += bytes[i];
     printf("%lu\n", sum);

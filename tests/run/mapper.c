@@ -1,11 +1,13 @@
 /*
- * mapper SCENE FILE: does to a mapping of FILE what programs do, and knows nothing of vmio but that
- * a served address is not shown as the file's. FILE is larger than the budget, and ends in
- * mid-page.
+ * mapper SCENE FILE: does to a mapping of FILE what programs do, and checks every byte. FILE is
+ * three times the budget, and ends in mid-page. A scene waits until the governor has dropped pages,
+ * so it also hangs if the mapping is not governed.
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -14,26 +16,24 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/uio.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #define PAGE ((size_t)4096)
 #define MIB ((size_t)1 << 20)
-#define THREADS 8
-#define FILLER_BYTES (512 * MIB)
-
-#ifndef MADV_GUARD_INSTALL
-#define MADV_GUARD_INSTALL 102
-#endif
+#define CAP (12 * MIB)
+#define THREADS 4
+#define READ_WRITE (PROT_READ | PROT_WRITE)
 
 #define CHECK(condition) check(condition, __LINE__, #condition)
 
 static const char *path;
 static int fd;
 static size_t size;
-static char *expected, *bytes;
+static char *expected, *bytes, *probe;
 
 static void check(bool holds, int line, const char *text)
 {
@@ -43,19 +43,22 @@ static void check(bool holds, int line, const char *text)
     _exit(EXIT_FAILURE);
 }
 
-static bool is_kernels(const char *address)
+/* As a runtime of its own would, past every function of the C library. */
+static long bare_call(long number, long a, long b, long c, long d, long e, long f)
 {
-    FILE *maps = fopen("/proc/self/maps", "re");
-    char line[8192];
-    bool found = false;
+#ifdef __x86_64__
+    register long r10 __asm__("r10") = d;
+    register long r8 __asm__("r8") = e;
+    register long r9 __asm__("r9") = f;
 
-    while (!found && fgets(line, sizeof line, maps)) {
-        char *rest;
-        found = strtoull(line, &rest, 16) <= (uintptr_t)address &&
-                (uintptr_t)address < strtoull(rest + 1, NULL, 16) && strstr(line, path);
-    }
-    fclose(maps);
-    return found;
+    __asm__ volatile("syscall"
+                     : "+a"(number)
+                     : "D"(a), "S"(b), "d"(c), "r"(r10), "r"(r8), "r"(r9)
+                     : "rcx", "r11", "memory");
+    return number;
+#else
+    return syscall(number, a, b, c, d, e, f);
+#endif
 }
 
 static bool is_right(size_t offset, size_t len)
@@ -63,21 +66,44 @@ static bool is_right(size_t offset, size_t len)
     return memcmp(bytes + offset, expected + offset, len) == 0;
 }
 
-static void map(void *address, int flags)
+static void map(int prot, int flags)
 {
-    bytes = mmap(address, size, PROT_READ, flags, fd, 0);
-    CHECK(bytes != MAP_FAILED && !is_kernels(bytes));
+    bytes = mmap(NULL, size, prot, flags, fd, 0);
+    CHECK(bytes != MAP_FAILED);
 }
 
-static size_t resident_pages(size_t offset, size_t len)
+static size_t resident_bytes(void)
 {
     static unsigned char states[1 << 16];
     size_t count = 0;
 
-    CHECK(mincore(bytes + offset, len, states) == 0);
-    for (size_t i = 0; i < len / PAGE; i++)
-        count += states[i];
-    return count;
+    CHECK(mincore(probe, size, states) == 0);
+    for (size_t i = 0; i < size / PAGE; i++)
+        count += states[i] & 1;
+    return count * PAGE;
+}
+
+static void await_drops(void)
+{
+    while (resident_bytes() > CAP)
+        usleep(1000);
+}
+
+static void read_all(void)
+{
+    CHECK(is_right(0, size));
+    await_drops();
+}
+
+/* Has the governor order the end of the file unmapped, by using the middle, which is not kept. */
+static void evict_the_end(void)
+{
+    static char buffer[MIB];
+
+    for (size_t offset = 12 * MIB; offset < 20 * MIB; offset += MIB)
+        CHECK(pread(fd, buffer, MIB, (off_t)offset) == MIB);
+    await_drops();
+    usleep(30000);
 }
 
 static int status_of(pid_t child)
@@ -88,105 +114,285 @@ static int status_of(pid_t child)
     return status;
 }
 
-/* ---- What is served ---- */
-
-static void hints(void)
+static void store_all_over(void)
 {
-    map(NULL, MAP_PRIVATE | MAP_POPULATE);
-    CHECK(madvise(bytes, size, MADV_WILLNEED) == 0);
-    CHECK(posix_madvise(bytes, size, POSIX_MADV_WILLNEED) == 0);
-    while (resident_pages(0, size) == 0)
-        usleep(1000);
+    for (int round = 0; round < 3; round++) {
+        for (size_t offset = (size_t)round * PAGE; offset < size; offset += 37 * PAGE)
+            bytes[offset] = ++expected[offset];
+        CHECK(is_right(0, size));
+    }
+}
+
+/* ---- Stores ---- */
+
+static void plain(void)
+{
+    map(PROT_READ, MAP_SHARED);
     CHECK(is_right(0, size));
 }
 
-static void advice(void)
+static void read_twice(void)
 {
-    static const int kinds[] = {MADV_RANDOM, MADV_SEQUENTIAL, MADV_DONTNEED, MADV_NORMAL};
-
-    map(NULL, MAP_SHARED);
-    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
-        CHECK(madvise(bytes, size, kinds[i]) == 0 && is_right(i * MIB, 2 * MIB));
-    CHECK(madvise(bytes + 1, PAGE, MADV_NORMAL) == -1 && errno == EINVAL);
-    CHECK(posix_madvise(bytes, PAGE, 12345) == EINVAL);
-    CHECK(mprotect(bytes, size, PROT_READ) == 0 && msync(bytes, size, MS_SYNC) == 0);
+    map(PROT_READ, MAP_SHARED);
+    read_all();
+    read_all();
 }
 
-/* The kernel would cut its own mapping in three for each, and before Linux 6.17 not move it. */
-static void advice_on_parts(void)
+static void private_stores(void)
 {
-    map(NULL, MAP_SHARED);
-    CHECK(madvise(bytes + MIB, MIB, MADV_DONTDUMP) == 0 && !is_kernels(bytes + MIB));
-    CHECK(madvise(bytes + 3 * MIB, MIB, MADV_DONTFORK) == 0 && is_right(0, size));
-    pid_t child = fork();
-    if (child == 0)
-        _exit(!is_right(0, 3 * MIB) || !is_right(4 * MIB, MIB) ||
-              msync(bytes + 3 * MIB, MIB, MS_ASYNC) == 0);
-    CHECK(status_of(child) == 0);
-    CHECK(mprotect(bytes, size, PROT_READ | PROT_EXEC) == 0 || errno == EACCES);
-    CHECK(is_kernels(bytes) && is_right(0, size));
-}
-
-static void empty_ranges(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(madvise(bytes + PAGE, 0, MADV_NORMAL) == 0 && mlock(bytes + PAGE, 0) == 0);
-    CHECK(munmap(bytes + PAGE, 0) == -1 && errno == EINVAL);
-    CHECK(madvise(bytes, size, MADV_NORMAL) == 0 && !is_kernels(bytes) && is_right(0, size));
-}
-
-static void fixed_addresses(void)
-{
-    char *room = mmap(NULL, size + PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-    map(room + PAGE, MAP_SHARED | MAP_FIXED);
-    CHECK(bytes == room + PAGE && is_right(0, size));
-    CHECK(mmap(bytes, size, PROT_READ, MAP_SHARED | MAP_FIXED_NOREPLACE, fd, 0) == MAP_FAILED);
-    CHECK(mmap(bytes + MIB, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
-          bytes + MIB);
-    memset(expected + MIB, 0, PAGE);
-    CHECK(is_right(0, size) && !is_kernels(bytes + 2 * MIB));
-}
-
-/* It is also where the kernel would put the next mapping of that size. */
-static void an_address_just_freed(void)
-{
-    char *room = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
-
-    CHECK(munmap(room, size) == 0);
-    map(room, MAP_PRIVATE | MAP_FIXED);
-    CHECK(bytes == room && is_right(0, size));
-    CHECK(mprotect(bytes, size, PROT_READ | PROT_WRITE) == 0 && is_kernels(bytes));
+    map(READ_WRITE, MAP_PRIVATE);
+    read_all();
+    store_all_over();
+    evict_the_end();
     CHECK(is_right(0, size));
+}
+
+static void shared_stores(void)
+{
+    fd = open(path, O_RDWR);
+    map(READ_WRITE, MAP_SHARED);
+    read_all();
+    store_all_over();
+    CHECK(munmap(bytes, size) == 0);
+    map(PROT_READ, MAP_PRIVATE);
+    CHECK(is_right(0, size));
+}
+
+static void store_after(int (*protect)(void *, size_t, int))
+{
+    map(PROT_READ, MAP_PRIVATE);
+    read_all();
+    CHECK(protect(bytes, size, READ_WRITE) == 0);
+    store_all_over();
+    CHECK(protect(bytes, size, PROT_READ) == 0);
+    evict_the_end();
+    CHECK(is_right(0, size));
+}
+
+static int protect_by_number(void *start, size_t len, int prot)
+{
+    return (int)syscall(SYS_mprotect, start, len, prot);
+}
+
+static void made_writable(void)
+{
+    store_after(mprotect);
+}
+
+static void made_writable_by_number(void)
+{
+    store_after(protect_by_number);
+}
+
+/* As a debugger does. */
+static void stored_by_force(void)
+{
+    int memory = open("/proc/self/mem", O_RDWR);
+
+    map(PROT_READ, MAP_PRIVATE);
+    read_all();
+    usleep(30000);
+    expected[size - 1]++;
+    CHECK(pwrite(memory, &expected[size - 1], 1, (off_t)(bytes + size - 1)) == 1);
+    evict_the_end();
+    CHECK(is_right(0, size));
+}
+
+/* ---- Other memory at the same addresses ---- */
+
+static void fill_and_keep(void)
+{
+    memcpy(bytes + 20 * MIB, expected + 20 * MIB, size - 20 * MIB);
+    evict_the_end();
+    CHECK(is_right(0, size));
+}
+
+static void replace_the_end(long (*call)(long, long, long, long, long, long, long))
+{
+    map(PROT_READ, MAP_SHARED);
+    read_all();
+    usleep(30000);
+    CHECK(call(SYS_mmap, (long)(bytes + 20 * MIB), (long)(size - 20 * MIB), READ_WRITE,
+               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == (long)(bytes + 20 * MIB));
+    fill_and_keep();
+}
+
+static long call_by_number(long number, long a, long b, long c, long d, long e, long f)
+{
+    return syscall(number, a, b, c, d, e, f);
+}
+
+static void replaced_by_number(void)
+{
+    replace_the_end(call_by_number);
+}
+
+static void replaced_unseen(void)
+{
+    replace_the_end(bare_call);
+}
+
+static void replaced_in_a_race(void)
+{
+    map(PROT_READ, MAP_SHARED);
+    for (int round = 0; round < 40; round++) {
+        size_t offset = (size_t)(10 + round % 14) * MIB;
+        CHECK(is_right(offset - 2 * MIB, 3 * MIB));
+        CHECK(mmap(bytes + offset, MIB, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+                   0) != MAP_FAILED);
+        memcpy(bytes + offset, expected + offset, MIB);
+        CHECK(is_right(0, offset + MIB));
+        CHECK(mmap(bytes + offset, MIB, PROT_READ, MAP_SHARED | MAP_FIXED, fd, (off_t)offset) !=
+              MAP_FAILED);
+    }
+    read_all();
 }
 
 static void unmapping_parts(void)
 {
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, size));
+    map(PROT_READ, MAP_SHARED);
     CHECK(munmap(bytes, PAGE) == 0 && munmap(bytes + 3 * MIB, 5 * PAGE) == 0);
-    CHECK(munmap(bytes + 9 * MIB, size - 9 * MIB) == 0);
-    CHECK(msync(bytes + 3 * MIB, PAGE, MS_SYNC) == -1 && errno == ENOMEM);
-    CHECK(is_right(PAGE, 3 * MIB - PAGE) && is_right(3 * MIB + 5 * PAGE, 5 * MIB));
-    CHECK(!is_kernels(bytes + PAGE) && !is_kernels(bytes + 4 * MIB));
+    CHECK(munmap(bytes + PAGE, 0) == -1 && errno == EINVAL && munmap(bytes + PAGE + 1, size) == -1);
+    CHECK(is_right(PAGE, 3 * MIB - PAGE) &&
+          is_right(3 * MIB + 5 * PAGE, size - 3 * MIB - 5 * PAGE));
+    await_drops();
 }
 
-static void locks(void)
+static void remapped(void)
 {
-    map(NULL, MAP_SHARED);
-    CHECK(resident_pages(0, size) == 0);
-    CHECK(mlock(bytes, size) == -1 && errno == ENOMEM);
-    CHECK(mlock(bytes + MIB + 1, MIB - 1) == 0 && resident_pages(MIB, MIB) == MIB / PAGE);
-    CHECK(is_right(0, size) && is_right(0, size) && resident_pages(MIB, MIB) == MIB / PAGE);
-    CHECK(resident_pages(0, size) < size / PAGE);
-    CHECK(munlock(bytes + MIB, MIB) == 0 && is_right(0, size));
+    bytes = mmap(NULL, 5 * MIB, PROT_READ, MAP_SHARED, fd, 0);
+    CHECK(is_right(0, 5 * MIB));
+    bytes = mremap(bytes, 5 * MIB, size, MREMAP_MAYMOVE);
+    CHECK(bytes != MAP_FAILED);
+    read_all();
+}
+
+static void not_inherited(void)
+{
+    map(PROT_READ, MAP_SHARED);
+    read_all();
+    CHECK(madvise(bytes + 20 * MIB, size - 20 * MIB, MADV_DONTFORK) == 0);
+    pid_t child = fork();
+    if (child == 0) {
+        CHECK(mmap(bytes + 20 * MIB, size - 20 * MIB, READ_WRITE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) != MAP_FAILED);
+        memcpy(bytes + 20 * MIB, expected + 20 * MIB, size - 20 * MIB);
+        usleep(100000);
+        _exit(!is_right(0, size));
+    }
+    CHECK(status_of(child) == 0);
+}
+
+/* ---- Processes and threads ---- */
+
+static atomic_bool readers_may_stop;
+
+static void *read_at_random(void *start)
+{
+    size_t offset = (size_t)((char *)start - bytes);
+
+    for (int i = 0; i < 100 || !readers_may_stop; i++) {
+        offset = (offset * 48271 + 1) % (size - MIB);
+        char *own = mmap(NULL, MIB, PROT_READ, MAP_PRIVATE, fd, (off_t)(offset / PAGE * PAGE));
+        CHECK(is_right(offset, 100) && own[offset % PAGE] == expected[offset] &&
+              munmap(own, MIB) == 0);
+    }
+    return NULL;
+}
+
+static void threads_and_forks(void)
+{
+    pthread_t threads[THREADS];
+
+    map(PROT_READ, MAP_PRIVATE);
+    for (size_t i = 0; i < THREADS; i++)
+        CHECK(pthread_create(&threads[i], NULL, read_at_random, bytes + i) == 0);
+    for (int round = 0; round < 10; round++) {
+        pid_t child = round % 2 ? fork() : _Fork();
+        if (child == 0)
+            _exit(!is_right((size_t)round * MIB, 4 * MIB) || munmap(bytes, size));
+        CHECK(status_of(child) == 0);
+    }
+    readers_may_stop = true;
+    for (size_t i = 0; i < THREADS; i++)
+        pthread_join(threads[i], NULL);
+}
+
+static void read_by_a_child(void)
+{
+    map(PROT_READ, MAP_SHARED);
+    pid_t child = fork();
+    if (child == 0) {
+        read_all();
+        _exit(EXIT_SUCCESS);
+    }
+    CHECK(status_of(child) == 0);
+}
+
+static void map_a_page(int signal)
+{
+    munmap(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0), PAGE);
+}
+
+static void mapped_by_a_handler(void)
+{
+    struct itimerval often = {{0, 500}, {0, 500}};
+
+    CHECK(signal(SIGALRM, map_a_page) != SIG_ERR && setitimer(ITIMER_REAL, &often, NULL) == 0);
+    for (int round = 0; round < 3000; round++)
+        map_a_page(0);
 }
 
 static void closed_descriptors(void)
 {
-    map(NULL, MAP_SHARED);
-    CHECK(dup(fd) == fd + 1);
-    CHECK(close_range(STDERR_FILENO + 1, ~0U, 0) == 0 && unlink(path) == 0);
+    map(PROT_READ, MAP_SHARED);
+    CHECK(dup(fd) == fd + 1 && close_range(STDERR_FILENO + 1, ~0U, 0) == 0);
+    read_all();
+    CHECK(dup(STDERR_FILENO) == STDERR_FILENO + 1);
+}
+
+/* Only a process with one thread may do this. */
+static void unshared(void)
+{
+    map(PROT_READ, MAP_SHARED);
+    CHECK(unshare(CLONE_THREAD) == 0 && syscall(SYS_unshare, CLONE_THREAD) == 0);
+    read_all();
+}
+
+static void last_thread_ends(void)
+{
+    plain();
+    printf("flushed\n");
+    pthread_exit(NULL);
+}
+
+static void sandboxed(void)
+{
+    int ends[2];
+    char byte;
+
+    plain();
+    CHECK(pipe(ends) == 0 && prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT) == 0);
+    CHECK(write(ends[1], "x", 1) == 1 && read(ends[0], &byte, 1) == 1 && read(fd, &byte, 1) == 0);
+    bare_call(SYS_exit, EXIT_SUCCESS, 0, 0, 0, 0, 0);
+}
+
+/* ---- Hints, locks and faults ---- */
+
+static void populated(void)
+{
+    map(PROT_READ, MAP_SHARED | MAP_POPULATE);
+    CHECK(resident_bytes() > 6 * MIB && resident_bytes() < size);
+    read_all();
+}
+
+static void locked(void)
+{
+    map(PROT_READ, MAP_SHARED);
+    read_all();
+    CHECK(mlock(bytes + 23 * MIB, 16 * PAGE) == 0);
+    for (int round = 0; round < 10; round++)
+        evict_the_end();
     CHECK(is_right(0, size));
 }
 
@@ -197,276 +403,6 @@ static void past_the_end(void)
     printf("%d\n", bytes[size + PAGE]);
 }
 
-/* Comparing the two would otherwise move a page from one to the other at every step. */
-static void mapping_twice(void)
-{
-    map(NULL, MAP_SHARED);
-    char *again = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
-    CHECK(is_kernels(again) && memcmp(bytes, again, size) == 0);
-}
-
-static void exec(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, size));
-    CHECK(execl("/proc/self/exe", "mapper", "hints", path, NULL) == 0);
-}
-
-/* ---- Threads ---- */
-
-static atomic_bool readers_may_stop;
-
-static void *read_at_random(void *start)
-{
-    size_t offset = (size_t)((char *)start - bytes);
-
-    for (int i = 0; i < 100 || !readers_may_stop; i++) {
-        size_t len = i % 16 ? 100 : MIB;
-        offset = (offset * 48271 + 1) % (size - len);
-        CHECK(is_right(offset, len));
-    }
-    return NULL;
-}
-
-static void while_threads_read(void (*act)(void))
-{
-    pthread_t threads[THREADS];
-
-    map(NULL, MAP_PRIVATE);
-    for (size_t i = 0; i < THREADS; i++)
-        CHECK(pthread_create(&threads[i], NULL, read_at_random, bytes + i) == 0);
-    CHECK(is_right(0, size));
-    act();
-    readers_may_stop = true;
-    for (size_t i = 0; i < THREADS; i++)
-        pthread_join(threads[i], NULL);
-}
-
-static void fork_a_reader(void)
-{
-    pid_t child = fork();
-
-    if (child == 0)
-        _exit(!is_right(0, size) || !is_kernels(bytes));
-    CHECK(status_of(child) == 0 && !is_kernels(bytes));
-}
-
-static void hand_back_piecemeal(void)
-{
-    for (size_t offset = MIB + PAGE; offset + MIB < size; offset += 2 * MIB)
-        CHECK(mprotect(bytes + offset, MIB, PROT_READ | PROT_WRITE) == 0);
-}
-
-static void threads_and_fork(void)
-{
-    while_threads_read(fork_a_reader);
-}
-
-static void threads_and_mprotect(void)
-{
-    while_threads_read(hand_back_piecemeal);
-}
-
-/* ---- System calls; each of these puts the file on standard output ---- */
-
-static void by_write(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(write(STDOUT_FILENO, bytes, size) == (ssize_t)size);
-}
-
-static void by_vectors(void)
-{
-    map(NULL, MAP_SHARED);
-    struct iovec iov[] = {{bytes, 10}, {expected + 10, 90}, {bytes + 100, 5 * MIB - 100}};
-    CHECK(writev(STDOUT_FILENO, iov, 3) == 5 * MIB);
-    CHECK(pwrite(STDOUT_FILENO, bytes + 5 * MIB, MIB, 5 * MIB) == MIB);
-    CHECK(pwritev(STDOUT_FILENO, &(struct iovec){bytes + 6 * MIB, MIB}, 1, 6 * MIB) == MIB);
-    CHECK(lseek(STDOUT_FILENO, 7 * MIB, SEEK_SET) > 0);
-    CHECK(pwritev2(STDOUT_FILENO, &(struct iovec){bytes + 7 * MIB, size - 7 * MIB}, 1, -1, 0) ==
-          (ssize_t)(size - 7 * MIB));
-}
-
-static void by_fwrite(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(fwrite(bytes, 10, 1, stdout) == 1 &&
-          fwrite(bytes + 10, 1, size - 10, stdout) == size - 10);
-}
-
-static void by_send(void)
-{
-    int ends[2];
-
-    map(NULL, MAP_SHARED);
-    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0);
-    pid_t child = fork();
-    if (child == 0 && dup2(ends[1], STDIN_FILENO) == STDIN_FILENO)
-        execlp("cat", "cat", NULL);
-    CHECK(send(ends[0], bytes, size, 0) == (ssize_t)size && close(ends[0]) == 0);
-    CHECK(status_of(child) == 0);
-}
-
-/* ---- What is handed back ---- */
-
-static void made_writable(void)
-{
-    map(NULL, MAP_PRIVATE);
-    CHECK(is_right(0, size) && mprotect(bytes + MIB, MIB, PROT_READ | PROT_WRITE) == 0);
-    bytes[MIB] = ++expected[MIB];
-    CHECK(is_right(0, size) && is_kernels(bytes + MIB) && !is_kernels(bytes));
-}
-
-static void made_writable_by_key(void)
-{
-    map(NULL, MAP_PRIVATE);
-    CHECK(pkey_mprotect(bytes, MIB, PROT_READ | PROT_WRITE, pkey_alloc(0, 0)) == 0);
-    bytes[0] = ++expected[0];
-    CHECK(is_right(0, size) && is_right(0, size) && is_kernels(bytes));
-}
-
-/* Files take guards from Linux 6.15 on. */
-static void guarded(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(madvise(bytes + MIB, PAGE, MADV_GUARD_INSTALL) == 0 || errno == EINVAL);
-    CHECK(is_kernels(bytes + MIB) && is_right(0, MIB));
-}
-
-static void remapped(void)
-{
-    bytes = mmap(NULL, 5 * MIB, PROT_READ, MAP_SHARED, fd, 0);
-    CHECK(is_right(0, 5 * MIB));
-    bytes = mremap(bytes, 5 * MIB, size, MREMAP_MAYMOVE);
-    CHECK(bytes != MAP_FAILED && is_kernels(bytes) && is_right(0, size));
-}
-
-static void change_file(void)
-{
-    int writer = open(path, O_WRONLY);
-
-    expected[100]++;
-    CHECK(pwrite(writer, expected + 100, 1, 100) == 1 && close(writer) == 0);
-}
-
-static void changed(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, MIB));
-    change_file();
-    CHECK(is_right(0, size) && is_kernels(bytes));
-}
-
-static void changed_without_a_lease(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, MIB));
-    change_file();
-    while (!is_kernels(bytes))
-        usleep(1000);
-    CHECK(is_right(0, size));
-}
-
-static void changed_between_mappings(void)
-{
-    size = MIB;
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, size) && munmap(bytes, size) == 0);
-    change_file();
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, size));
-}
-
-static void all_locked(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, MIB));
-    CHECK(mlockall(MCL_CURRENT) == 0 || errno == ENOMEM || errno == EPERM);
-    CHECK(is_right(0, size) && is_kernels(bytes));
-}
-
-/* ---- When handing back is hard ---- */
-
-static atomic_bool malloc_fails;
-
-void *libc_malloc(size_t len) __asm__("__libc_malloc");
-void *steered_malloc(size_t len) __asm__("malloc");
-
-/* The preloaded library gets this one too. */
-__attribute__((visibility("default"))) void *steered_malloc(size_t len)
-{
-    return malloc_fails ? NULL : libc_malloc(len);
-}
-
-static void made_writable_without_memory(void)
-{
-    map(NULL, MAP_PRIVATE);
-    CHECK(is_right(10 * MIB, MIB));
-    malloc_fails = true;
-    CHECK(mprotect(bytes + 10 * MIB, MIB, PROT_READ | PROT_WRITE) == 0);
-    malloc_fails = false;
-    bytes[10 * MIB] = ++expected[10 * MIB];
-    /* An engine that still had the page would wipe the store when it evicts it. */
-    CHECK(is_right(0, size) && is_right(0, size) && !is_kernels(bytes));
-    CHECK(is_kernels(bytes + 10 * MIB) && is_kernels(bytes + 11 * MIB));
-}
-
-/* Leaves too few areas for mremap, which wants several to spare. Returns FILLER_BYTES to unmap. */
-static char *use_up_areas(void)
-{
-    char *filler = mmap(NULL, 2 * PAGE + FILLER_BYTES, PROT_NONE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-    size_t offset = PAGE;
-
-    CHECK(filler != MAP_FAILED);
-    while (offset < FILLER_BYTES && mprotect(filler + offset, PAGE, PROT_READ) == 0)
-        offset += 2 * PAGE;
-    CHECK(offset < FILLER_BYTES && munmap(filler, 2 * PAGE) == 0);
-    return filler + 2 * PAGE;
-}
-
-static void calls_without_areas(void)
-{
-    map(NULL, MAP_PRIVATE);
-    CHECK(is_right(0, MIB / 2));
-    char *filler = use_up_areas();
-    CHECK(mprotect(bytes, size, PROT_READ | PROT_WRITE) == -1 && errno == ENOMEM);
-    CHECK(madvise(bytes, MIB, MADV_DONTFORK) == -1 && errno == ENOMEM);
-    CHECK(mremap(bytes, size, MIB, 0) == MAP_FAILED && errno == ENOMEM);
-    CHECK(munmap(bytes + MIB, MIB) == -1 && errno == ENOMEM);
-    CHECK(is_right(0, size) && munmap(bytes, size) == 0);
-    CHECK(munmap(filler, FILLER_BYTES) == 0 && !is_kernels(bytes));
-}
-
-static void changed_without_areas(void)
-{
-    map(NULL, MAP_SHARED);
-    CHECK(is_right(0, 1));
-    char *filler = use_up_areas();
-    CHECK(open(path, O_WRONLY | O_NONBLOCK) == -1 && errno == EWOULDBLOCK);
-    while (resident_pages(0, PAGE)) /* until the first attempt */
-        usleep(1000);
-    CHECK(munmap(filler, FILLER_BYTES) == 0);
-    change_file();
-    CHECK(is_right(0, size) && is_kernels(bytes));
-}
-
-/* ---- What is left alone ---- */
-
-static void writable(void)
-{
-    bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0);
-    CHECK(is_kernels(bytes) && is_right(0, size));
-    bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, open(path, O_RDWR), 0);
-    CHECK(is_kernels(bytes) && is_right(0, size));
-}
-
-static void plain(void)
-{
-    bytes = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
-    CHECK(is_right(0, size));
-}
-
 /* clang-format off */
 #define SCENE(name) {#name, name}
 
@@ -474,15 +410,13 @@ static const struct scene {
     const char *name;
     void (*play)(void);
 } scenes[] = {
-    SCENE(hints), SCENE(advice), SCENE(empty_ranges), SCENE(fixed_addresses),
-    SCENE(an_address_just_freed), SCENE(unmapping_parts), SCENE(locks), SCENE(closed_descriptors),
-    SCENE(past_the_end), SCENE(mapping_twice), SCENE(exec), SCENE(threads_and_fork),
-    SCENE(threads_and_mprotect), SCENE(by_write), SCENE(by_vectors), SCENE(by_fwrite),
-    SCENE(by_send), SCENE(made_writable), SCENE(remapped), SCENE(changed),
-    SCENE(changed_without_a_lease), SCENE(changed_between_mappings), SCENE(all_locked),
-    SCENE(advice_on_parts), SCENE(made_writable_by_key), SCENE(made_writable_without_memory),
-    SCENE(calls_without_areas), SCENE(changed_without_areas), SCENE(guarded), SCENE(writable),
-    SCENE(plain), {0},
+    SCENE(plain), SCENE(read_twice), SCENE(private_stores), SCENE(shared_stores),
+    SCENE(made_writable), SCENE(made_writable_by_number), SCENE(stored_by_force),
+    SCENE(replaced_by_number), SCENE(replaced_unseen), SCENE(replaced_in_a_race),
+    SCENE(unmapping_parts), SCENE(remapped), SCENE(not_inherited), SCENE(threads_and_forks),
+    SCENE(read_by_a_child), SCENE(mapped_by_a_handler), SCENE(closed_descriptors), SCENE(unshared),
+    SCENE(last_thread_ends), SCENE(sandboxed), SCENE(populated), SCENE(locked), SCENE(past_the_end),
+    {0},
 };
 /* clang-format on */
 
@@ -498,7 +432,10 @@ int main(int argc, char **argv)
     CHECK(scene->name && fd >= 0);
     size = (size_t)lseek(fd, 0, SEEK_END);
     expected = malloc(size);
-    CHECK(pread(fd, expected, size, 0) == (ssize_t)size);
+    /* vmio hears of neither, and the cache is left empty. */
+    probe = (char *)bare_call(SYS_mmap, 0, (long)size, PROT_NONE, MAP_SHARED, fd, 0); /* NOLINT */
+    CHECK(bare_call(SYS_pread64, fd, (long)expected, (long)size, 0, 0, 0) == (long)size);
+    CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
     scene->play();
     return EXIT_SUCCESS;
 }

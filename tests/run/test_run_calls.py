@@ -1,79 +1,86 @@
-"""What programs do with a mapping. The scenes, with their own checks, are in mapper.c."""
+"""The calls that vmio watches. The scenes, with their own checks, are in mapper.c."""
 
 import os
 import signal
-from pathlib import Path
 
 import pytest
-from launcher import DATA_BYTES, FORBID, MAPPER, Launcher
+from launcher import (BUDGET, FORBID, MAP, MAPPER, MIB, READER, resident_bytes, run, uncache,
+                      wait_for_cap)
+
+LINES = b"".join(b"%063d\n" % number for number in range(1 << 14)) * 16
+
+
+@pytest.mark.parametrize("way", [
+    "read", "pread", "fortified", "readv", "preadv", "preadv2", "sendfile", "copy_file_range",
+    "splice", "openat", "dup", "inherited", "fread", "fgets", "getline", "fscanf", "fgetc",
+    "getc_unlocked"])
+def test_reads_are_governed(way):
+    with open("lines", "wb") as file:
+        file.write(LINES)
+    uncache("lines")
+    outcome = run("sh", "-c", f"exec {READER} {way} lines <lines")
+    assert outcome.output == b"%d\n" % len(LINES) and outcome.used_mib == len(LINES) / MIB
+    wait_for_cap("lines")
+    assert resident_bytes("lines") >= BUDGET // 2
 
 
 @pytest.mark.parametrize("scene", [
-    "advice", "empty_ranges", "fixed_addresses", "unmapping_parts", "locks", "closed_descriptors",
-    "mapping_twice", "threads_and_fork"])
-def test_stays_served(run, data, scene):
+    "read_twice", "private_stores", "shared_stores", "made_writable", "made_writable_by_number",
+    "stored_by_force", "replaced_by_number", "replaced_unseen", "replaced_in_a_race",
+    "unmapping_parts", "remapped", "not_inherited", "threads_and_forks", "read_by_a_child",
+    "mapped_by_a_handler", "closed_descriptors", "unshared", "sandboxed", "populated"])
+def test_no_byte_changes_and_no_call_fails(data, scene):
     outcome = run(MAPPER, scene, data)
-    assert (outcome.served, outcome.handed_back) == (1, 0)
-    assert outcome.read_bytes > 0
+    assert outcome.status == 0, outcome.errors
 
 
-@pytest.mark.parametrize("scene", [
-    "made_writable", "remapped", "changed", "all_locked", "an_address_just_freed",
-    "threads_and_mprotect", "advice_on_parts", "made_writable_by_key",
-    "made_writable_without_memory", "guarded"])
-def test_is_handed_back(run, data, scene):
-    assert run(MAPPER, scene, data).handed_back > 0
+def test_a_process_ends_with_its_own_last_thread(data):
+    outcome = run(MAPPER, "last_thread_ends", data)
+    assert (outcome.status, outcome.output) == (0, b"flushed\n")
 
 
-@pytest.mark.skipif(int(Path("/proc/sys/vm/max_map_count").read_text()) > 100_000,
-                    reason="a process may have too many areas to use them up")
-@pytest.mark.parametrize("scene, handed_back", [("calls_without_areas", 0),
-                                                ("changed_without_areas", 1)])
-def test_stays_served_while_it_cannot_be_handed_back(ordinary, data, scene, handed_back):
-    assert ordinary(MAPPER, scene, data).handed_back == handed_back
-
-
-@pytest.mark.parametrize("scene", ["exec", "changed_between_mappings"])
-def test_is_served_again(run, data, scene):
-    assert run(MAPPER, scene, data).served == 2
-
-
-@pytest.mark.parametrize("scene", ["by_write", "by_vectors", "by_fwrite", "by_send"])
-def test_system_calls_get_the_bytes(run, data, contents, scene):
-    with open("copy", "w+b") as copy:
-        os.unlink("copy")
-        outcome = run(MAPPER, scene, data, stdout=copy.fileno())
-        assert (outcome.served, outcome.handed_back) == (1, 0)
-        assert os.pread(copy.fileno(), 2 * DATA_BYTES, 0) == contents
-
-
-def test_hints_on_more_than_fits_do_not_thrash(run, data):
-    assert DATA_BYTES <= run(MAPPER, "hints", data).read_bytes < 1.25 * DATA_BYTES
-
-
-def test_past_the_end_is_a_bus_error(run, data):
-    outcome = run("prlimit", "--core=0", MAPPER, "past_the_end", data)
+def test_past_the_end_is_a_bus_error(data):
+    outcome = run("prlimit", "--core=0", MAPPER, "past_the_end", data, flags=MAP)
     assert outcome.status == -signal.SIGBUS and "served 1 " in outcome.errors
 
 
-def test_writable_mappings_are_left_alone(run, data):
-    outcome = run(MAPPER, "writable", data)
-    assert outcome.status == 0 and outcome.says_only("no mapping matched")
+def test_a_locked_mapping_is_reported(data):
+    outcome = run(MAPPER, "locked", data)
+    assert outcome.status == 0 and f"locked in memory by the program: {data}" in outcome.errors
 
 
-def test_a_file_that_is_open_for_writing_is_left_alone(run, data):
-    with data.open("r+b"):
-        outcome = run(MAPPER, "plain", data)
-    assert outcome.status == 0 and outcome.says_only("open for writing")
+def test_a_containers_profile_allows_all_that_is_needed(data):
+    forbidden = "userfaultfd,io_uring_setup,process_madvise,ptrace,pidfd_getfd,unshare"
+    assert run(MAPPER, "read_twice", data, prefix=(FORBID, forbidden)).status == 0
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can give a file away")
-def test_a_change_to_anothers_file_is_noticed(run, data):
-    os.chown(data, 1, 1)
-    outcome = run("setpriv", "--bounding-set=-lease", MAPPER, "changed_without_a_lease", data)
-    assert outcome.handed_back == 1
+def test_a_process_without_a_thread_to_spare_is_reported(data):
+    outcome = run(FORBID, "clone,clone3", MAPPER, "plain", data)
+    assert outcome.status == 0 and f"read its page map: {data}" in outcome.errors
 
 
-@pytest.mark.parametrize("call", ["io_uring_setup", "io_uring_enter"])
-def test_io_uring_is_not_needed(ordinary, data, call):
-    assert Launcher((FORBID, call))(MAPPER, "plain", data).read_bytes >= DATA_BYTES
+def test_a_small_address_space_is_enough(data):
+    assert run("prlimit", f"--as={100 * MIB}", MAPPER, "read_twice", data).status == 0
+
+
+@pytest.mark.parametrize("name", ["link/data", "./link//data", "link/../real/data", "alias"])
+def test_any_path_to_a_file_counts(data, directory, name):
+    os.mkdir("real")
+    data.rename("real/data")
+    os.symlink("real", "link")
+    os.symlink("real/data", "alias")
+    assert run(READER, "read", name, flags=("--stats", "--data", f"{directory}/link/")).used_mib == 24
+
+
+def test_a_link_that_leads_out_of_the_tree_counts(data):
+    """Model hubs keep their files so."""
+    os.mkdir("snapshot")
+    os.symlink(data, "snapshot/weights")
+    assert run(MAPPER, "read_twice", "snapshot/weights", flags=("--data", "snapshot")).status == 0
+
+
+def test_a_long_path_counts(data):
+    deep = "/".join(["d" * 200] * 15)
+    os.makedirs(deep)
+    data.rename(f"{deep}/data")
+    assert run(READER, "read", f"{deep}/data").used_mib == 24

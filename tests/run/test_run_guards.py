@@ -1,40 +1,54 @@
-"""The report of `vmio run` is shared memory, which other users must not reach."""
-import fcntl
+"""A job's channel is shared memory, which other users must not reach, and which may hold anything."""
 import os
-import signal
-import subprocess
+import socket
 
 import pytest
+from launcher import PYTHON, VMIO, execute, job, run
 
 AS_OTHER = ("setpriv", "--reuid", "61002", "--regid", "61002", "--clear-groups")
-PYTHON = ("/usr/bin/python3", "-Sc")
-
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
 
 
-def test_another_user_cannot_open_the_report(ordinary):
-    probe = "unset LD_PRELOAD; test -w $VMIO_RUN_REPORT && exec \"$@\" cat $VMIO_RUN_REPORT"
-    outcome = ordinary("sh", "-c", probe, "sh", *AS_OTHER)
+@needs_root
+def test_another_user_cannot_open_the_channel():
+    probe = 'unset LD_PRELOAD; file=${VMIO_RUN_CHANNEL##* }; test -w $file && exec "$@" cat $file'
+    outcome = run("sh", "-c", probe, "sh", *AS_OTHER)
     assert "Permission denied" in outcome.errors and not outcome.output
 
 
-def test_a_report_that_is_another_users_is_left_alone(ordinary, data):
-    size = int(ordinary("sh", "-c", "stat -Lc %s $VMIO_RUN_REPORT").output)
-    fd = os.memfd_create("report", os.MFD_ALLOW_SEALING)
-    os.ftruncate(fd, size)
-    fcntl.fcntl(fd, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK)
-    for owner, is_written in (61002, False), (0, True):
-        os.fchown(fd, owner, owner)
-        outcome = ordinary("env", f"VMIO_RUN_REPORT=/proc/{os.getpid()}/fd/{fd}", *PYTHON,
-                           "import mmap; f = open('data'); mmap.mmap(f.fileno(), 0, prot=1)")
-        assert outcome.status == 0 and any(os.pread(fd, size, 0)) == is_written
-    os.close(fd)
+@needs_root
+def test_another_user_cannot_control_a_job():
+    with job() as running:
+        outcome = execute(*AS_OTHER, PYTHON, "-Sc", f"""import socket
+peer = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+peer.connect("\\0vmio/job/0/{running.name}")
+print(peer.recv(200))""")
+        assert b"only the job's owner" in outcome.output
 
 
-def test_a_changed_report_cannot_direct_a_signal(ordinary):
-    with subprocess.Popen(["sleep", "60"]) as bystander:
-        outcome = ordinary(*PYTHON, "import os, struct\n"
-                           "report = os.open(os.environ['VMIO_RUN_REPORT'], os.O_RDWR)\n"
-                           f"os.pwrite(report, struct.pack('i', {bystander.pid}), 4)")
-        bystander.terminate()
-        assert outcome.status == 0 and bystander.wait() == -signal.SIGTERM
+def test_a_name_that_something_else_has_taken_holds_up_no_job():
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as squatter:
+        squatter.bind(f"\0vmio/job/{os.geteuid()}/taken{os.getpid()}")
+        outcome = run("echo", "ran", flags=("--name", f"taken{os.getpid()}"))
+    assert outcome.output == b"ran\n" and "a budget of its own" in outcome.errors
+
+
+def test_another_jobs_channel_at_the_same_path_is_left_alone(data):
+    outcome = run("sh", "-c", 'VMIO_RUN_CHANNEL="1 ${VMIO_RUN_CHANNEL#* }" cat data >/dev/null')
+    assert "no read of a file in --data" in outcome.errors
+
+
+def test_nonsense_in_the_ring_does_not_stop_the_governor(data):
+    with job() as running:
+        running.do("read('data', 0, 1 << 20)")
+        running.counters()
+        # The ring is the end of the channel: 4,096 slots of a stamp and an event.
+        running.do("import struct; fd = os.open(os.environ['VMIO_RUN_CHANNEL'].split()[2], os.O_RDWR); "
+                   "ring = mmap.mmap(fd, 0); base = len(ring) - 4096 * 32; rng = random.Random(1)")
+        running.do("key = next(ring[at + 16:at + 24] for at in range(base, len(ring), 32) if ring[at + 8] == 2)")
+        running.do("[ring.__setitem__(slice(base + 32 * n, base + 32 * n + 32), "
+                   "struct.pack('QBBHI8sQ', n + 1, rng.choice([2, 3, 9] * 9 + [0, 1]), rng.getrandbits(8), "
+                   "rng.getrandbits(rng.choice([4, 16])), rng.getrandbits(rng.choice([8, 8, 20])), key, "
+                   "rng.getrandbits(rng.choice([20, 44, 64])))) for n in range(4095, -1, -1)]")
+        assert running.counters()["read.miss_bytes"] > 2 << 20
+        assert execute(VMIO, "ctl", f"@{running.name}", "memory=4M").status == 0
