@@ -202,8 +202,15 @@ static enum policy_queue judge_miss(struct chunks *chunks, uint32_t file, uint64
 {
     enum policy_queue queue = policy_miss_extent(&chunks->policy, key_for(chunks, file, index),
                                                  weight_of(pages), (uint32_t)chunks_room(chunks));
+    uint32_t oldest = chunks->policy.queues[POLICY_WINDOW].front;
 
-    return chunks->catalog->files[file].flags & FILE_NOREUSE ? POLICY_WINDOW : queue;
+    if (chunks->catalog->files[file].flags & FILE_NOREUSE)
+        return POLICY_WINDOW;
+    /* Such pages only borrow the room that main has yet to fill. */
+    if (oldest && (chunks->catalog->files[chunks->list[oldest].file].flags & FILE_NOREUSE) &&
+        policy_main_has_room(&chunks->policy, weight_of(pages)))
+        return POLICY_MAIN;
+    return queue;
 }
 
 static void note_use(struct chunks *chunks, uint32_t id, unsigned flags)

@@ -88,9 +88,12 @@ static uint32_t pause_ms(const struct governor *governor, uint64_t now_ns)
 
 static void publish(struct governor *governor, uint64_t now_ns)
 {
+    uint64_t room_bytes = chunks_room(&governor->chunks) * PAGE_BYTES;
+
     store_release(&governor->channel->taken, governor->reader.position);
     governor->channel->scan_pause_ms = pause_ms(governor, now_ns);
-    governor->channel->room_bytes = chunks_room(&governor->chunks) * PAGE_BYTES;
+    governor->channel->room_bytes = room_bytes;
+    governor->channel->scan_bytes = room_bytes / 8 + governor->budget_bytes / 128;
 }
 
 bool governor_step(struct governor *governor)

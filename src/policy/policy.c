@@ -118,7 +118,7 @@ static void set_refused(struct policy *policy, uint32_t id, bool refused)
     node(policy, id)->refused = refused;
 }
 
-static bool main_has_room(const struct policy *policy, uint32_t weight)
+bool policy_main_has_room(const struct policy *policy, uint32_t weight)
 {
     return policy->queues[POLICY_MAIN].length + weight <= main_target(policy);
 }
@@ -244,7 +244,7 @@ static bool admits(struct policy *policy, uint64_t key, uint32_t weight)
     adapt_window(policy, &ghost, admitted, weight);
     if (admitted && absence > long_loop)
         policy->credit = LONG_LOOP_CREDIT * weight;
-    return admitted || main_has_room(policy, weight);
+    return admitted || policy_main_has_room(policy, weight);
 }
 
 enum policy_queue policy_miss_extent(struct policy *policy, uint64_t key, uint16_t weight,
@@ -259,8 +259,8 @@ enum policy_queue policy_miss_extent(struct policy *policy, uint64_t key, uint16
     /* Extents never fill a cache exactly, so a small one often finds room in a full cache. */
     if (room >= policy->heaviest)
         admitted = false;
-    return admitted || (room >= weight && main_has_room(policy, weight)) ? POLICY_MAIN
-                                                                         : POLICY_WINDOW;
+    return admitted || (room >= weight && policy_main_has_room(policy, weight)) ? POLICY_MAIN
+                                                                                : POLICY_WINDOW;
 }
 
 void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,

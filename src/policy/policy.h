@@ -100,6 +100,8 @@ uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t r
 void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
                           enum policy_queue queue);
 
+bool policy_main_has_room(const struct policy *policy, uint32_t weight);
+
 /* For an extent that has grown or shrunk. */
 void policy_reweigh(struct policy *policy, uint32_t id, uint16_t weight);
 

@@ -17,7 +17,6 @@
 #include "run/scanner.h"
 #include "run/selection.h"
 
-#define BLOCK_BYTES 512 /* getrusage's */
 #define COUNT_EVERY_BYTES (8 * MIB)
 #define EVENT_COST_BYTES (32 * KIB)
 #define REPORT_WAIT_SECONDS 1
@@ -125,7 +124,7 @@ void count_device_reads(void)
     uint64_t blocks = blocks_read();
     uint64_t counted = counted_blocks;
     if (blocks > counted && atomic_compare_exchange_strong(&counted_blocks, &counted, blocks))
-        member->device_bytes += (blocks - counted) * BLOCK_BYTES;
+        member->device_bytes += (blocks - counted) * RUSAGE_BLOCK_BYTES;
 }
 
 /* ---- The end ---- */

@@ -4,6 +4,8 @@
 #include "run/channel.h"
 #include "run/hook.h"
 
+#define RUSAGE_BLOCK_BYTES 512
+
 /* NULL outside a job, and once the process has left it. */
 extern struct channel *_Atomic job_channel;
 

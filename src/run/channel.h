@@ -101,6 +101,7 @@ struct channel {
     uint32_t slot_count;            /* (c) a power of two */
     _Atomic uint32_t scan_pause_ms; /* (g) */
     _Atomic uint64_t room_bytes;    /* (g) of the budget */
+    _Atomic uint64_t scan_bytes;    /* (g) that a process may read before it must scan */
     _Atomic bool has_advice;        /* (g) */
 
     _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t posted; /* (p) slots, ever */
@@ -113,7 +114,7 @@ struct channel {
     struct order orders[ORDER_SLOTS];
     _Atomic uint64_t advice[ADVICE_SLOTS]; /* (g) a file's key, with the advice in its low bits */
     struct member members[MAX_MEMBERS];
-    struct event_slot slots[];
+    _Alignas(CACHE_LINE_BYTES) struct event_slot slots[];
 };
 
 static inline size_t channel_bytes(uint32_t slot_count)

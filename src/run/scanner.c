@@ -14,6 +14,7 @@
 #define STACK_BYTES MIB           /* the program's thread-local data comes out of it too */
 #define STEP_NS UINT64_C(1000000) /* longest that it keeps the lock for a scan */
 #define MAX_PAUSE_MS 100
+#define RESTS_PER_SCAN 50 /* in time, unless the process reads much from the device */
 #define ORDERS_AT_ONCE 128
 #define INODE_BITS 4096
 
@@ -38,8 +39,9 @@ struct scan {
     struct channel *channel;
     int pagemap;
     uint64_t next_order;
-    uintptr_t cursor; /* 0 between two passes */
-    long faults;      /* when the last pass began */
+    uintptr_t cursor;    /* 0 between two passes */
+    struct rusage usage; /* when the last pass began */
+    uint64_t rest_until_ns;
 };
 
 /* ---- Orders ---- */
@@ -111,23 +113,32 @@ static void obey_orders(struct scan *scan)
 
 /* ---- Scanning ---- */
 
-static bool has_faulted(struct scan *scan)
+static bool begins_pass(struct scan *scan)
 {
     struct rusage usage = {0};
-    long before = scan->faults;
 
     KERNEL(getrusage, RUSAGE_SELF, &usage);
-    scan->faults = usage.ru_minflt + usage.ru_majflt;
-    return scan->faults != before;
+    uint64_t waits = (uint64_t)(usage.ru_majflt - scan->usage.ru_majflt);
+    uint64_t read_bytes =
+        max_u64((uint64_t)(usage.ru_inblock - scan->usage.ru_inblock) * RUSAGE_BLOCK_BYTES,
+                waits * PAGE_BYTES);
+    uint64_t now_ns = scan_clock_ns();
+    if (!waits && usage.ru_minflt == scan->usage.ru_minflt)
+        return false;
+    if (read_bytes < scan->channel->scan_bytes && now_ns < scan->rest_until_ns)
+        return false;
+    scan->usage = usage;
+    scan->rest_until_ns = now_ns;
+    return true;
 }
 
 static void scan_a_while(struct scan *scan)
 {
-    uint64_t deadline_ns = scan_clock_ns() + STEP_NS;
+    uint64_t began_ns = scan_clock_ns();
 
     mappings_lock();
     struct mapping *mapping = mapping_after(scan->cursor);
-    while (mapping && scan_clock_ns() < deadline_ns) {
+    while (mapping && scan_clock_ns() < began_ns + STEP_NS) {
         follow_mapping_advice(mapping);
         scan->cursor = max_u64(scan->cursor, mapping->start);
         scan_some(scan->pagemap, mapping, &scan->cursor, mapping->end);
@@ -138,6 +149,7 @@ static void scan_a_while(struct scan *scan)
         scan->cursor = 0;
     mappings_unlock();
     count_device_reads();
+    scan->rest_until_ns += min_u64(scan_clock_ns() - began_ns, 2 * STEP_NS) * RESTS_PER_SCAN;
 }
 
 /* Returns false if the thread is to stop. */
@@ -173,7 +185,7 @@ static void *run_scanner(void *channel)
     do {
         obey_orders(&scan);
         bool listens = governor_listens();
-        if (listens && (scan.cursor || has_faulted(&scan)))
+        if (listens && (scan.cursor || begins_pass(&scan)))
             scan_a_while(&scan);
         pause_ns = clamp_u64(scan.channel->scan_pause_ms, 1, MAX_PAUSE_MS) * 1000000;
         if (scan.cursor && listens) /* a long pass goes on in steps, with shorter pauses */

@@ -1,6 +1,7 @@
 """Ten ripgrep passes over a source tree of 1.4 times the memory, on a disk of 50 MB/s.
 
-It runs in the guest, with vmio and without, so the budget comes out of the same memory.
+It runs in the guest: under `vmio run --data`, through a mount, and without vmio. So the budget comes
+out of the same memory.
 """
 
 import argparse
@@ -8,6 +9,7 @@ import random
 import shlex
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from ..bench import KIB, MIB, Bench, skip
@@ -28,6 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ram", type=int, default=256, metavar="MIB",
                         help="of the guest; the run takes about an hour for each 512")
     parser.add_argument("--kernel", choices=("6.1", "6.12"), default="6.12")
+    parser.add_argument("--ways", nargs="+", choices=("run", "mount"), default=("run", "mount"))
 
 
 def make_tree(root: Path, tree_bytes: int) -> int:
@@ -47,16 +50,20 @@ def make_tree(root: Path, tree_bytes: int) -> int:
     return needles
 
 
-def passes_mib(bench: Bench, needles: int, is_cached: bool) -> list[float]:
+def passes_mib(bench: Bench, needles: int, way: str) -> list[float]:
     script = Script(bench)
-    root = "/run/vmio" if is_cached else "/mnt"
-    if is_cached:
+    root = "/run/vmio" if way == "mount" else "/mnt"
+    prefix = ""
+    if way == "mount":
         script.shell(f"mkdir {root}")
         script.shell(shlex.join([bench.vmio, "mount", "/mnt", root, "-o",
                                  bench.arguments.mount_options]))
+    elif way == "run":
+        prefix = f"{bench.vmio} run --data /mnt/tree --"  # each search is a job of its own
     for _ in range(PASSES):
-        script.count_reads("pass", f"[ $(rg -j2 -l {NEEDLE} {root}/tree | wc -l) -eq {needles} ]")
-    if is_cached:
+        script.count_reads(
+            "pass", f"[ $({prefix} rg -j2 -l {NEEDLE} {root}/tree | wc -l) -eq {needles} ]")
+    if way == "mount":
         script.shell(shlex.join([bench.vmio, "umount", root]))
     answers = script.run(ram=f"{bench.arguments.ram}M", bps=DISK_BYTES_PER_S, cpus=1,
                          kernel=bench.arguments.kernel, timeout=TIMEOUT_S)
@@ -71,9 +78,13 @@ def run(bench: Bench) -> Iterator[Row]:
     subprocess.run(["mkfs.ext4", "-q", "-d", bench.scratch / "root", Script(bench).disk,
                     f"{4 * bench.arguments.ram}M"],
                    check=True, stdout=subprocess.DEVNULL)
-    ours, theirs = bench.alternate(lambda: passes_mib(bench, needles, True),
-                                   lambda: passes_mib(bench, needles, False))
-    yield Row(f"from the device, {PASSES} passes", "MiB", [sum(one) for one in ours],
-              times_peer(0.5, "<="), "Linux", [sum(one) for one in theirs])
-    yield Row("  the last pass", "MiB", [one[-1] for one in ours], None,
-              "Linux", [one[-1] for one in theirs])
+    ways = bench.arguments.ways
+    *all_ours, theirs = bench.alternate(*(partial(passes_mib, bench, needles, way)
+                                          for way in (*ways, "Linux")))
+    for way, ours in zip(ways, all_ours):
+        yield Row(f"{way}: from the device, {PASSES} passes", "MiB", [sum(one) for one in ours],
+                  times_peer(0.5, "<=") if way == "mount" else None,
+                  "Linux", [sum(one) for one in theirs])
+        yield Row("  the last pass", "MiB", [one[-1] for one in ours],
+                  times_peer(0.68, "<=") if way == "run" else None,
+                  "Linux", [one[-1] for one in theirs])
