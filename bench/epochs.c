@@ -7,7 +7,7 @@
  *
  * WAY    files: a file for each record, small.0 and so on; read: the file "data", by pread;
  *        mapped, advised (with MADV_RANDOM) or private (and writable): that file, mapped once
- * ORDER  fixed, shuffled, zipf, or moving: shuffled, over other records after every three epochs
+ * ORDER  fixed, shuffled, zipf, or moving: shuffled, over new records after every three epochs
  */
 #include <fcntl.h>
 #include <math.h>
@@ -85,7 +85,7 @@ static uint64_t draw_zipf(uint64_t *state)
 static void plan(uint64_t epoch)
 {
     uint64_t state = pattern_key("", epoch);
-    uint64_t first = strcmp(order, "moving") == 0 ? epoch / EPOCHS_IN_PLACE % 2 * records : 0;
+    uint64_t first = strcmp(order, "moving") == 0 ? epoch / EPOCHS_IN_PLACE * records : 0;
 
     for (uint64_t i = 0; i < records; i++) {
         uint64_t other = strcmp(order, "fixed") == 0 ? i : random_below(&state, i + 1);

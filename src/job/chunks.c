@@ -6,6 +6,9 @@
 #include "util/machine.h"
 
 #define FIRST_BUCKETS 256
+#define STALENESS_SAMPLES 32
+#define CREDIT_PER_HIT UINT64_C(2) /* since only some hits in mappings show */
+#define WARY_PAGES_PER_RETURN 512
 #define MAX_CAPACITY (UINT64_C(1) << 31) /* the policy's clock has 32 bits */
 #define PAGE_OUT_ONE_IN 16               /* misses */
 
@@ -120,7 +123,9 @@ static void release(struct chunks *chunks, uint32_t id)
     chunks->count--;
     chunks->pages -= weight_of(chunk->pages);
     chunks->files -= --chunks->catalog->files[chunk->file].chunks == 0;
-    if (!(chunk->flags & CHUNK_ADOPTED))
+    if (chunk->flags & CHUNK_ADOPTED)
+        chunks->adopted--;
+    else
         chunks->evicted_pages += weight_of(chunk->pages);
     chunks->observer.evicted(chunks->observer.context, chunk);
     *chunk = (struct chunk){.hash_next = chunks->first_free};
@@ -197,26 +202,78 @@ static unsigned pages_within(uint64_t index, struct page_range range)
     return (1U << end) - (1U << first);
 }
 
+/*
+ * The policy lets a page in only at its second miss, so it needs two passes over a new working set
+ * where Linux needs one. So while no evicted page returns, new ones get in at once, up to as many
+ * as there have been hits. A loop loses nothing by that: it keeps another part of itself.
+ */
+static bool admits_stranger(struct chunks *chunks, uint32_t weight)
+{
+    bool is_admitted = chunks->wariness == 0 && chunks->credit >= weight;
+
+    chunks->wariness = excess(chunks->wariness, weight);
+    chunks->credit -= is_admitted ? weight : 0;
+    return is_admitted;
+}
+
+/* The one in main that has been idle for longest, among a sample. */
+static uint32_t find_stale(const struct chunks *chunks)
+{
+    uint32_t now = chunks->policy.now;
+    uint32_t stalest = chunks->policy.queues[POLICY_MAIN].front;
+
+    for (uint64_t i = 0; stalest && i < STALENESS_SAMPLES; i++) {
+        uint32_t id =
+            1 + (uint32_t)(mix64((uint64_t)now * STALENESS_SAMPLES + i) % chunks->highest);
+        const struct chunk *chunk = &chunks->list[id];
+        if (chunk->file && chunk->node.queue == POLICY_MAIN && !chunk->node.parked &&
+            now - chunk->node.last_use > now - chunks->list[stalest].node.last_use)
+            stalest = id;
+    }
+    return stalest;
+}
+
+/* Adopted pages may lie ahead in this pass, until the job comes round without having used them. */
+static bool displaces_stale(struct chunks *chunks, uint32_t weight, bool has_returned)
+{
+    if (has_returned ? chunks->adopted == 0 : !admits_stranger(chunks, weight))
+        return false;
+    uint32_t id = find_stale(chunks);
+    if (!id || has_returned != ((chunks->list[id].flags & CHUNK_ADOPTED) != 0))
+        return false;
+    policy_condemn(&chunks->policy, id);
+    return true;
+}
+
 static enum policy_queue judge_miss(struct chunks *chunks, uint32_t file, uint64_t index,
                                     unsigned pages)
 {
+    const struct job_file *files = chunks->catalog->files;
+    uint16_t weight = weight_of(pages);
+    uint32_t returns = chunks->policy.returns;
     enum policy_queue queue = policy_miss_extent(&chunks->policy, key_for(chunks, file, index),
-                                                 weight_of(pages), (uint32_t)chunks_room(chunks));
+                                                 weight, (uint32_t)chunks_room(chunks));
+    bool has_returned = chunks->policy.returns != returns;
     uint32_t oldest = chunks->policy.queues[POLICY_WINDOW].front;
 
-    if (chunks->catalog->files[file].flags & FILE_NOREUSE)
+    if (has_returned)
+        chunks->wariness = min_u64(chunks->wariness + WARY_PAGES_PER_RETURN, chunks->capacity / 16);
+    if (files[file].flags & FILE_NOREUSE)
         return POLICY_WINDOW;
+    if (queue == POLICY_MAIN || chunks_room(chunks) >= CHUNK_PAGES)
+        return queue;
     /* Such pages only borrow the room that main has yet to fill. */
-    if (oldest && (chunks->catalog->files[chunks->list[oldest].file].flags & FILE_NOREUSE) &&
-        policy_main_has_room(&chunks->policy, weight_of(pages)))
+    if (oldest && (files[chunks->list[oldest].file].flags & FILE_NOREUSE) &&
+        policy_main_has_room(&chunks->policy, weight))
         return POLICY_MAIN;
-    return queue;
+    return displaces_stale(chunks, weight, has_returned) ? POLICY_MAIN : POLICY_WINDOW;
 }
 
 static void note_use(struct chunks *chunks, uint32_t id, unsigned flags)
 {
     struct chunk *chunk = &chunks->list[id];
 
+    chunks->adopted += (flags & CHUNK_ADOPTED ? 1U : 0) - (chunk->flags & CHUNK_ADOPTED ? 1U : 0);
     chunk->flags = (uint8_t)((chunk->flags & ~(unsigned)(CHUNK_PROBED | CHUNK_ADOPTED)) | flags);
     if (!(chunks->catalog->files[chunk->file].flags & FILE_NOREUSE))
         policy_touch(&chunks->policy, &chunk->node);
@@ -229,6 +286,9 @@ static unsigned use_chunk(struct chunks *chunks, uint32_t file, uint64_t index, 
 
     if (id) {
         unsigned growth = widen(chunks, id, pages);
+        if (!growth && !(chunks->list[id].flags & CHUNK_ADOPTED))
+            chunks->credit =
+                min_u64(chunks->credit + CREDIT_PER_HIT * weight_of(pages), chunks->capacity);
         note_use(chunks, id, flags);
         make_room(chunks, 0, POLICY_WINDOW);
         return growth;
@@ -298,7 +358,7 @@ uint64_t chunks_pin(struct chunks *chunks, uint32_t file, struct page_range rang
         struct chunk *chunk = &chunks->list[id];
         if (!(chunk->flags & CHUNK_PINNED))
             chunks->pinned_pages += weight_of(chunk->pages);
-        chunk->flags = (chunk->flags & ~CHUNK_ADOPTED & UINT8_MAX) | CHUNK_PINNED;
+        note_use(chunks, id, CHUNK_PINNED);
         policy_remove(&chunks->policy, id);
         make_room(chunks, 0, POLICY_WINDOW);
     }
@@ -322,6 +382,11 @@ void chunks_unpin_all(struct chunks *chunks)
     unpin_beyond(chunks, 0);
 }
 
+void chunks_keep_first(struct chunks *chunks)
+{
+    chunks->credit = 0;
+}
+
 void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
 {
     uint64_t left = excess(chunks->pages, pages);
@@ -338,6 +403,8 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
 
 void chunks_resize(struct chunks *chunks, uint64_t capacity)
 {
+    if (chunks->capacity == 0)
+        chunks->credit = capacity;
     chunks->capacity = min_u64(capacity, MAX_CAPACITY);
 
     /* A page is reported at its first touch, and must last while the program works through it. */

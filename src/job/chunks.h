@@ -35,12 +35,13 @@ struct chunks {
     struct catalog *catalog;
     struct chunk_observer observer;
     struct chunk *list;
-    uint32_t highest, room, first_free, count;
+    uint32_t highest, room, first_free, count, adopted;
     uint32_t *buckets;
     uint32_t bucket_count;
     uint32_t files; /* that have any */
     uint64_t capacity, pages, pinned_pages;
-    uint64_t evicted_pages; /* that the job had used, ever */
+    uint64_t evicted_pages;    /* that the job had used, ever */
+    uint64_t credit, wariness; /* in pages: see admits_stranger */
     uint32_t next_probe, misses_since_page_out;
 };
 
@@ -59,6 +60,10 @@ uint64_t chunks_use(struct chunks *chunks, uint32_t file, struct page_range rang
 uint64_t chunks_adopt(struct chunks *chunks, uint32_t file, struct page_range range);
 uint64_t chunks_pin(struct chunks *chunks, uint32_t file, struct page_range range);
 void chunks_unpin_all(struct chunks *chunks);
+
+/* For a job whose cached pages cannot be adopted. It keeps what it reads first, as will the next.
+ */
+void chunks_keep_first(struct chunks *chunks);
 
 /* Evicts up to so many of the pages that were adopted and never used. */
 void chunks_evict_unused(struct chunks *chunks, uint64_t pages);

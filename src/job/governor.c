@@ -13,7 +13,7 @@
 #include "util/error.h"
 
 #define MIN_SLOTS 4096
-#define MAX_SLOTS (1 << 17)
+#define MAX_SLOTS (1 << 16)
 #define BUDGET_BYTES_PER_SLOT (16 * KIB)
 #define EVENTS_PER_ROUND 512
 #define REVIEW_NS (100 * NS_PER_MS)

@@ -106,6 +106,20 @@ static void adopt(struct surveyed *surveyed, struct page_range range)
     adopt(surveyed, (struct page_range){middle, range.end});
 }
 
+static void adopt_if_visible(struct surveyed *surveyed, struct page_range all)
+{
+    struct governor *governor = surveyed->governor;
+
+    if (tells_residency(surveyed->fd, all.end)) {
+        adopt(surveyed, all);
+        return;
+    }
+    governor_lock(governor);
+    if (governor->chunks.evicted_pages == 0)
+        chunks_keep_first(&governor->chunks);
+    governor_unlock(governor);
+}
+
 /* ---- Rules ---- */
 
 /* Returns false if there is no more room. */
@@ -167,8 +181,8 @@ static void survey_file(struct governor *governor, int directory, const char *na
     struct page_range all = {0, min_u64(pages_for((uint64_t)surveyed.st.st_size), UINT32_MAX)};
     if (settings.flags & RULE_PIN)
         load_ends(&surveyed, settings.pin_ends, true);
-    if (all.end && may_have_pages(surveyed.fd, all) && tells_residency(surveyed.fd, all.end))
-        adopt(&surveyed, all);
+    if (all.end && may_have_pages(surveyed.fd, all))
+        adopt_if_visible(&surveyed, all);
     if (settings.flags & RULE_WARM)
         load_ends(&surveyed, settings.warm_ends, false);
     close(surveyed.fd);

@@ -59,7 +59,7 @@ int vmio_munmap(vmio_cache *cache, void *addr, size_t len)
 
     if (!error)
         error = check_mapped(cache, addr, len, -EINVAL);
-    return error ?: maps_remove(&cache->maps, addr, len, (struct removal){0});
+    return error ?: maps_remove(&cache->maps, addr, len);
 }
 
 /* A read holds pages while it copies, so a fault then could wait for ever for their memory. */

@@ -17,10 +17,8 @@ struct maps {
     bool is_started;
     bool is_creating;    /* a sleep lock */
     int userfault_error; /* why there is no userfaultfd, or 0 */
-    _Atomic bool
-        covers_system_calls; /* faults in the kernel reach us; also read without the lock */
-    int barrier;             /* an empty file: touching a mapping of it raises SIGBUS */
-    char *doorbell;          /* a page for each handler, whose fault tells it to stop */
+    int barrier;         /* an empty file: touching a mapping of it raises SIGBUS */
+    char *doorbell;      /* a page for each handler, whose fault tells it to stop */
     bool stopping;
 
     pthread_t handlers[MAX_FAULT_HANDLERS];
@@ -35,8 +33,6 @@ struct map_request {
     uint64_t offset;
     size_t len;
     bool writable;
-    char *address;    /* replaces what is there, unless it is NULL */
-    bool is_optional; /* refuse, rather than load it all at once or share its pages */
 };
 
 void maps_init(struct maps *maps, struct files *files);
@@ -47,21 +43,11 @@ void maps_stop(struct maps *maps);
 int map_create(struct maps *maps, struct vmio_file *handle, const struct map_request *request,
                void **address);
 
-struct removal {
-    bool drops_pages; /* with any stores, instead of moving them back into frames */
-    /*
-     * If given, puts something else at the addresses instead of their being unmapped. It runs under
-     * the lock. If it returns an error, the part stays mapped, which takes userfaultfd.
-     */
-    int (*replace)(char *start, size_t len, void *context);
-    void *context;
-};
-
 /*
  * The range may cover parts of mappings, and other memory, which is left alone. It needs memory
  * only if a mapping goes on after it.
  */
-int maps_remove(struct maps *maps, char *start, size_t len, struct removal removal);
+int maps_remove(struct maps *maps, char *start, size_t len);
 int maps_sync(struct maps *maps, char *start, size_t len);
 
 /* A part of a mapping. The handle stays valid while that part is mapped. */

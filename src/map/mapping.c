@@ -32,9 +32,7 @@ static int start(struct maps *maps)
     if (maps->barrier < 0)
         return fail_errno(-errno, "cannot prepare for mappings");
 
-    bool covers_system_calls = false;
-    files->userfault = userfault_open(&covers_system_calls);
-    maps->covers_system_calls = covers_system_calls;
+    files->userfault = userfault_open(&(bool){false});
     maps->userfault_error = files->userfault < 0 ? files->userfault : handlers_start(maps);
     if (maps->userfault_error && files->userfault >= 0)
         close(files->userfault);
@@ -142,25 +140,17 @@ static void repair_remains(struct mapping *head, struct mapping *rest)
 }
 
 /* The mapping is changing, and has no users. */
-static int vacate(struct mapping *mapping, struct page_range range, struct removal removal)
+static void vacate(struct mapping *mapping, struct page_range range, bool drops_pages)
 {
-    char *start = address_of(mapping, range.first);
-
     space_unbar(mapping);
-    if (removal.drops_pages)
+    if (drops_pages)
         drop_range(mapping, range);
     release_range(mapping, range);
-    if (!removal.replace) {
-        munmap(start, bytes_of(range)); /* a failure costs only addresses */
-        return 0;
-    }
-    int error = removal.replace(start, bytes_of(range), removal.context);
-    if (error)
-        space_register_again(mapping, range);
-    return error;
+    munmap(address_of(mapping, range.first), bytes_of(range)); /* a failure costs only addresses */
 }
 
-static int remove_part(struct mapping *mapping, struct page_range range, struct removal removal)
+/* drops_pages gives them up, with any stores, instead of moving them back into frames. */
+static int remove_part(struct mapping *mapping, struct page_range range, bool drops_pages)
 {
     struct maps *maps = mapping->maps;
     struct vmio_file *handle = mapping->handle;
@@ -171,14 +161,9 @@ static int remove_part(struct mapping *mapping, struct page_range range, struct 
     mapping->is_changing = true;
     while (mapping->users)
         cache_sleep(handle->cache, maps, WAIT_LOCK);
-    int error = vacate(mapping, range, removal);
+    vacate(mapping, range, drops_pages);
     mapping->is_changing = false;
     cache_wake(handle->cache, maps);
-    if (error) {
-        free(rest);
-        repair_remains(mapping, NULL);
-        return error;
-    }
 
     struct mapping *head = cut(mapping, range, rest);
     if (head || rest) {
@@ -202,7 +187,7 @@ static struct page_range pages_between(const struct mapping *mapping, const char
         number_at(mapping, (end < own_end ? end : own_end) + PAGE_BYTES - 1)};
 }
 
-int maps_remove(struct maps *maps, char *start, size_t len, struct removal removal)
+int maps_remove(struct maps *maps, char *start, size_t len)
 {
     struct cache *cache = maps->files->cache;
     char *end = start + len;
@@ -213,7 +198,7 @@ int maps_remove(struct maps *maps, char *start, size_t len, struct removal remov
         struct page_range range = pages_between(mapping, start, end);
         start = address_of(mapping, range.end);
         if (mapping->sharers == 0)
-            error = remove_part(mapping, range, removal);
+            error = remove_part(mapping, range, false);
         else if (bytes_of(range) == bytes_of(mapping->pages))
             mapping->sharers--;
         else
@@ -233,7 +218,7 @@ void maps_stop(struct maps *maps)
         handlers_stop(maps);
     cache_lock(cache);
     for (struct mapping *mapping; (mapping = mapping_from(maps, NULL));)
-        remove_part(mapping, mapping->pages, (struct removal){.drops_pages = true});
+        remove_part(mapping, mapping->pages, true);
     cache_unlock(cache);
     if (!maps->userfault_error)
         close(maps->files->userfault);
@@ -279,20 +264,18 @@ static void allow_huge_pages(struct mapping *mapping)
 }
 
 /* Where nothing will tell us of faults, the whole range must be in memory for good. */
-static int reserve(struct mapping *mapping, const struct map_request *request)
+static int reserve(struct mapping *mapping)
 {
     int cause = mapping->maps->userfault_error;
 
     mapping->has_userfault = !cause;
     if (mapping->has_userfault) {
-        cause = space_reserve(mapping, request->address);
+        cause = space_reserve(mapping);
         /* -EINVAL: this kernel cannot write-protect, as on arm64 before Linux 6.10. */
         if (cause != -EINVAL || !mapping->writable)
             return cause ? fail_errno(cause, "cannot reserve addresses for the mapping") : 0;
         mapping->has_userfault = false;
     }
-    if (request->is_optional)
-        return fail_errno(cause, "userfaultfd is not available");
 
     int error = find_overlap(mapping) ? fail(-EBUSY, "mappings of one file cannot overlap")
                                       : handle_wire(mapping->handle, mapping->pages);
@@ -300,7 +283,7 @@ static int reserve(struct mapping *mapping, const struct map_request *request)
         return fail(error,
                     "userfaultfd is not available (%s), so a mapping is loaded at once, and %s",
                     strerrordesc_np(-cause), last_error());
-    error = space_reserve(mapping, request->address);
+    error = space_reserve(mapping);
     if (error)
         release_range(mapping, mapping->pages);
     return error ? fail_errno(error, "cannot reserve addresses for the mapping") : 0;
@@ -317,8 +300,6 @@ static int create(struct maps *maps, struct vmio_file *handle, const struct map_
     };
     struct mapping *twin = find_overlap(&wanted);
 
-    if (twin && request->is_optional)
-        return fail(-EBUSY, "that part of the file is mapped already");
     /* A page has one address, so sharing the addresses spares it a move at every touch. */
     if (twin && !twin->is_changing && twin->writable == wanted.writable &&
         twin->pages.first == wanted.pages.first && twin->pages.end == wanted.pages.end) {
@@ -330,7 +311,7 @@ static int create(struct maps *maps, struct vmio_file *handle, const struct map_
     if (!mapping)
         return fail(-ENOMEM, "out of memory");
     *mapping = wanted;
-    int error = reserve(mapping, request);
+    int error = reserve(mapping);
     if (error) {
         free(mapping);
         return error;
@@ -355,7 +336,7 @@ int map_create(struct maps *maps, struct vmio_file *handle, const struct map_req
     cache_unlock(cache);
     if (!error &&
         (error = maps_repair(maps, handle, pages_of_bytes(request->offset, request->len))))
-        maps_remove(maps, *address, request->len, (struct removal){0});
+        maps_remove(maps, *address, request->len);
     return error;
 }
 

@@ -76,8 +76,8 @@ struct mapping *mapping_between(struct maps *maps, const char *start, const char
 
 void mapping_put(struct mapping *mapping);
 
-/* Reserves addresses at which a file's chunks are aligned, or takes over the given ones. */
-int space_reserve(struct mapping *mapping, char *address);
+/* Reserves addresses at which a file's chunks are aligned. */
+int space_reserve(struct mapping *mapping);
 
 /* Follows an mremap onto a range, even one that failed. Returns false if it had to be reset. */
 bool space_register_again(struct mapping *mapping, struct page_range range);

@@ -52,25 +52,21 @@ static int space_reset(struct mapping *mapping, struct page_range range)
                       mprotect(start, len, PROT_READ | (mapping->writable ? PROT_WRITE : 0)));
 }
 
-int space_reserve(struct mapping *mapping, char *address)
+int space_reserve(struct mapping *mapping)
 {
     size_t len = bytes_of(mapping->pages);
-    bool is_callers = address != NULL;
+    char *room = mmap(NULL, len + HUGE_PAGE_BYTES, PROT_NONE, ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return -errno;
 
-    if (!is_callers) {
-        char *room = mmap(NULL, len + HUGE_PAGE_BYTES, PROT_NONE, ANONYMOUS, -1, 0);
-        if (room == MAP_FAILED)
-            return -errno;
-        size_t lead = (mapping->pages.first * PAGE_BYTES - (uintptr_t)room) % HUGE_PAGE_BYTES;
-        address = room + lead;
-        if (lead)
-            munmap(room, lead);
-        munmap(address + len, HUGE_PAGE_BYTES - lead);
-    }
-    mapping->start = address;
+    size_t lead = (mapping->pages.first * PAGE_BYTES - (uintptr_t)room) % HUGE_PAGE_BYTES;
+    mapping->start = room + lead;
+    if (lead)
+        munmap(room, lead);
+    munmap(mapping->start + len, HUGE_PAGE_BYTES - lead);
     int error = space_reset(mapping, mapping->pages);
-    if (error && !is_callers) /* the caller is about to put something else there */
-        munmap(address, len);
+    if (error)
+        munmap(mapping->start, len);
     return error;
 }
 

@@ -235,6 +235,7 @@ static bool admits(struct policy *policy, uint64_t key, uint32_t weight)
         policy->credit = (uint32_t)excess(policy->credit, weight);
         return finds_staler_victim(policy, long_loop, 0);
     }
+    policy->returns++;
     /* A page that is read ahead seems to be back early, and in a loop would displace its equals. */
     uint32_t absence = age(policy, ghost.last_use) + policy->readahead_pages;
     bool admitted = !awaits_record(policy, weight) &&
@@ -410,6 +411,14 @@ void policy_unpark(struct policy *policy, uint32_t id)
         return_to_front(policy, id);
     else if (n->parked)
         push_back(policy, id, n->queue);
+}
+
+void policy_condemn(struct policy *policy, uint32_t id)
+{
+    unlink_node(policy, id);
+    push_back(policy, id, POLICY_MAIN);
+    policy->queues[POLICY_MAIN].front = id;
+    store_relaxed(&node(policy, id)->hits, 0);
 }
 
 void policy_demote(struct policy *policy, uint32_t id)

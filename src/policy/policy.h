@@ -71,6 +71,7 @@ struct policy {
     uint32_t eviction_shift; /* fits a count of evictions into a ghost */
     uint32_t tail;           /* the page under main's hand, if it has no hits */
     uint32_t last_tail_hit;
+    uint32_t returns;       /* misses that found a ghost, ever */
     uint32_t early_returns; /* before the first tail hit */
     uint32_t strikes;       /* pages that came back just after main evicted them */
     uint32_t returning_run; /* misses in a row for pages that main evicted lately */
@@ -134,6 +135,9 @@ void policy_replace(struct policy *policy, uint32_t old_id, uint32_t new_id);
 
 /* Returns a parked page to its queue. */
 void policy_unpark(struct policy *policy, uint32_t id);
+
+/* Turns main's hand to one of its pages, which is then the next victim. */
+void policy_condemn(struct policy *policy, uint32_t id);
 
 /* Makes a page the next victim, if it is in the window and was used exactly once. */
 void policy_demote(struct policy *policy, uint32_t id);

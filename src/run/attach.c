@@ -18,7 +18,7 @@
 #include "run/selection.h"
 
 #define COUNT_EVERY_BYTES (8 * MIB)
-#define EVENT_COST_BYTES (32 * KIB)
+#define EVENT_COST_BYTES (8 * KIB)
 #define REPORT_WAIT_SECONDS 1
 
 struct channel *_Atomic job_channel;

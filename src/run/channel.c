@@ -37,6 +37,9 @@ bool channel_post(struct channel *channel, struct event event, const char *path)
     channel->slots[first & mask].event = event;
     store_release(&channel->slots[first & mask].stamp, first + 1);
 
+    /* The governor's processor has these, and the next post would wait for them. */
+    for (uint64_t i = 0; i < count + 2; i += 2)
+        __builtin_prefetch(&channel->slots[(first + count + 4 + i) & mask], 1);
     if (unlikely(first + count >= channel->wake_at) &&
         atomic_exchange(&channel->wake_at, UINT64_MAX) != UINT64_MAX)
         sem_post(&channel->wake);

@@ -1,6 +1,5 @@
 /*
  * forbid CALL[,CALL]... PROGRAM [ARG]...: runs a program for which these calls give EPERM.
- * The name "kernel-faults" leaves it only the userfaultfd of an ordinary user.
  */
 #include <errno.h>
 #include <seccomp.h>
@@ -8,18 +7,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "rights.h"
-
 int main(int argc, char **argv)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int error = argc < 3 || !filter;
 
     for (char *name; !error && (name = strsep(&argv[1], ","));)
-        error = strcmp(name, "kernel-faults") == 0
-                    ? restrict_userfaultfd(true)
-                    : seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM),
-                                       seccomp_syscall_resolve_name(name), 0);
+        error =
+            seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), seccomp_syscall_resolve_name(name), 0);
     if (!error && seccomp_load(filter) == 0)
         execvp(argv[2], argv + 2);
     perror("forbid");

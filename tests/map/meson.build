@@ -16,4 +16,4 @@ test('old-kernel',
   suite: 'map')
 
 # Runs a command with system calls forbidden, as a container's profile does.
-forbid = executable('forbid', 'forbid.c', 'rights.c', dependencies: seccomp)
+forbid = executable('forbid', 'forbid.c', dependencies: seccomp)

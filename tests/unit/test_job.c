@@ -140,9 +140,13 @@ static void a_loop_of_uneven_files_keeps_the_budget_and_a_new_set_gets_in(void *
             assert_in_range(missed, CAPACITY * 2 / 5, CAPACITY * 9 / 20);
     }
     assert_int_equal(all_missed - dropped_pages, chunks.pages);
-    for (int pass = 0; pass < 4; pass++)
-        read_files(FILES / 2, CAPACITY * 4 / 5);
-    assert_in_range(read_files(FILES / 2, CAPACITY * 4 / 5), 0, CAPACITY / 100);
+    for (uint32_t first = FILES / 4; first < FILES; first += FILES / 4) {
+        read_files(first, CAPACITY * 4 / 5);
+        assert_in_range(read_files(first, CAPACITY * 4 / 5), 0, CAPACITY / 4);
+        for (int pass = 0; pass < 3; pass++)
+            read_files(first, CAPACITY * 4 / 5);
+        assert_in_range(read_files(first, CAPACITY * 4 / 5), 0, CAPACITY / 100);
+    }
 }
 
 static void two_names_of_an_inode_share_its_chunks(void **state)

@@ -41,7 +41,7 @@ class Case:
 
     @property
     def epochs(self) -> int:
-        return 6 if self.order == "moving" else 4
+        return 8 if self.order == "moving" else 4
 
 
 def cases() -> Iterator[Case]:
