@@ -204,8 +204,8 @@ static unsigned pages_within(uint64_t index, struct page_range range)
 
 /*
  * The policy lets a page in only at its second miss, so it needs two passes over a new working set
- * where Linux needs one. So while no evicted page returns, new ones get in at once, up to as many
- * as there have been hits. A loop loses nothing by that: it keeps another part of itself.
+ * where Linux needs one. So while no evicted page returns, new ones get in at once, as far as
+ * earlier hits have earned it. A loop loses nothing by that: it keeps another part of itself.
  */
 static bool admits_stranger(struct chunks *chunks, uint32_t weight)
 {
