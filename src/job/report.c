@@ -57,6 +57,10 @@ static void print_blind_spots(const struct governor *governor, const struct repo
     uint64_t of_unseen_processes = excess(request->all_device_bytes, member->device_bytes);
     uint64_t unexplained = excess(member->device_bytes, missed);
 
+    if (member->mappings && governor->usage[request->member].used_bytes) {
+        fprintf(lines, "a page that stays mapped counts as used only once, so more came from memory");
+        end_line(lines);
+    }
     if (of_unseen_processes > max_u64(NOTABLE_BYTES, member->device_bytes / 8)) {
         fprintf(lines,
                 "not governed: %s from the device, in programs that are static or were started "
