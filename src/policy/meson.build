@@ -1,1 +1,1 @@
-engine_sources += files('curve.c', 'ghosts.c', 'policy.c')
+engine_sources += files('curve.c', 'curve_models.c', 'ghosts.c', 'policy.c')
