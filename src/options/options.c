@@ -48,7 +48,7 @@ static int refuse_value(const struct name *name, const char *value)
     static const char *const expected[] = {
         [UNIT_BYTES] = "a size, such as 512K or 16M",
         [UNIT_SHARE] = "a size, such as 512M or 1.5G, or a percentage up to 100%",
-        [UNIT_MS] = "a duration of up to a year, such as 500ms, 30s or 5m",
+        [UNIT_MS] = "a duration of up to a year, such as 500ms, 30s or 1h30m",
         [UNIT_SWITCH] = "on or off",
         [UNIT_CHOICE] = "one of:",
     };
@@ -57,6 +57,18 @@ static int refuse_value(const struct name *name, const char *value)
     for (const char *const *choice = name->choices; *choice; choice++)
         fail(-EINVAL, "%s %s", last_error(), *choice);
     return -EINVAL;
+}
+
+const char *options_path(const struct options *options, enum name_id id)
+{
+    switch (id) {
+    case OPTION_CONFIG:
+        return options->config;
+    case OPTION_LOG:
+        return options->log;
+    default:
+        return options->state;
+    }
 }
 
 /* Absolute, since a daemon leaves its directory. */
@@ -86,7 +98,7 @@ int options_assign(struct options *options, enum name_id id, const char *value)
     if (!value)
         value = name->unit == UNIT_SWITCH ? "on" : "";
     if (name->unit == UNIT_PATH)
-        return assign_path(id == OPTION_CONFIG ? options->config : options->state, value);
+        return assign_path((char *)options_path(options, id), value);
 
     size_t len = strlen(value);
     if (len >= sizeof text)
@@ -127,6 +139,8 @@ static int parse_item(struct options *options, char *item, enum scope scope)
         return id;
     if (id < OPTION_COUNT && !(names[id].scope & scope))
         return fail(-EINVAL, "%s is an option of %s", names[id].text, owner_of(names[id].scope));
+    if (id < OPTION_COUNT)
+        options->values[id].is_given = true;
     return options_assign(options, (enum name_id)id, value ? trim(value) : NULL);
 }
 
@@ -159,6 +173,15 @@ int options_parse(struct options *options, const char *text, enum scope scope)
     return error;
 }
 
+bool options_agree(const struct options *a, const struct options *b, enum name_id id)
+{
+    if (names[id].unit == UNIT_PATH)
+        return strcmp(options_path(a, id), options_path(b, id)) == 0;
+    return a->values[id].number == b->values[id].number &&
+           a->values[id].is_share == b->values[id].is_share &&
+           (id != OPTION_MEMORY || a->is_auto == b->is_auto);
+}
+
 uint64_t options_value(const struct options *options, enum name_id id, uint64_t whole)
 {
     uint64_t number = options->values[id].number;
@@ -176,7 +199,9 @@ int value_format(const struct options *options, enum name_id id, uint64_t value,
     const char *text = digits;
 
     if (name->unit == UNIT_PATH)
-        text = id == OPTION_CONFIG ? options->config : options->state;
+        text = options_path(options, id);
+    else if (name->unit == UNIT_VERSION)
+        text = VMIO_VERSION;
     else if (id == OPTION_MEMORY && options->is_auto)
         text = "auto";
     else if (id == OPTION_TTL && value == TTL_FOREVER_MS)

@@ -52,7 +52,7 @@ const struct name names[NAME_COUNT] = {
     [OPTION_FRONT] = {"front", UNIT_SWITCH,
         "keep the kernel's cache in front of the mount", SCOPE_MOUNT, "on", true},
     [OPTION_CONFIG] = {"config", UNIT_PATH,
-        "an INI file of rules by path; setting it again reloads it", SCOPE_MOUNT | SCOPE_JOB, ""},
+        "an INI file of options and rules; SIGHUP, or setting it again, reloads it", SCOPE_MOUNT | SCOPE_JOB, ""},
     [OPTION_STATE] = {"state", UNIT_PATH,
         "a file that records what was cached, for a warm restart", SCOPE_MOUNT, "", true},
     [OPTION_RO] = {"ro", UNIT_SWITCH, "mount read-only", SCOPE_MOUNT, "off", true},
@@ -64,6 +64,11 @@ const struct name names[NAME_COUNT] = {
     [OPTION_XATTR] = {"xattr", UNIT_SWITCH,
         "show extended attributes; without them, ls -l makes fewer requests",
         SCOPE_MOUNT, "on", true},
+    [OPTION_LOG] = {"log", UNIT_PATH,
+        "a file that takes the log in place of syslog; SIGHUP opens it again",
+        SCOPE_MOUNT, "", true},
+    [OPTION_STAT_PUBLIC] = {"stat.public", UNIT_SWITCH,
+        "let any user read the counters, but no names of files", SCOPE_MOUNT, "off"},
 
     [MEMORY_BUDGET] = {"memory.budget", UNIT_BYTES, "the budget now"},
     [MEMORY_USED] = {"memory.used", UNIT_BYTES, "in use, with its bookkeeping"},
@@ -77,6 +82,16 @@ const struct name names[NAME_COUNT] = {
     [READ_MISS_BYTES] = {"read.miss_bytes", UNIT_BYTES,
         "read from pages that had to be loaded, on demand or ahead"},
     [READ_ERRORS] = {"read.errors", UNIT_COUNT, "backing reads that failed"},
+    [RECENT_MEMORY_BYTES] = {"recent.memory_bytes", UNIT_BYTES, "read from memory lately"},
+    [RECENT_SOURCE_BYTES] = {"recent.source_bytes", UNIT_BYTES, "read from the source lately"},
+    [RECENT_REPEATED_BYTES] = {"recent.repeated_bytes", UNIT_BYTES,
+        "read lately, and not for the first time; an estimate"},
+    [RECENT_FRONT_BYTES] = {"recent.front_bytes", UNIT_BYTES,
+        "read lately into the kernel's copy, whose hits vmio does not see"},
+    [RECENT_LRU_BYTES] = {"recent.lru_bytes", UNIT_BYTES,
+        "what an LRU cache of the same size would have read from the source; an estimate"},
+    [RECENT_WORKING_SET] = {"recent.working_set", UNIT_BYTES,
+        "the budget that would hold all that was read lately; an estimate"},
     [IO_READS] = {"io.reads", UNIT_COUNT, "backing reads"},
     [IO_READ_BYTES] = {"io.read_bytes", UNIT_BYTES, "their size"},
     [IO_WRITES] = {"io.writes", UNIT_COUNT, "backing writes"},
@@ -116,6 +131,7 @@ const struct name names[NAME_COUNT] = {
     [WAIT_LOCK] = {"wait.lock", UNIT_COUNT, "sleeps for a file, page or directory in use"},
     [WAIT_INTERRUPTED] = {"wait.interrupted", UNIT_COUNT,
         "requests of the mount whose caller was stopped by a signal while they waited"},
+    [VERSION_TEXT] = {"version", UNIT_VERSION, "the version of vmio that is running"},
 };
 /* clang-format on */
 
@@ -145,7 +161,7 @@ int name_find(const char *text)
             return id;
 
     const char *nearest = NULL;
-    size_t least = SIZE_MAX;
+    size_t least = strlen(text) / 3 + 1; /* any more is no slip of the finger */
     for (int id = 0; id < NAME_COUNT; id++) {
         /* "mem" is nearer to "memory" than to "ro". */
         bool begins_it = strncasecmp(text, names[id].text, strlen(text)) == 0;
@@ -155,6 +171,8 @@ int name_find(const char *text)
             nearest = names[id].text;
         }
     }
+    if (!nearest)
+        return fail(-EINVAL, "unknown option or counter \"%.64s\"; vmio(5) lists them", text);
     return fail(-EINVAL, "unknown option or counter \"%.64s\"; did you mean \"%s\"?", text,
                 nearest);
 }

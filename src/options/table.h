@@ -28,6 +28,8 @@ enum name_id {
     OPTION_ALLOW_OTHER,
     OPTION_SOURCE_MOUNTED,
     OPTION_XATTR,
+    OPTION_LOG,
+    OPTION_STAT_PUBLIC,
     OPTION_COUNT,
 
     MEMORY_BUDGET = OPTION_COUNT,
@@ -40,6 +42,12 @@ enum name_id {
     READ_HIT_BYTES,
     READ_MISS_BYTES,
     READ_ERRORS,
+    RECENT_MEMORY_BYTES,
+    RECENT_SOURCE_BYTES,
+    RECENT_REPEATED_BYTES,
+    RECENT_FRONT_BYTES,
+    RECENT_LRU_BYTES,
+    RECENT_WORKING_SET,
     IO_READS,
     IO_READ_BYTES,
     IO_WRITES,
@@ -69,6 +77,7 @@ enum name_id {
     WAIT_MEMORY,
     WAIT_LOCK,
     WAIT_INTERRUPTED,
+    VERSION_TEXT,
     NAME_COUNT,
 };
 
@@ -80,6 +89,7 @@ enum unit_kind {
     UNIT_SWITCH,
     UNIT_CHOICE,
     UNIT_PATH,
+    UNIT_VERSION,
 };
 
 /* Who takes an option. A mount takes all. */
@@ -119,5 +129,5 @@ struct name {
 
 extern const struct name names[NAME_COUNT];
 
-/* Returns the id, or an error that suggests the nearest name. Letter case does not matter. */
+/* Returns the id, or an error that suggests a name if one is near. Letter case does not matter. */
 int name_find(const char *text);

@@ -11,5 +11,8 @@ const char *escape(const char *text, char escaped[ESCAPED_BYTES]);
 void log_line(int priority, const char *format, ...) __attribute__((format(printf, 2, 3)));
 void log_to_syslog(void);
 
-/* What went well belongs in the system's log, but not on a terminal. */
+/* The file gets every line too, and the system's log only those that it cannot take. */
+int log_to_file(const char *path);
+
+/* What went well belongs in a log, but not on a terminal. */
 void log_event(const char *format, ...) __attribute__((format(printf, 1, 2)));

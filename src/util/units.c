@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #define BLANKS " \t\r\n"
+#define NUMERALS "0123456789."
 #define MAX_SPELLINGS 6
 
 struct unit {
@@ -25,7 +26,8 @@ static const struct unit size_units[] = {
 };
 
 static const struct unit duration_units[] = {
-    {3600000, {"h", "hr", "hour", "hours"}},
+    {86400000, {"d", "day", "days"}},
+    {3600000, {"h", "hr", "hrs", "hour", "hours"}},
     {60000, {"m", "min", "mins", "minute", "minutes"}},
     {1000, {"s", "", "sec", "secs", "second", "seconds"}},
     {1, {"ms", "msec"}},
@@ -96,9 +98,39 @@ bool parse_percentage(const char *text, uint64_t *parts)
     return parse_quantity(text, percent_units, parts);
 }
 
+/* The first part of "1h 30m", with its unit. Returns its length, or 0 if there is no such part. */
+static size_t parse_duration_part(const char *text, uint64_t *ms, uint64_t *scale)
+{
+    char part[2 * UNIT_TEXT_BYTES];
+    size_t unit_at = strspn(text, NUMERALS " \t");
+    size_t len = unit_at + strcspn(text + unit_at, NUMERALS " \t");
+
+    if (len == unit_at || len >= sizeof part)
+        return 0;
+    snprintf(part, sizeof part, "1%.*s", (int)(len - unit_at), text + unit_at);
+    if (!parse_quantity(part, duration_units, scale))
+        return 0;
+    snprintf(part, sizeof part, "%.*s", (int)len, text);
+    return parse_quantity(part, duration_units, ms) ? len : 0;
+}
+
 bool parse_duration(const char *text, uint64_t *ms)
 {
-    return parse_quantity(text, duration_units, ms);
+    uint64_t last_scale = UINT64_MAX;
+
+    if (parse_quantity(text, duration_units, ms))
+        return true;
+    *ms = 0;
+    do {
+        uint64_t part_ms;
+        uint64_t scale;
+        size_t len = parse_duration_part(text, &part_ms, &scale);
+        if (len == 0 || scale >= last_scale || (*ms += part_ms) > INT64_MAX)
+            return false;
+        last_scale = scale;
+        text += len + strspn(text + len, " \t");
+    } while (*text);
+    return true;
 }
 
 bool parse_switch(const char *text, uint64_t *on)
@@ -112,7 +144,7 @@ bool parse_switch(const char *text, uint64_t *on)
 
 const char *format_duration(uint64_t ms, char text[UNIT_TEXT_BYTES])
 {
-    const struct unit *unit = duration_units;
+    const struct unit *unit = duration_units + 1; /* scripts that read this know no days */
 
     while (ms % unit->scale)
         unit++;

@@ -16,12 +16,12 @@ bool parse_size(const char *text, uint64_t *bytes);
 /* "12.5%", into millionths. */
 bool parse_percentage(const char *text, uint64_t *parts);
 
-/* "250ms", "2 min"; a bare number is seconds. */
+/* "250ms", "2 min", "1h30m"; a bare number is seconds. */
 bool parse_duration(const char *text, uint64_t *ms);
 
 bool parse_switch(const char *text, uint64_t *on);
 
-/* Exact, in the largest unit that allows it. */
+/* Exact, in the largest unit up to hours that allows it. */
 const char *format_duration(uint64_t ms, char text[UNIT_TEXT_BYTES]);
 
 /* Three digits or so, for people. */

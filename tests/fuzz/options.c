@@ -24,6 +24,8 @@ static void check_quantity(const char *text, bool (*parse)(const char *, uint64_
     assert(parse(format(value, written), &again) && again == value);
 
     long double number = strtold(text, &unit);
+    if (strpbrk(unit, "0123456789")) /* "1h30m" */
+        return;
     snprintf(written, sizeof written, "1%s", unit + strspn(unit, " \t"));
     assert(parse(written, &scale));
     assert(number * scale > value - 2.0L && number * scale < value + 2.0L);
