@@ -1,8 +1,8 @@
-"""What "vmio stat --curve" expects of other budgets, against mounts that have them, and its cost.
+"""What "vmio stat" estimates, against mounts of other budgets and a true LRU, and what that costs.
 
-TRACES holds NAME.txt.xz, with one page number a line. The cost is perf's share of the processor
-time, of the reader and the mount together, in the curve, the policy and the activity log: an upper
-bound, since the curve cannot be turned off.
+TRACES holds NAME.txt.xz, with one page number a line. Hit ratios leave first reads out. The cost is
+perf's share of the processor time, of the reader and the mount together, in the estimates, the
+policy and the activity log: an upper bound, since they cannot be turned off.
 """
 
 import argparse
@@ -12,7 +12,9 @@ import random
 import re
 import shutil
 import subprocess
+from collections import OrderedDict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
@@ -24,10 +26,12 @@ from ..table import Row, Target, at_most
 
 ROUNDS = 1
 BUDGET_MIB = 32
-POINTS_MIB = {0: 8, 2: 16, 4: BUDGET_MIB, 6: 64, 8: 128}  # by the line of the plot
+POINTS_MIB = (16, BUDGET_MIB, 64, 128)
 DATA = 512 * MIB
 LOOP_BLOCK = 128 * KIB
-CURVE_SYMBOLS = ("curve_", "policy_", "activity_serve")
+LOOP_BLOCKS = 48 * MIB // LOOP_BLOCK
+COST_BUDGETS = (16 * MIB, 64 * MIB, DATA)
+COST_FILES = re.compile(r"curve\w*\.[ch]|(policy|ghosts|activity|estimate)\.c")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,9 +42,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cost-only", action="store_true", help="leave out the accuracy")
 
 
-def replay(bench: Bench, budget_mib: int, block: int,
-           numbers: Sequence[int]) -> tuple[float, list[float]]:
-    """The measured hit ratio, and the curve. A trace's neighbours are not a disk's."""
+@dataclass(frozen=True)
+class Replay:
+    counters: dict[str, int]
+    curve: dict[float, float]  # percent of hits by MiB
+
+
+def replay(bench: Bench, budget_mib: int, block: int, numbers: Sequence[int]) -> Replay:
+    """A trace's neighbours are not a disk's, so it gets no read-ahead."""
     config = bench.scratch / "rules.ini"
     config.write_text("[data]\nrandom = yes\n" if block == PAGE else "")
     with vmio_mount(bench, f"ro,front=off,memory={budget_mib}M,config={config}") as mount:
@@ -49,19 +58,39 @@ def replay(bench: Bench, budget_mib: int, block: int,
                 if len(os.pread(file.fileno(), block, number * block)) != block:
                     raise BenchError(f"a trace has more than {DATA // block} different pages")
         plot = subprocess.check_output([bench.vmio, "stat", mount.path, "--curve"], text=True)
-        return (100 * (1 - counters(bench, mount)["io.read_bytes"] / block / len(numbers)),
-                [float(percent) for percent in re.findall(r"([\d.]+)% \|", plot)])
+        points = re.findall(r"([\d.]+)M +([\d.]+)% \|", plot)
+        return Replay(counters(bench, mount), {float(mib): float(hits) for mib, hits in points})
+
+
+def lru_misses(capacity: int, numbers: Sequence[int]) -> int:
+    cached: OrderedDict[int, None] = OrderedDict()
+    misses = 0
+    for number in numbers:
+        misses += number not in cached
+        cached[number] = None
+        cached.move_to_end(number)
+        if len(cached) > capacity:
+            cached.popitem(last=False)
+    return misses
 
 
 def accuracy_rows(bench: Bench, name: str, block: int, numbers: Sequence[int]) -> Iterator[Row]:
-    replays = {mib: replay(bench, mib, block, numbers) for mib in POINTS_MIB.values()}
-    curve = replays[BUDGET_MIB][1]
-    for point, mib in POINTS_MIB.items():
-        yield Row(f"{name}: expected of {mib} MiB", "% hits", [curve[point]], None,
-                  "measured", [replays[mib][0]])
-    yield Row(f"{name}: worst error", "points",
-              [max(abs(curve[point] - replays[mib][0]) for point, mib in POINTS_MIB.items())],
-              at_most(5))
+    replays = {mib: replay(bench, mib, block, numbers) for mib in POINTS_MIB}
+    own = replays[BUDGET_MIB]
+    different = len(set(numbers))
+    measured = {mib: 100 * (len(numbers) - other.counters["io.read_bytes"] / block)
+                / (len(numbers) - different) for mib, other in replays.items()}
+    for mib in POINTS_MIB:
+        yield Row(f"{name}: expected of {mib} MiB", "% hits", [own.curve[mib]], None,
+                  "measured", [measured[mib]])
+    yield Row(f"{name}: worst error of the curve", "points",
+              [max(abs(own.curve[mib] - measured[mib]) for mib in POINTS_MIB)], at_most(5))
+    yield Row(f"{name}: error of the working set", "%",
+              [100 * abs(own.counters["recent.working_set"] / block / different - 1)], at_most(15))
+    recent = own.counters["recent.memory_bytes"] + own.counters["recent.source_bytes"]
+    true_share = lru_misses(own.counters["memory.data"] // block, numbers) / len(numbers)
+    yield Row(f"{name}: error of the estimate for LRU", "points",
+              [100 * abs(own.counters["recent.lru_bytes"] / recent - true_share)], at_most(5))
 
 
 def cost_percent(bench: Bench, budget: int, block: int) -> float:
@@ -75,20 +104,23 @@ def cost_percent(bench: Bench, budget: int, block: int) -> float:
             while perf.poll() is None:
                 reader.do("read", name, bytes=size, block=block, count=1000, order="random",
                           seed=random.getrandbits(32))
-    report = subprocess.check_output(["perf", "report", "-q", "-i", samples, "--sort", "symbol"],
+    report = subprocess.check_output(["perf", "report", "-q", "-i", samples, "--sort", "srcfile"],
                                      text=True)
-    shares = [float(share) for share, symbol in re.findall(r"([\d.]+)% +\[.\] (\S+)", report)
-              if symbol.startswith(CURVE_SYMBOLS)]
+    shares = [float(share) for share, source in re.findall(r"([\d.]+)% +(\S+)", report)
+              if COST_FILES.fullmatch(source)]
     if not shares:
         raise BenchError("perf did not see the curve")
     return sum(shares)
 
 
 def workloads(bench: Bench) -> Iterator[tuple[str, int, Sequence[int]]]:
-    requests, pages = bench.arguments.requests, range(DATA // PAGE)
-    yield "loop of 48 MiB", LOOP_BLOCK, list(range(48 * MIB // LOOP_BLOCK)) * 10
-    yield "Zipf 0.9", PAGE, random.Random(1).choices(
-        pages, [(rank + 1) ** -0.9 for rank in pages], k=requests)
+    requests, chance = bench.arguments.requests, random.Random(1)
+    blocks, pages = range(LOOP_BLOCKS), chance.sample(range(DATA // PAGE), DATA // PAGE)
+    yield "loop of 48 MiB", LOOP_BLOCK, list(blocks) * 10
+    yield "shuffled epochs of 48 MiB", LOOP_BLOCK, [
+        number for _ in range(10) for number in chance.sample(blocks, LOOP_BLOCKS)]
+    yield "Zipf 0.9", PAGE, chance.choices(
+        pages, [(rank + 1) ** -0.9 for rank in range(len(pages))], k=requests)
     for name in bench.arguments.names:
         with lzma.open(bench.arguments.traces / f"{name}.txt.xz") as trace:
             yield name, PAGE, list(map(int, islice(trace, requests)))
@@ -104,7 +136,7 @@ def run(bench: Bench) -> Iterator[Row]:
     if not shutil.which("perf"):
         skip("the cost", "it needs perf")
         return
-    for budget in (BUDGET_MIB * MIB, DATA):
+    for budget in COST_BUDGETS:
         for block in (PAGE, MIB):
             yield Row(f"cost on hits of {block // KIB} KiB, memory={budget // MIB}M", "%",
                       [cost_percent(bench, budget, block) for _ in range(bench.rounds)],
