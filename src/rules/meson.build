@@ -1,1 +1,1 @@
-command_sources += files('rules.c')
+command_sources += files('explain.c', 'pattern.c', 'rules.c')

@@ -1,90 +1,68 @@
 #include "rules/rules.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
-#include <limits.h>
-#include <locale.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
 
+#include "rules/section.h"
 #include "util/error.h"
-#include "util/path.h"
 #include "util/units.h"
 
 #define MAX_FILE_BYTES MIB
-#define MAX_RULES 1024
 #define MAX_LINE_BYTES (PATH_MAX + 62) /* before its LF */
 #define BLANKS " \t\r\n\f\v"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
+#define OPTIONS_SECTION "vmio"
 #define PATTERNS (RULE_RANDOM | RULE_SEQUENTIAL | RULE_NOREUSE)
 
-struct rule {
-    char *pattern;
-    bool is_anchored; /* to the root; otherwise it may match any one name of a path */
-    unsigned on, off;
-    bool has_commit;
-    uint64_t commit_ms;
-    struct file_ends ends;
-};
-
-struct rules {
-    _Atomic unsigned refs;
-    locale_t bytes; /* in the user's, fnmatch would go by characters, and convert at each call */
-    size_t count;
-    struct rule list[MAX_RULES];
-};
-
-/* ---- Matching ---- */
-
-static bool matches(const struct rule *rule, const char *path)
-{
-    const int flags = FNM_PATHNAME | FNM_LEADING_DIR;
-
-    /* A name such as "film [1080p]" is meant as it stands. */
-    for (const char *rest = path; rest;
-         rest = rule->is_anchored || !strchr(rest, '/') ? NULL : strchr(rest, '/') + 1)
-        if (!*rule->pattern || path_within(rest, rule->pattern) ||
-            fnmatch(rule->pattern, rest, flags) == 0)
-            return true;
-    return false;
-}
+/* ---- Looking up ---- */
 
 struct path_settings rules_for(const struct rules *rules, const char *path)
 {
     struct path_settings settings = {0};
 
-    if (!rules)
-        return settings;
-    locale_t own = uselocale(rules->bytes);
-    for (size_t i = 0; i < rules->count; i++) {
-        const struct rule *rule = &rules->list[i];
-        if (!matches(rule, path))
+    for (size_t i = 0; rules && i < rules->section_count; i++) {
+        const struct section *section = &rules->sections[i];
+        if (!section_matches(rules, section, path))
             continue;
-        settings.flags = (settings.flags & ~rule->off) | rule->on;
-        settings.commit_ms = rule->has_commit ? rule->commit_ms : settings.commit_ms;
-        settings.pin_ends = rule->on & RULE_PIN ? rule->ends : settings.pin_ends;
-        settings.warm_ends = rule->on & RULE_WARM ? rule->ends : settings.warm_ends;
+        settings.flags = (settings.flags & ~section->off) | section->on;
+        settings.commit_ms = section->has_commit ? section->commit_ms : settings.commit_ms;
+        settings.pin_ends = section->on & RULE_PIN ? section->ends : settings.pin_ends;
+        settings.warm_ends = section->on & RULE_WARM ? section->ends : settings.warm_ends;
     }
-    uselocale(own);
     return settings;
 }
 
 unsigned rules_within(const struct rules *rules, const char *directory)
 {
-    size_t len = strlen(directory);
     unsigned flags = 0;
 
-    for (size_t i = 0; rules && i < rules->count; i++) {
-        const struct rule *rule = &rules->list[i];
-        size_t common = min_u64(strcspn(rule->pattern, "*?[\\"), len);
-        if (!rule->is_anchored || strncmp(rule->pattern, directory, common) == 0)
-            flags |= rule->on;
+    for (size_t i = 0; rules && i < rules->pattern_count; i++) {
+        const struct pattern *pattern = &rules->patterns[i];
+        if (pattern_may_match_within(pattern, directory, pattern->section->ignores_case))
+            flags |= pattern->section->on;
     }
     return flags;
+}
+
+const char *rules_option(const struct rules *rules, enum name_id id)
+{
+    return rules ? rules->options[id] : NULL;
+}
+
+int rules_fill_options(const struct rules *rules, struct options *options)
+{
+    int error = 0;
+
+    for (enum name_id id = 0; id < OPTION_COUNT && !error; id++)
+        if (rules_option(rules, id) && !options->values[id].is_given)
+            error = options_assign(options, id, rules_option(rules, id));
+    return error;
 }
 
 struct rules *rules_get(struct rules *rules)
@@ -98,10 +76,14 @@ static void destroy(struct rules *rules)
 {
     if (!rules)
         return;
-    for (size_t i = 0; i < rules->count; i++)
-        free(rules->list[i].pattern);
+    for (struct kept_text *next; rules->texts; rules->texts = next) {
+        next = rules->texts->next;
+        free(rules->texts);
+    }
     if (rules->bytes)
         freelocale(rules->bytes);
+    if (rules->letters)
+        freelocale(rules->letters);
     free(rules);
 }
 
@@ -114,92 +96,159 @@ void rules_put(struct rules *rules)
 /* ---- What the settings mean ---- */
 
 struct reader {
-    const char *const *roots;
     struct rules *rules;
-    int line; /* which an error is blamed on */
-    char section[MAX_LINE_BYTES];
-    int section_line;     /* 0 before the first */
-    size_t section_first; /* its first rule */
-    struct rule settings;
+    int line;                /* which an error is blamed on */
+    struct section *section; /* NULL before the first; not counted until its end */
+    bool has_options;        /* the section has */
 };
 
-static int add_pattern(struct reader *reader, char *text)
+const char *rules_keep_text(struct rules *rules, const char *text)
 {
-    char *pattern = trim(text);
-    size_t len = strlen(pattern);
+    struct kept_text *kept = malloc(sizeof *kept + strlen(text) + 1);
 
-    if (len == 0)
-        return fail(-EINVAL, "the path is empty");
-    if (reader->rules->count == MAX_RULES)
-        return fail(-E2BIG, "there are more than %d paths", MAX_RULES);
-    if (len >= 3 && strcmp(pattern + len - 3, "/**") == 0)
-        len -= 2;
-    while (len > 1 && pattern[len - 1] == '/')
-        len--;
-    pattern[len] = '\0';
+    if (!kept)
+        return NULL;
+    kept->next = rules->texts;
+    rules->texts = kept;
+    return memcpy(kept->text, text, strlen(text) + 1);
+}
 
-    struct rule rule = {.is_anchored = strchr(pattern, '/') != NULL};
-    const char *rest = strcmp(pattern, ".") == 0        ? ""
-                       : strncmp(pattern, "./", 2) == 0 ? pattern + 2
-                                                        : pattern + strspn(pattern, "/");
-    for (const char *const *root = reader->roots; *root; root++)
-        rest = strcmp(*root, "/") == 0 ? rest : path_within(pattern, *root) ?: rest;
-    if (strncmp(rest, "**/", 3) == 0) {
-        rest += 3;
-        rule.is_anchored = false;
-    }
-    rule.pattern = strdup(rest);
-    if (!rule.pattern)
-        return fail(-ENOMEM, "out of memory");
-    reader->rules->list[reader->rules->count++] = rule;
-    return 0;
+static bool is_options_section(const struct section *section)
+{
+    return strcasecmp(section->name, OPTIONS_SECTION) == 0;
 }
 
 /* A section without a path is named by its path. */
 static int end_section(struct reader *reader)
 {
-    struct rules *rules = reader->rules;
+    struct section *section = reader->section;
+    int error = 0;
 
-    if (reader->section_line && rules->count == reader->section_first) {
-        int error = add_pattern(reader, reader->section);
-        if (error) {
-            reader->line = reader->section_line;
-            return error;
-        }
+    if (!section)
+        return 0;
+    bool is_rule = section->pattern_count || section->setting_count;
+    if (is_options_section(section) && !is_rule)
+        return 0;
+    if (reader->has_options) {
+        error = fail(-EINVAL,
+                     "[vmio] has both options and rules; give the rules a section of their own");
+    } else if (section->pattern_count == 0) {
+        section->name_is_path = true;
+        error = section_add_path(reader->rules, section, section->name, section->line);
     }
-    for (size_t i = reader->section_first; i < rules->count; i++) {
-        reader->settings.pattern = rules->list[i].pattern;
-        reader->settings.is_anchored = rules->list[i].is_anchored;
-        rules->list[i] = reader->settings;
-    }
-    reader->section_first = rules->count;
-    reader->settings = (struct rule){0};
-    return 0;
+    if (error)
+        reader->line = section->line;
+    else
+        reader->rules->section_count++;
+    return error;
 }
 
-static int set_switch(struct rule *settings, const char *name, const char *value)
+static int begin_section(struct reader *reader, char *name)
+{
+    struct rules *rules = reader->rules;
+    int error = end_section(reader);
+    if (error)
+        return error;
+
+    reader->has_options = false;
+    reader->section = &rules->sections[rules->section_count];
+    *reader->section = (struct section){
+        .name = rules_keep_text(rules, trim(name)),
+        .line = reader->line,
+        .patterns = &rules->patterns[rules->pattern_count],
+    };
+    return reader->section->name ? 0 : fail(-ENOMEM, "out of memory");
+}
+
+/* Keeps a setting as it was written, for "vmio rules". A repeated one replaces the earlier. */
+static int note_setting(struct reader *reader, struct written_setting setting)
+{
+    struct section *section = reader->section;
+    size_t i = 0;
+
+    while (i < section->setting_count && strcmp(section->settings[i].name, setting.name) != 0)
+        i++;
+    assert(i < MAX_SETTINGS);
+    section->setting_count += i == section->setting_count;
+    setting.value = rules_keep_text(reader->rules, setting.value);
+    setting.line = reader->line;
+    section->settings[i] = setting;
+    return setting.value ? 0 : fail(-ENOMEM, "out of memory");
+}
+
+/* A relative path starts at the file's directory, wherever the mount is made or reloaded from. */
+static int set_option(struct reader *reader, const char *name, const char *value)
+{
+    struct rules *rules = reader->rules;
+    char path[2 * MAX_LINE_BYTES];
+    char copy[PATH_MAX];
+    struct options trial;
+    int id = name_find(name);
+
+    if (id < 0)
+        return id;
+    if (id == OPTION_CONFIG)
+        return fail(-EINVAL, "config cannot be set in the file that it names");
+    if (names[id].unit == UNIT_PATH && value && *value && *value != '/') {
+        snprintf(copy, sizeof copy, "%s", rules->path);
+        snprintf(path, sizeof path, "%s/%s", dirname(copy), value);
+        value = path;
+    }
+    if (!value)
+        value = names[id].unit == UNIT_SWITCH ? "on" : "";
+    int error = options_assign(&trial, (enum name_id)id, value);
+    if (error)
+        return error;
+    reader->has_options = true;
+    rules->options[id] = rules_keep_text(rules, value);
+    return rules->options[id] ? 0 : fail(-ENOMEM, "out of memory");
+}
+
+static int take_other_setting(struct reader *reader, const char *name, const char *value)
+{
+    if (is_options_section(reader->section))
+        return set_option(reader, name, value);
+    int id = name_find(name);
+    if (id >= 0 && id < OPTION_COUNT)
+        return fail(-EINVAL, "%s is an option of the whole mount; put it in a [vmio] section",
+                    names[id].text);
+    return fail(
+        -EINVAL,
+        "unknown setting \"%.64s\"; there are path, ignore-case, pin, nosync, random, sequential, "
+        "noreuse, write-through, warm, keep, fastmap, commit, head and tail",
+        name);
+}
+
+/* Their words may be joined by "-", by "_", by a blank or by nothing. */
+static bool is_named(const char *typed, const char *name)
+{
+    for (; *name; name++) {
+        if (*name == '-')
+            typed += *typed && strchr("-_ ", *typed);
+        else if (strncasecmp(typed++, name, 1) != 0)
+            return false;
+    }
+    return !*typed;
+}
+
+static int set_switch(struct reader *reader, const char *name, const char *value)
 {
     static const struct {
         const char *name;
         enum rule_flag flag;
     } switches[] = {
-        {"pin", RULE_PIN},
-        {"nosync", RULE_NOSYNC},
-        {"random", RULE_RANDOM},
-        {"sequential", RULE_SEQUENTIAL},
-        {"noreuse", RULE_NOREUSE},
-        {"write-through", RULE_WRITE_THROUGH},
-        {"write_through", RULE_WRITE_THROUGH},
-        {"writethrough", RULE_WRITE_THROUGH},
-        {"warm", RULE_WARM},
-        {"keep", RULE_KEEP},
+        {"pin", RULE_PIN},         {"nosync", RULE_NOSYNC},
+        {"random", RULE_RANDOM},   {"sequential", RULE_SEQUENTIAL},
+        {"noreuse", RULE_NOREUSE}, {"write-through", RULE_WRITE_THROUGH},
+        {"warm", RULE_WARM},       {"keep", RULE_KEEP},
         {"fastmap", RULE_FASTMAP},
     };
+    struct section *settings = reader->section;
     uint64_t on;
 
     for (size_t i = 0; i < COUNT_OF(switches); i++) {
         unsigned flag = switches[i].flag;
-        if (strcasecmp(name, switches[i].name) != 0)
+        if (!is_named(name, switches[i].name))
             continue;
         if (!parse_switch(value, &on))
             return fail(-EINVAL, "bad value \"%.64s\": %s takes yes or no", value,
@@ -212,46 +261,65 @@ static int set_switch(struct rule *settings, const char *name, const char *value
                         switches[i].name);
         settings->off |= on ? rivals : flag;
         settings->on = on ? settings->on | flag : settings->on & ~flag;
-        return 0;
+        return note_setting(reader, (struct written_setting){switches[i].name, on ? "yes" : "no",
+                                                             on ? rivals : flag});
     }
-    return fail(
-        -EINVAL,
-        "unknown setting \"%.64s\"; there are path, pin, nosync, random, sequential, noreuse, "
-        "write-through, warm, keep, fastmap, commit, head and tail",
-        name);
+    return take_other_setting(reader, name, value);
 }
 
-static int set_end(uint64_t *bytes, const char *name, const char *value)
+static int set_end(struct reader *reader, uint64_t *bytes, const char *name, const char *value)
 {
     if (!parse_size(value, bytes) || *bytes == 0)
         return fail(-EINVAL, "bad value \"%.64s\": %s takes a size, such as 64K", value, name);
+    return note_setting(
+        reader, (struct written_setting){name, value, .qualified_flags = RULE_PIN | RULE_WARM});
+}
+
+static int set_commit(struct reader *reader, const char *value)
+{
+    struct section *section = reader->section;
+
+    section->has_commit = true;
+    if (!parse_duration(value, &section->commit_ms) || section->commit_ms > UINT32_MAX)
+        return fail(
+            -EINVAL,
+            "bad value \"%.64s\": commit takes a duration of up to 49 days, such as 30s or 5m",
+            value);
+    return note_setting(reader, (struct written_setting){"commit", value});
+}
+
+static int set_ignore_case(struct section *section, const char *value)
+{
+    uint64_t on;
+
+    if (!parse_switch(value, &on))
+        return fail(-EINVAL, "bad value \"%.64s\": ignore-case takes yes or no", value);
+    section->ignores_case = on;
     return 0;
 }
 
 static int take_setting(struct reader *reader, const char *name, char *value)
 {
-    if (!reader->section_line)
-        return fail(-EINVAL, "\"%.64s\" comes before any [section]", name);
+    struct section *section = reader->section;
+
+    if (!section)
+        return fail(-EINVAL, "\"%.64s\" comes before any [section]; options belong under [vmio]",
+                    name);
     /* Pasted text has them, and before a path one would silently match nothing. */
     if (strstr(name, NO_BREAK_SPACE) || strncmp(value, NO_BREAK_SPACE, 2) == 0)
         return fail(-EINVAL, "there is a no-break space; type an ordinary one in its place");
-    if (strcasecmp(name, "path") == 0)
-        return add_pattern(reader, value);
-    if (strcasecmp(name, "head") == 0)
-        return set_end(&reader->settings.ends.head_bytes, "head", trim(value));
-    if (strcasecmp(name, "tail") == 0)
-        return set_end(&reader->settings.ends.tail_bytes, "tail", trim(value));
-    if (strcasecmp(name, "commit") != 0)
-        return set_switch(&reader->settings, name, trim(value));
-
-    reader->settings.has_commit = true;
-    if (!parse_duration(trim(value), &reader->settings.commit_ms) ||
-        reader->settings.commit_ms > UINT32_MAX)
-        return fail(
-            -EINVAL,
-            "bad value \"%.64s\": commit takes a duration of up to 49 days, such as 30s or 5m",
-            value);
-    return 0;
+    value = trim(value);
+    if (is_named(name, "path"))
+        return section_add_path(reader->rules, section, value, reader->line);
+    if (is_named(name, "ignore-case"))
+        return set_ignore_case(section, value);
+    if (is_named(name, "head"))
+        return set_end(reader, &section->ends.head_bytes, "head", value);
+    if (is_named(name, "tail"))
+        return set_end(reader, &section->ends.tail_bytes, "tail", value);
+    if (is_named(name, "commit"))
+        return set_commit(reader, value);
+    return set_switch(reader, name, value);
 }
 
 /*
@@ -298,6 +366,10 @@ static int parse_setting(struct reader *reader, char *text)
 {
     char *sign = strpbrk(text, "=:");
 
+    if (!sign && reader->section && is_options_section(reader->section)) {
+        cut_comment(text);
+        return set_option(reader, cut_blanks(text), NULL); /* a bare switch, as after -o */
+    }
     if (!sign)
         return fail(-EINVAL, "expected \"[section]\" or \"name = value\"");
     *sign = '\0';
@@ -315,10 +387,8 @@ static int parse_header(struct reader *reader, char *name)
         end = strchr(end + 1, ']');
     if (!end)
         return fail(-EINVAL, "a section's name must stand alone between [ and ]");
-    int error = end_section(reader);
-    snprintf(reader->section, sizeof reader->section, "%.*s", (int)(end - name), name);
-    reader->section_line = reader->line;
-    return error;
+    *end = '\0';
+    return begin_section(reader, name);
 }
 
 static int parse_line(struct reader *reader, char *line, size_t len)
@@ -359,6 +429,24 @@ static int parse(struct reader *reader, FILE *file, const char *path)
     return error ? fail(error, "%s:%d: %s", path, reader->line, last_error()) : 0;
 }
 
+static struct rules *create(const char *path, const char *const *roots)
+{
+    struct rules *rules = rules_get(calloc(1, sizeof *rules));
+    if (!rules)
+        return NULL;
+
+    rules->bytes = newlocale(LC_ALL_MASK, "C", NULL);
+    rules->letters = newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    rules->path = rules_keep_text(rules, path);
+    bool is_whole = rules->bytes && rules->path;
+    for (size_t i = 0; i < MAX_ROOTS && roots[i] && is_whole; i++)
+        is_whole = (rules->roots[i] = rules_keep_text(rules, roots[i])) != NULL;
+    if (is_whole)
+        return rules;
+    destroy(rules);
+    return NULL;
+}
+
 int rules_load(const char *path, const char *const *roots, struct rules **rules)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -366,14 +454,24 @@ int rules_load(const char *path, const char *const *roots, struct rules **rules)
     if (!file)
         return fail_errno(-errno, "cannot read the rules in %s", path);
 
-    struct reader reader = {roots, rules_get(calloc(1, sizeof *reader.rules))};
-    int error = reader.rules && (reader.rules->bytes = newlocale(LC_ALL_MASK, "C", NULL))
-                    ? parse(&reader, file, path)
-                    : fail(-ENOMEM, "out of memory");
+    struct reader reader = {create(path, roots)};
+    int error = reader.rules ? parse(&reader, file, path) : fail(-ENOMEM, "out of memory");
     fclose(file);
     if (error)
         destroy(reader.rules);
     else
         *rules = reader.rules;
+    return error;
+}
+
+int rules_load_options(struct options *options)
+{
+    struct rules *rules = NULL;
+    int error =
+        *options->config ? rules_load(options->config, (const char *const[]){NULL}, &rules) : 0;
+
+    if (!error)
+        error = rules_fill_options(rules, options);
+    rules_put(rules);
     return error;
 }

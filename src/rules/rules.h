@@ -1,7 +1,7 @@
-/* Rules by path, from an INI file. docs/configuration.md has the syntax. */
+/* Rules by path, and options, from an INI file. docs/configuration.md has the syntax. */
 #pragma once
 
-#include "util/base.h"
+#include "options/options.h"
 
 enum rule_flag {
     RULE_PIN = 1,
@@ -28,8 +28,11 @@ struct path_settings {
 
 struct rules;
 
-/* A pattern that begins with one of roots, which ends with NULL, means the same without it. */
+/* roots has up to two, the source first, and NULL. A path may begin with one of them. */
 int rules_load(const char *path, const char *const *roots, struct rules **rules);
+
+/* Gives the options that are not is_given their values from the file that config names, if any. */
+int rules_load_options(struct options *options);
 
 /* Rules are constant, and shared by reference. These calls take NULL for "no rules". */
 struct rules *rules_get(struct rules *rules);
@@ -37,6 +40,12 @@ void rules_put(struct rules *rules);
 
 /* path is from the root of the source, without a leading slash. */
 struct path_settings rules_for(const struct rules *rules, const char *path);
+
+/* What the [vmio] section says of an option, or NULL. */
+const char *rules_option(const struct rules *rules, enum name_id id);
+
+/* rules_load_options, for a file that is loaded. */
+int rules_fill_options(const struct rules *rules, struct options *options);
 
 /* The flags that some file at or below a directory might get. */
 unsigned rules_within(const struct rules *rules, const char *directory);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "rules/rules.h"
+#include "rules/explain.h"
 #include "util/error.h"
 
 #define MAX_INPUT_BYTES 2000 /* so that what is added to it passes no limit */
@@ -76,6 +76,30 @@ static void check_ancestors(const struct rules *rules, const char *path, unsigne
     }
 }
 
+static int note_pin(void *is_pinned, const struct explained_setting *setting)
+{
+    if (strcmp(setting->name, "pin") == 0 && !setting->overriding_line)
+        *(bool *)is_pinned |= strcmp(setting->value, "yes") == 0;
+    return 0;
+}
+
+static void check_warning(void *context, const char *text)
+{
+    assert(strstr(text, "matches nothing"));
+}
+
+static void check_explanation(const struct rules *rules, const char *path, unsigned flags)
+{
+    struct survey *survey = survey_create(rules, true);
+    bool is_pinned = false;
+
+    rules_explain(rules, path, note_pin, &is_pinned);
+    assert(is_pinned == !!(flags & RULE_PIN));
+    survey_note(survey, path, false);
+    survey_report_warnings(survey, true, check_warning, NULL);
+    survey_destroy(survey);
+}
+
 static void check_rules(struct rules *rules, const char *text, const char *path)
 {
     struct path_settings settings = rules_for(rules, path);
@@ -88,6 +112,8 @@ static void check_rules(struct rules *rules, const char *text, const char *path)
     assert(setlocale(LC_CTYPE, "C.UTF-8"));
     assert(rules_for(rules, path).flags == settings.flags);
     setlocale(LC_CTYPE, "C");
+
+    check_explanation(rules, path, settings.flags);
 
     settings.flags |= RULE_PIN;
     if (!strpbrk(path, "\"\r"))
