@@ -31,7 +31,8 @@ void session_pass_through(int backing_id);
 /* When the session ends, the process gets SIGUSR1. */
 int workers_start(struct mount *mount);
 
-void workers_note_reply(void); /* this thread is answering its request */
+void workers_note_reply(const struct iovec *iov, int count); /* this thread answers its request */
+uint32_t workers_replied_bytes(void);                        /* without the header */
 
 bool workers_have_ended(void);
 bool workers_are_serving(void); /* neither ended nor halted */

@@ -136,7 +136,7 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
         return -1;
     }
     if (header->unique)
-        workers_note_reply();
+        workers_note_reply(iov, count);
     return writev(((const struct mount *)userdata)->channel, iov, count);
 }
 
