@@ -14,6 +14,7 @@
 
 #include "cli/cli.h"
 #include "mount/daemon/daemon.h"
+#include "rules/rules.h"
 #include "util/error.h"
 #include "util/path.h"
 
@@ -76,6 +77,8 @@ static int parse_options(struct mount_plan *plan, const char *text)
     plan->is_synchronous = (flags & MS_SYNCHRONOUS) != 0;
     plan->syncs_directories = (flags & MS_DIRSYNC) != 0;
     int error = options_parse(&plan->options, own, SCOPE_ALL);
+    if (!error)
+        error = rules_load_options(&plan->options);
     if (!error && (flags & MS_REMOUNT))
         error = fail(-EINVAL, "a vmio mount cannot be remounted; \"vmio ctl\" changes its options");
     if (!error && (flags & MS_RDONLY))
