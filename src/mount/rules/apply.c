@@ -407,13 +407,3 @@ void install_rules(struct mount *mount, struct rules *rules)
     pthread_mutex_unlock(&applier.mutex);
     rules_put(old_rules);
 }
-
-int load_rules(struct mount *mount, const char *path)
-{
-    struct rules *rules;
-    int error = read_rules(mount, path, &rules);
-
-    if (!error)
-        install_rules(mount, rules);
-    return error;
-}

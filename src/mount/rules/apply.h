@@ -6,10 +6,7 @@
 
 /* ---- apply.c ---- */
 
-/* Loads, or reloads, the rules; "" means none. On failure the old ones stay. */
-int load_rules(struct mount *mount, const char *path);
-
-/* Its two halves. The second takes the rules over, which may be NULL. */
+/* A path of "" means none. The second takes the rules over, which may be NULL. */
 int read_rules(struct mount *mount, const char *path, struct rules **rules);
 void install_rules(struct mount *mount, struct rules *rules);
 
