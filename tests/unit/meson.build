@@ -1,4 +1,4 @@
-foreach name : ['headroom', 'heuristics', 'sets']
+foreach name : ['curve', 'headroom', 'heuristics', 'sets']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: test_deps),
     suite: 'unit')
 endforeach
@@ -6,7 +6,7 @@ endforeach
 if get_option('command')
   test('rules-syntax',
     executable('test_rules_syntax', 'test_rules_syntax.c',
-      '../../src/rules/rules.c', '../../src/control/mount_table.c',
+      '../../src/rules/rules.c', '../../src/rules/pattern.c', '../../src/control/mount_table.c',
       dependencies: [test_deps, command_needs]),
     suite: 'unit')
 endif
