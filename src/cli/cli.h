@@ -16,6 +16,7 @@ int command_run(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_ctl(int argc, char **argv);
 int command_top(int argc, char **argv);
+int command_rules(int argc, char **argv);
 int command_resident(int argc, char **argv);
 int command_on_paths(int argc, char **argv);
 
@@ -33,6 +34,9 @@ void expect_operands(int argc, char **argv, int min, int max);
 
 /* Prints last_error if error is not 0, and returns the exit status. */
 int exit_status(int error);
+
+/* Returns whether a message of an answer was a warning. */
+bool print_if_warning(const char *const *words);
 
 /* ---- program.c ---- */
 
@@ -65,8 +69,6 @@ int client_ask(struct client *client, answer_reader *reader, void *context,
 
 /* The two halves of client_ask, for a caller that does something else meanwhile. */
 int client_read_answer(struct client *client, answer_reader *reader, void *context);
-
-int print_curve(struct client *client);
 
 /* Prints the files whose data cannot be written, or is still waiting too, to standard error. */
 void client_report_failures(struct client *client, bool with_waiting);

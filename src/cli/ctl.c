@@ -12,7 +12,7 @@ static void print_value(void *context, const char *const *words)
 {
     char escaped[ESCAPED_BYTES];
 
-    if (words[1])
+    if (words[1] && !print_if_warning(words))
         printf("%s = %s\n", words[0], escape(words[1], escaped));
 }
 

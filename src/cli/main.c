@@ -35,8 +35,12 @@ static const struct command commands[] = {
      "code. Jobs with the same NAME share a budget, and stat, top and ctl reach them as @NAME.\n"
      "--stats reports at the end.",
      "vmio run --data /data/set --stats -- python3 train.py"},
-    {"stat", "MOUNTPOINT [--json | --prometheus | --curve] [INTERVAL]", command_stat,
-     "Show the counters, once or at every interval. --curve shows what more memory would buy.",
+    {"stat", "MOUNTPOINT [--json | --openmetrics | --prometheus | --curve | --wakeups[=IDLE]] [INTERVAL]",
+     command_stat,
+     "Say whether vmio helps, and show the counters, once or at every interval. --curve shows what\n"
+     "more memory would buy. --wakeups lists the calls that reached the source after it had been\n"
+     "idle for IDLE, by default a minute. --openmetrics names the counters as Prometheus wants;\n"
+     "--prometheus has the older names. In place of MOUNTPOINT, @NAME is a job of vmio run.",
      "vmio stat /mnt/data 1"},
     {"ctl", "MOUNTPOINT [NAME[=VALUE]...]", command_ctl,
      "Show or change options, and show counters.",
@@ -44,6 +48,10 @@ static const struct command commands[] = {
     {"top", "MOUNTPOINT", command_top,
      "Watch the budget, the rates, the busiest files, and who has reached the source.",
      "vmio top /mnt/data"},
+    {"rules", "MOUNTPOINT [PATH...]", command_rules,
+     "Count the files that each section of the rules matches, and warn of paths that match nothing.\n"
+     "With PATH, show which settings it gets, and from which line.",
+     "vmio rules /mnt/data movies/a.nfo"},
     {"resident", "PATH...", command_resident,
      "Draw a map of what is cached, dirty and pinned, of files or trees.",
      "vmio resident /mnt/data/model.gguf"},
@@ -82,6 +90,8 @@ static void print_names(bool options)
             printf("%s%s", choice == name->choices ? ": " : ", ", *choice);
         if (options && *name->default_text)
             printf(" (default %s)", name->default_text);
+        if (name->fixed)
+            printf(" [fixed while mounted]");
         printf("\n");
     }
 }
@@ -156,6 +166,15 @@ int exit_status(int error)
     if (error)
         log_line(LOG_ERR, "%s", last_error());
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+bool print_if_warning(const char *const *words)
+{
+    bool is_warning = words[0] && words[1] && strcmp(words[0], "warning") == 0;
+
+    if (is_warning)
+        log_line(LOG_WARNING, "%s", words[1]);
+    return is_warning;
 }
 
 static const struct command *find_command(const char *name)

@@ -11,36 +11,53 @@
 #include "util/units.h"
 
 #define LINES_PER_HEADER 20
+#define DEFAULT_IDLE_MS 60000
 
 enum format {
     FORMAT_TEXT,
     FORMAT_JSON = 'j',
     FORMAT_PROMETHEUS = 'p',
+    FORMAT_OPENMETRICS = 'o',
     FORMAT_CURVE = 'c',
+    FORMAT_WAKEUPS = 'w',
 };
+
+struct view {
+    enum format format;
+    uint64_t interval_ms; /* 0 for once */
+    uint64_t idle_ms;     /* before a wakeup */
+};
+
+static void print_answer(const struct sample *sample)
+{
+    struct answer answer = plain_answer(sample);
+
+    for (size_t i = 0; i < answer.count; i++)
+        printf("%s\n", answer.lines[i]);
+}
 
 static void print_table(const struct sample *sample)
 {
-    static const struct sample start;
     char text[ESCAPED_BYTES];
+    const char *gap = "\n";
 
     for (int id = 0; id < NAME_COUNT; id++) {
         uint64_t number = sampled(sample, (enum name_id)id);
+        gap = id == OPTION_COUNT ? "\n" : gap;
         if (!sample->values[id].is_known)
             continue;
         if (names[id].unit == UNIT_BYTES || names[id].unit == UNIT_SHARE)
             snprintf(text, sizeof text, "%s", ROUGH_SIZE(number));
-        else if (names[id].unit == UNIT_MS)
+        else if (names[id].unit == UNIT_MS && id >= OPTION_COUNT)
             format_duration(number, text);
         else if (id == WRITEBACK_ERRNO && number)
             snprintf(text, sizeof text, "%s",
                      strerrorname_np((int)number) ?: sample->values[id].text);
         else
             escape(sample->values[id].text, text);
-        printf("%s%-24s %10s\n", id == OPTION_COUNT ? "\n" : "", names[id].text, text);
+        printf("%s%-24s %10s\n", gap, names[id].text, text);
+        gap = "";
     }
-    if (sample_hit_percent(&start, sample) >= 0)
-        printf("\n%.1f%% of the bytes read came from memory\n", sample_hit_percent(&start, sample));
 }
 
 static void print_json(const struct sample *sample)
@@ -60,56 +77,6 @@ static void print_json(const struct sample *sample)
     json_dumpf(object, stdout, 0);
     printf("\n");
     json_decref(object);
-}
-
-static bool only_rises(enum name_id id)
-{
-    switch (id) {
-    case MEMORY_BUDGET:
-    case MEMORY_USED:
-    case MEMORY_DATA:
-    case MEMORY_META:
-    case MEMORY_DIRTY:
-    case MEMORY_SWAPPABLE:
-    case MEMORY_PINNED:
-    case WRITEBACK_FAILED_FILES:
-    case WRITEBACK_ERRNO:
-    case WRITEBACK_BACKLOG:
-    case RULES_BUSY:
-        return false;
-    default:
-        return !names[id].scope; /* only options have one */
-    }
-}
-
-static void print_label(const char *text)
-{
-    char escaped[ESCAPED_BYTES];
-
-    for (const char *at = escape(text, escaped); *at; at++)
-        printf("%s%c", *at == '"' || *at == '\\' ? "\\" : "", *at);
-}
-
-static void print_prometheus(const struct sample *sample, const char *mountpoint)
-{
-    char metric[64];
-
-    for (int id = 0; id < NAME_COUNT; id++) {
-        const struct name *name = &names[id];
-        if (!sample->values[id].is_number)
-            continue;
-        snprintf(metric, sizeof metric, "vmio_%s%s", name->text,
-                 name->unit == UNIT_MS ? "_seconds" : "");
-        for (char *dot; (dot = strchr(metric, '.'));)
-            *dot = '_';
-        printf("# HELP %s %s\n# TYPE %s %s\n%s{mount=\"", metric, name->help, metric,
-               only_rises((enum name_id)id) ? "counter" : "gauge", metric);
-        print_label(mountpoint);
-        if (name->unit == UNIT_MS)
-            printf("\"} %.3f\n", (double)sample->values[id].number / 1000);
-        else
-            printf("\"} %" PRIu64 "\n", sample->values[id].number);
-    }
 }
 
 static void print_line(const struct sample *before, const struct sample *now, unsigned line)
@@ -135,32 +102,51 @@ static void print_line(const struct sample *before, const struct sample *now, un
         printf("%6.1f\n", hit_percent);
 }
 
-static int show(struct client *client, enum format format, uint64_t interval_ms)
+static int print_sample(struct client *client, const struct view *view, const struct sample *sample)
+{
+    switch (view->format) {
+    case FORMAT_JSON:
+        print_json(sample);
+        return 0;
+    case FORMAT_PROMETHEUS:
+        print_prometheus(sample, client->mount.point);
+        return 0;
+    case FORMAT_OPENMETRICS:
+        print_openmetrics(sample, client->mount.point);
+        return 0;
+    case FORMAT_WAKEUPS:
+        return print_wakeups(client, view->idle_ms);
+    case FORMAT_CURVE:
+        print_answer(sample);
+        return print_curve(client);
+    default:
+        print_answer(sample);
+        print_table(sample);
+        return 0;
+    }
+}
+
+static int show(struct client *client, const struct view *view)
 {
     static struct sample samples[2];
-    struct timespec interval = {(time_t)(interval_ms / 1000), (long)(interval_ms % 1000) * 1000000};
-    bool shows_rates = format == FORMAT_TEXT && interval_ms;
+    struct timespec interval = {(time_t)(view->interval_ms / 1000),
+                                (long)(view->interval_ms % 1000) * 1000000};
+    bool shows_rates = view->format == FORMAT_TEXT && view->interval_ms;
     int error = shows_rates ? sample_take(client, &samples[1]) : 0;
 
     for (unsigned line = 0; !error; line++) {
         struct sample *now = &samples[line % 2];
         if ((error = sample_take(client, now)))
             break;
-        if (format == FORMAT_CURVE)
-            error = print_curve(client);
-        else if (format == FORMAT_JSON)
-            print_json(now);
-        else if (format == FORMAT_PROMETHEUS)
-            print_prometheus(now, client->mount.point);
-        else if (shows_rates)
+        if (shows_rates)
             print_line(&samples[(line + 1) % 2], now, line);
         else
-            print_table(now);
-        if (fflush(stdout) || interval_ms == 0)
+            error = print_sample(client, view, now);
+        if (fflush(stdout) || view->interval_ms == 0)
             break;
         nanosleep(&interval, NULL);
     }
-    if (!error && format == FORMAT_TEXT)
+    if (!error && view->format == FORMAT_TEXT && sampled(&samples[0], WRITEBACK_FAILED_FILES))
         client_report_failures(client, false);
     return error;
 }
@@ -168,20 +154,24 @@ static int show(struct client *client, enum format format, uint64_t interval_ms)
 int command_stat(int argc, char **argv)
 {
     static const struct option options[] = {{"json", no_argument, NULL, FORMAT_JSON},
+                                            {"openmetrics", no_argument, NULL, FORMAT_OPENMETRICS},
                                             {"prometheus", no_argument, NULL, FORMAT_PROMETHEUS},
                                             {"curve", no_argument, NULL, FORMAT_CURVE},
+                                            {"wakeups", optional_argument, NULL, FORMAT_WAKEUPS},
                                             {0}};
-    enum format format = FORMAT_TEXT;
+    struct view view = {.idle_ms = DEFAULT_IDLE_MS};
     struct client client;
-    uint64_t interval_ms = 0;
 
-    for (int option; (option = next_option(argc, argv, "", options)) != -1;)
-        format = (enum format)option;
+    for (int option; (option = next_option(argc, argv, "", options)) != -1;) {
+        view.format = (enum format)option;
+        if (optarg && (!parse_duration(optarg, &view.idle_ms) || view.idle_ms < 1000))
+            return exit_status(fail(
+                -EINVAL, "bad idle time \"%s\": expected a second or more, such as 10m", optarg));
+    }
     expect_operands(argc, argv, 1, 2);
     const char *interval = argv[optind + 1];
-    if (interval && (!parse_duration(interval, &interval_ms) || interval_ms == 0))
+    if (interval && (!parse_duration(interval, &view.interval_ms) || view.interval_ms == 0))
         return exit_status(fail(
             -EINVAL, "bad interval \"%s\": expected a duration, such as 1 or 500ms", interval));
-    return exit_status(client_open_mount(&client, argv[optind])
-                           ?: show(&client, format, interval_ms));
+    return exit_status(client_open_mount(&client, argv[optind]) ?: show(&client, &view));
 }

@@ -25,6 +25,7 @@ struct rows {
 struct screen {
     struct sample samples[2];
     struct rows files, calls;
+    bool lacks_names; /* we may see only the counters */
 };
 
 static void add_row(void *context, const char *const *words)
@@ -56,7 +57,7 @@ static int heaviest_first(const void *a, const void *b)
 static void draw_budget(const struct sample *now)
 {
     uint64_t budget = max_u64(sampled(now, MEMORY_BUDGET), 1);
-    uint64_t data = sampled(now, MEMORY_DATA);
+    uint64_t data = sampled(now, now->values[MEMORY_DATA].is_known ? MEMORY_DATA : MEMORY_USED);
     uint64_t pinned = min_u64(sampled(now, MEMORY_PINNED), data);
     uint64_t dirty = min_u64(sampled(now, MEMORY_DIRTY), data - pinned);
     const struct {
@@ -74,6 +75,8 @@ static void draw_budget(const struct sample *now)
     uint64_t all = 1;
     uint64_t drawn = 0;
 
+    if (!now->values[MEMORY_USED].is_known)
+        return;
     for (size_t i = 0; i < COUNT_OF(parts); i++)
         all += parts[i].bytes;
     move(3, 0);
@@ -100,18 +103,34 @@ static void draw_rates(const struct sample *before, const struct sample *now)
     mvprintw(5, 0, "hits     %6s/s", ROUGH_SIZE(sample_rate(before, now, READ_HIT_BYTES)));
     if (hit_percent >= 0)
         printw(", %.1f%% of the reads that reach vmio", hit_percent);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 2 && now->values[directions[i].bytes].is_known; i++) {
         uint64_t bytes = sample_rate(before, now, directions[i].bytes);
         uint64_t requests = sample_rate(before, now, directions[i].requests);
-        mvprintw(6 + i, 0, "%s  %6s/s in %" PRIu64 " requests of %s", directions[i].name,
-                 ROUGH_SIZE(bytes), requests, ROUGH_SIZE(bytes / max_u64(requests, 1)));
+        mvprintw(6 + i, 0, "%s  %6s/s", directions[i].name, ROUGH_SIZE(bytes));
+        if (now->values[directions[i].requests].is_known)
+            printw(" in %" PRIu64 " requests of %s", requests,
+                   ROUGH_SIZE(bytes / max_u64(requests, 1)));
     }
+    if (!now->values[MEMORY_DIRTY].is_known)
+        return;
     mvprintw(8, 0, "unwritten %5s, for %.1f s of the device",
              ROUGH_SIZE(sampled(now, MEMORY_DIRTY)),
              (double)sampled(now, WRITEBACK_BACKLOG) / 1000);
     if (sampled(now, WRITEBACK_FAILED_FILES))
         printw("; %" PRIu64 " FILES HAVE FAILED: %s", sampled(now, WRITEBACK_FAILED_FILES),
                strerror((int)sampled(now, WRITEBACK_ERRNO)));
+}
+
+/* Returns the line after it. */
+static int draw_answer(int line, const struct sample *now)
+{
+    struct answer answer = plain_answer(now);
+
+    for (size_t i = 0; i < answer.count; i++) {
+        mvaddstr(line, 0, answer.lines[i]);
+        line = getcury(stdscr) + 1;
+    }
+    return line;
 }
 
 /* Returns the line after the table. */
@@ -136,11 +155,14 @@ static void draw(const struct client *client, struct screen *screen, const struc
     draw_budget(now);
     draw_rates(before, now);
     qsort(screen->files.list, screen->files.count, sizeof(struct row), heaviest_first);
-    int line = draw_table(10, "  lately  busiest files", &screen->files, BUSIEST_SHOWN);
-    draw_table(
-        line + 1,
-        "    ago      pid program         call      times  latest calls that reached the source",
-        &screen->calls, MAX_ROWS);
+    int line = draw_answer(10, now);
+    if (!screen->lacks_names) {
+        line = draw_table(line + 1, "  lately  busiest files", &screen->files, BUSIEST_SHOWN);
+        draw_table(line + 1,
+                   "    ago      pid program         call      times  latest calls that reached "
+                   "the source",
+                   &screen->calls, MAX_ROWS);
+    }
     refresh();
 }
 
@@ -152,8 +174,8 @@ static int watch(struct client *client)
     timeout(REFRESH_MS);
     for (unsigned frame = 0; !error; frame++) {
         screen.files.count = screen.calls.count = 0;
-        error = sample_take(client, &screen.samples[frame % 2])
-                    ?: ASK(client, add_row, &screen, "activity");
+        error = sample_take(client, &screen.samples[frame % 2]);
+        screen.lacks_names = !error && ASK(client, add_row, &screen, "activity");
         draw(client, &screen, &screen.samples[(frame + 1) % 2], &screen.samples[frame % 2]);
         if (!error && getch() == 'q')
             break;

@@ -69,17 +69,37 @@ int command_sync(int argc, char **argv)
     return sync_mount(&client, false) ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+static void count_file(void *count, const char *const *words)
+{
+    ++*(int *)count;
+}
+
+static const char *advice_for(int error)
+{
+    if (error == -ENOSPC || error == -EDQUOT)
+        return "Make room, or \"vmio discard\" the files";
+    return "Repair the source, or save the data: copy the files out of the mount with cp";
+}
+
 int write_before_unmount(struct client *client, bool force)
 {
-    if (sync_mount(client, force) == 0)
+    int error = sync_mount(client, force);
+    int files = 0;
+
+    if (!error)
         return 0;
-    if (!force)
-        return fail(-EIO,
-                    "%s stays mounted, to keep that data. Make room or \"vmio discard\" the files; "
-                    "\"vmio umount --force\" gives it up",
+    if (ASK(client, count_file, &files, "unwritten") == -EPERM) /* we may only read the counters */
+        return fail(-EPERM, "%s stays mounted", client->mount.point);
+    if (force && files)
+        log_line(LOG_WARNING, "giving that data up");
+    if (force)
+        return 0;
+    if (files == 0)
+        return fail(-EIO, "%s stays mounted; \"vmio umount --force\" does not wait for the source",
                     client->mount.point);
-    log_line(LOG_WARNING, "giving that data up");
-    return 0;
+    return fail(-EIO,
+                "%s stays mounted, to keep that data. %s; \"vmio umount --force\" gives it up",
+                client->mount.point, advice_for(error));
 }
 
 static int detach(const char *mountpoint, bool even_if_busy)
@@ -147,7 +167,8 @@ static int unmount_without_daemon(const char *mountpoint, bool force)
     int error = (int)errno_result(statfs(mountpoint, &fs));
 
     if (error == -ENOTCONN || error == -ECONNABORTED) {
-        log_line(LOG_WARNING, "the daemon of %s is gone; data that it had not written is lost",
+        log_line(LOG_WARNING,
+                 "the daemon of %s is gone; if it still had data to write, that data is lost",
                  mountpoint);
         return detach(mountpoint, true);
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "control/protocol.h"
+#include "policy/curve.h"
 
 #define PAIRS (-1) /* as a count of arguments */
 
@@ -14,6 +15,8 @@ struct connection {
     };
     const struct server *server;
     int socket;
+    uid_t user;
+    bool is_guest; /* set by admit: it may make only public requests, and is rationed */
     struct message request;
 };
 
@@ -37,8 +40,12 @@ struct request_handler {
     const char *name;
     int arguments;
     int (*perform)(struct connection *connection);
+    bool is_public;
 };
 
 /* Finds the request's handler, and calls it. */
 int server_dispatch(struct connection *connection, const struct request_handler *handlers,
                     size_t count);
+
+/* The answer to "curve". Sends: a budget, its hits, all repeated reads, and "now", "all" or "". */
+int server_send_curve(const struct connection *connection, const struct curve_report *report);

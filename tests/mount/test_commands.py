@@ -31,7 +31,7 @@ def public_vmio(scratch):
 @pytest.mark.parametrize("options, words", [
     ("memroy=1G", 'did you mean "memory"'), ("memory=1K", "memory"), ("memory=900T", "machine"),
     ("memory=lots", "lots"), ("coherence=maybe", "exclusive"), ("io.reads=1", "counter"),
-    ("remount", "vmio ctl"),
+    ("remount", "vmio ctl"), ("uid=1000", '"uid"; vmio(5) lists them'),
 ])
 def test_a_bad_option_is_named(new_directory, mountpoint, options, words):
     assert words in refusal("mount", new_directory(), mountpoint, "-o", options)

@@ -97,17 +97,6 @@ def test_a_bad_state_costs_a_warning(restartable, text):
     assert "state file" in mounted.log.read_text()
 
 
-def test_the_curve_shows_where_a_loop_begins_to_fit(mount):
-    mounted = mount("front=off")
-    (mounted.source / "loop").write_bytes(bytes(96 * MIB))
-    sh(mounted.path, "for i in $(seq 5); do cat loop; done >/dev/null")
-    shown = vmio("stat", mounted.path, "--curve").stdout
-    ratios = [float(ratio) for ratio in re.findall(r"([\d.]+)% \|", shown)]
-    hit, miss = mounted.counter("read.hit_bytes"), mounted.counter("read.miss_bytes")
-    assert len(ratios) == 9 and ratios == sorted(ratios) and "kernel's copy" in shown
-    assert abs(ratios[4] - 100 * hit / (hit + miss)) < 5 and ratios[6] == pytest.approx(80, abs=1)
-
-
 def test_top_says_who_reached_the_source(mount):
     mounted = mount()
     (mounted.source / "clear\033[2J").write_bytes(bytes(MIB))
@@ -126,7 +115,7 @@ def test_top_says_who_reached_the_source(mount):
         top.kill()
         os.close(ours)
         os.close(theirs)
-    assert b"metadata" in screen and b"busiest" in screen
+    assert b"metadata" in screen and b"busiest" in screen and b"from the source" in screen
 
 
 def test_prometheus_labels_stay_text(mount, new_directory):

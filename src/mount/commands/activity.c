@@ -1,22 +1,26 @@
-/* What the mount is being asked, for "vmio top" and "vmio stat --curve". */
+/* What the mount is being asked, for "vmio top" and "vmio stat --wakeups". */
 #include <fcntl.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "mount/commands/commands.h"
+#include "mount/daemon/daemon.h"
 #include "mount/kernel_cache/inode.h"
-#include "policy/curve.h"
 
 #define SHOWN_PATH_BYTES 256
 #define BUSY_FILES 64
 #define LATEST_CALLS 32
 #define HALF_LIFE_NS (5 * NS_PER_S)
-#define CURVE_REVIEW_NS (100 * NS_PER_MS)
+#define HIT_STEP_BYTES (256 * KIB) /* a thread notes one hit for so many bytes of them */
+#define WAKEUPS 32
+#define SHORT_IDLE_NS NS_PER_S
+#define LONG_IDLE_NS (60 * NS_PER_S)
 #define EXEC_NS (NS_PER_MS / 4) /* too short for a process to become another program */
 
-/* Guarded by mutex, under which the engine may be asked for a path or its capacity. */
+/* Guarded by mutex, under which the engine may be asked for a path. */
 static struct {
     pthread_mutex_t mutex;
     struct busy_file {
@@ -25,13 +29,18 @@ static struct {
     } files[BUSY_FILES]; /* by a hash of the id; the busier of two keeps the slot */
     struct call {
         uint64_t time_ns, count, id;
+        uint64_t idle_ns; /* of the source, before it */
+        time_t date;      /* of a wakeup */
         uint32_t pid;
         const char *what;
         char program[16], path[SHOWN_PATH_BYTES];
     } calls[LATEST_CALLS];
     unsigned last_call;
-    struct curve curve;
-    uint64_t curve_review_ns; /* when to see again whether the budget has changed */
+    uint64_t last_call_ns;
+    struct wakeups {
+        struct call calls[WAKEUPS];
+        uint64_t count;            /* ever */
+    } short_wakeups, long_wakeups; /* apart, so that a busy hour does not push out a night's */
 } activity = {PTHREAD_MUTEX_INITIALIZER};
 
 /* By id, so that no request needs a reference to keep its node beyond the reply. */
@@ -72,27 +81,6 @@ static void note_bytes(struct mount *mount, uint64_t id, uint32_t bytes, uint64_
     file->bytes += bytes;
 }
 
-static void follow_budget(struct vmio_cache *engine, struct curve *curve)
-{
-    struct capacity limits = engine_capacity(engine);
-
-    if (limits.budget_bytes > curve->budget_bytes + curve->budget_bytes / 4 ||
-        limits.budget_bytes < curve->budget_bytes - curve->budget_bytes / 4)
-        curve_start(curve, limits.budget_bytes, limits.frames, limits.readahead_pages);
-}
-
-static void note_pages(struct mount *mount, uint64_t id, struct page_range pages, uint64_t now_ns)
-{
-    struct curve *curve = &activity.curve;
-
-    if (now_ns >= activity.curve_review_ns) {
-        activity.curve_review_ns = now_ns + CURVE_REVIEW_NS;
-        follow_budget(mount->engine, curve);
-    }
-    for (; pages.first < pages.end; pages.first++)
-        curve_use(curve, mix64(mix64(id) + pages.first));
-}
-
 /* Now, since the program may be gone when someone looks. */
 static void name_program(struct call *call)
 {
@@ -125,7 +113,7 @@ static bool merge_with_last(struct call *call, bool has_name)
 {
     struct call *last = &activity.calls[activity.last_call];
 
-    if (!last->what || last->pid != call->pid)
+    if (!last->what || last->pid != call->pid || call->idle_ns >= SHORT_IDLE_NS)
         return false;
     if (last->what == call->what && last->id == call->id && !has_name) {
         last->time_ns = call->time_ns;
@@ -137,6 +125,12 @@ static bool merge_with_last(struct call *call, bool has_name)
     return false;
 }
 
+static void add_wakeup(struct wakeups *wakeups, struct call *call)
+{
+    call->date = time(NULL);
+    wakeups->calls[wakeups->count++ % WAKEUPS] = *call;
+}
+
 /* Called without the mutex, since reading /proc is slow. */
 static void add_call(struct mount *mount, struct call *call, const char *name)
 {
@@ -146,40 +140,72 @@ static void add_call(struct mount *mount, struct call *call, const char *name)
     pthread_mutex_lock(&activity.mutex);
     activity.last_call = (activity.last_call + 1) % LATEST_CALLS;
     activity.calls[activity.last_call] = *call;
+    if (call->idle_ns >= SHORT_IDLE_NS)
+        add_wakeup(&activity.short_wakeups, call);
+    if (call->idle_ns >= LONG_IDLE_NS)
+        add_wakeup(&activity.long_wakeups, call);
     pthread_mutex_unlock(&activity.mutex);
 }
 
-static void note_request(struct mount *mount, const struct request *request, uint64_t id,
-                         bool reaches_source)
+static void note_call(struct mount *mount, const struct request *request, uint64_t id,
+                      uint32_t bytes, uint64_t start_ns)
 {
     uint64_t now_ns = monotonic_ns();
-    struct call call = {now_ns, 1, id, request->header->pid, request->word};
+    struct call call = {now_ns, 1, id, .pid = request->header->pid, .what = request->word};
 
     pthread_mutex_lock(&activity.mutex);
-    if (request->size)
-        note_bytes(mount, id, request->size, now_ns);
-    if (request->size && request->kernel_opcode == FUSE_READ)
-        note_pages(mount, id, pages_of_bytes(request->offset, request->size), now_ns);
-    bool is_new = reaches_source && !merge_with_last(&call, request->name != NULL);
+    if (bytes)
+        note_bytes(mount, id, bytes, now_ns);
+    call.idle_ns = excess(start_ns, activity.last_call_ns);
+    activity.last_call_ns = max_u64(activity.last_call_ns, now_ns);
+    bool is_new = !merge_with_last(&call, request->name != NULL);
     pthread_mutex_unlock(&activity.mutex);
     if (is_new)
         add_call(mount, &call, request->name);
 }
 
+static void note_hit(struct mount *mount, uint64_t id, uint32_t bytes, uint64_t now_ns)
+{
+    static __thread uint32_t unnoted_bytes;
+
+    unnoted_bytes += bytes;
+    if (unnoted_bytes < HIT_STEP_BYTES || pthread_mutex_trylock(&activity.mutex))
+        return;
+    note_bytes(mount, id, unnoted_bytes, now_ns);
+    pthread_mutex_unlock(&activity.mutex);
+    unnoted_bytes = 0;
+}
+
+void activity_start(void)
+{
+    activity.last_call_ns = monotonic_ns();
+}
+
 void activity_serve(struct mount *mount, const struct request *request)
 {
-    bool is_of_interest = request->inodes[0] && request->word;
+    if (!request->inodes[0] || !request->word) {
+        session_serve(mount, request);
+        return;
+    }
     /* Once it has the reply, the kernel may forget the node. */
-    uint64_t id = is_of_interest ? node_id(node_of(inode_at(mount, request->inodes[0]))) : 0;
+    uint64_t id = node_id(node_of(inode_at(mount, request->inodes[0])));
     unsigned calls_before = engine_source_calls_of_thread();
+    uint64_t start_ns = monotonic_ns();
+    bool is_read = request->kernel_opcode == FUSE_READ;
 
     session_serve(mount, request);
 
+    uint32_t bytes = is_read ? workers_replied_bytes() : request->size;
+    if (is_read)
+        estimate_note_read(mount, request, id, bytes, start_ns);
     /* A write wakes the disks too, a little later. */
-    bool reaches_source =
-        engine_source_calls_of_thread() != calls_before || request->kernel_opcode == FUSE_WRITE;
-    if (is_of_interest && (reaches_source || request->kernel_opcode == FUSE_READ))
-        note_request(mount, request, id, reaches_source);
+    if (engine_source_calls_of_thread() != calls_before || request->kernel_opcode == FUSE_WRITE)
+        note_call(mount, request, id, bytes, start_ns);
+    else if (is_read)
+        note_hit(mount, id, bytes, start_ns);
+    if (request->may_have_file &&
+        (request->effect == CHANGE || request->kernel_opcode == FUSE_FSYNC))
+        housekeeping_plan_chores(); /* they log it if writing fails */
 }
 
 /* ---- Answers. They are copied first, since the socket may block. ---- */
@@ -211,21 +237,23 @@ int activity_send(struct connection *connection)
     return error;
 }
 
-int activity_send_curve(struct connection *connection)
+/* Takes the least idle time in milliseconds. Sends the oldest first. */
+int activity_send_wakeups(struct connection *connection)
 {
-    uint64_t budgets[CURVE_POINTS];
-    uint64_t hits[CURVE_POINTS];
+    uint64_t idle_ms = strtoull(connection->request.words[1], NULL, 10);
     int error = 0;
 
     pthread_mutex_lock(&activity.mutex);
-    uint64_t uses = activity.curve.uses;
-    for (int i = 0; i < CURVE_POINTS; i++) {
-        budgets[i] = curve_budget_at(&activity.curve, i);
-        hits[i] = activity.curve.points[i].hits;
-    }
+    struct wakeups wakeups =
+        idle_ms >= LONG_IDLE_NS / NS_PER_MS ? activity.long_wakeups : activity.short_wakeups;
     pthread_mutex_unlock(&activity.mutex);
-    for (int i = 0; i < CURVE_POINTS && uses && !error; i++)
-        error = SEND(connection->socket, MORE_FOLLOWS, DECIMAL(budgets[i]), DECIMAL(hits[i]),
-                     DECIMAL(uses));
+
+    for (uint64_t i = excess(wakeups.count, WAKEUPS); i < wakeups.count && !error; i++) {
+        const struct call *call = &wakeups.calls[i % WAKEUPS];
+        if (call->idle_ns / NS_PER_MS >= idle_ms)
+            error = SEND(connection->socket, MORE_FOLLOWS, DECIMAL((uint64_t)call->date),
+                         DECIMAL(call->idle_ns / NS_PER_S), DECIMAL(call->pid), call->program,
+                         call->what, call->path);
+    }
     return error;
 }

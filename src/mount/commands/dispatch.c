@@ -9,9 +9,20 @@
 #include "mount/daemon/daemon.h"
 #include "mount/fastmap/fastmap.h"
 #include "mount/kernel_cache/kernel_cache.h"
-#include "mount/rules/apply.h"
 #include "util/error.h"
 #include "util/units.h"
+
+static bool may_see(const struct connection *connection, enum name_id id)
+{
+    return !connection->is_guest || names[id].unit != UNIT_PATH;
+}
+
+void send_warning(void *context, const char *text)
+{
+    const struct connection *connection = context;
+
+    SEND(connection->socket, MORE_FOLLOWS, "warning", text);
+}
 
 /* Sends: the name, the value as text, and the value as a number unless it is a choice. */
 static int send_value(const struct connection *connection, enum name_id id)
@@ -20,6 +31,8 @@ static int send_value(const struct connection *connection, enum name_id id)
     struct vmio_cache *engine = connection->mount->engine;
     bool is_number = names[id].unit <= UNIT_MS;
 
+    if (!may_see(connection, id))
+        return fail(-EPERM, "only the mount's owner and root may see %s", names[id].text);
     return engine_get_text(engine, id, text, sizeof text)
                ?: SEND(connection->socket, MORE_FOLLOWS, names[id].text, text,
                        is_number ? DECIMAL(engine_get(engine, id)) : "");
@@ -29,8 +42,9 @@ static int get_all(struct connection *connection)
 {
     int error = 0;
 
-    for (int id = 0; id < NAME_COUNT && !error; id++)
-        error = send_value(connection, (enum name_id)id);
+    estimate_set_counters(connection->mount);
+    for (enum name_id id = 0; id < NAME_COUNT && !error; id++)
+        error = may_see(connection, id) ? send_value(connection, id) : 0;
     return error;
 }
 
@@ -38,6 +52,7 @@ static int get(struct connection *connection)
 {
     int id = name_find(connection->request.words[1]);
 
+    estimate_set_counters(connection->mount);
     return id < 0 ? id : send_value(connection, (enum name_id)id);
 }
 
@@ -45,10 +60,7 @@ static int get(struct connection *connection)
 static int set(struct connection *connection)
 {
     const char *const *words = connection->request.words + 1;
-    struct mount *mount = connection->mount;
-    struct setting settings[MESSAGE_MAX_WORDS / 2] = {0};
-    const char *config = NULL;
-    struct rules *rules = NULL;
+    struct setting settings[MAX_SETTINGS_AT_ONCE] = {0};
     size_t count = 0;
 
     for (; words[0] && words[1]; words += 2) {
@@ -56,16 +68,8 @@ static int set(struct connection *connection)
         if (id < 0)
             return id;
         settings[count++] = (struct setting){(enum name_id)id, words[1]};
-        if (id == OPTION_CONFIG)
-            config = words[1];
     }
-    int error = config ? read_rules(mount, config, &rules) : 0;
-    if (error || (error = engine_set(mount->engine, settings, count))) {
-        rules_put(rules);
-        return error;
-    }
-    if (config)
-        install_rules(mount, rules);
+    int error = settings_change(connection->mount, settings, count, send_warning, connection);
     for (size_t i = 0; i < count && !error; i++)
         error = send_value(connection, settings[i].id);
     return error;
@@ -147,8 +151,8 @@ static int discard(struct connection *connection)
 int dispatch_command(struct connection *connection)
 {
     static const struct request_handler handlers[] = {
-        {"get-all", 0, get_all},
-        {"get", 1, get},
+        {"get-all", 0, get_all, .is_public = true},
+        {"get", 1, get, .is_public = true},
         {"set", PAIRS, set},
         {"failures", 0, list_failures},
         {"unwritten", 0, list_unwritten},
@@ -156,7 +160,10 @@ int dispatch_command(struct connection *connection)
         {"sync-or-give-up", 0, sync_or_give_up},
         {"quit", 0, quit},
         {"activity", 0, activity_send},
-        {"curve", 0, activity_send_curve},
+        {"wakeups", 1, activity_send_wakeups},
+        {"curve", 0, estimate_send_curve, .is_public = true},
+        {"rules", 0, explain_sections},
+        {"rules-for", 1, explain_path},
         {"resident", 1, act_per_file},
         {"pin", 1, act_per_file},
         {"unpin", 1, act_per_file},

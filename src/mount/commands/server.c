@@ -7,18 +7,31 @@
 #include "mount/commands/commands.h"
 #include "util/error.h"
 
+static int check_access(const struct connection *connection)
+{
+    if (connection->is_guest && !engine_get(connection->mount->engine, OPTION_STAT_PUBLIC))
+        return fail(-EPERM, "only the mount's owner and root may control it; with the option "
+                            "stat.public, others can read its counters");
+    return 0;
+}
+
 /* Once unmounted, our device number is another's. */
 static int admit(struct connection *connection)
 {
-    if (!peer_is_trusted(connection->socket, connection->mount->owner))
-        return fail(-EPERM, "only the mount's owner and root may control it");
-    return workers_have_ended() ? fail(-ENODEV, "the mount has ended") : 0;
+    connection->is_guest = !peer_is_trusted(connection->socket, connection->mount->owner);
+    return workers_have_ended() ? fail(-ENODEV, "the mount has ended") : check_access(connection);
+}
+
+/* stat.public may have been turned off since. */
+static int dispatch(struct connection *connection)
+{
+    return check_access(connection) ?: dispatch_command(connection);
 }
 
 int commands_start(struct mount *mount)
 {
     static struct server server = {
-        .start_thread = start_detached_thread, .admit = admit, .dispatch = dispatch_command};
+        .start_thread = start_detached_thread, .admit = admit, .dispatch = dispatch};
     char name[64];
     uint64_t secret;
 

@@ -1,5 +1,6 @@
 #include "mount/daemon/daemon.h"
 
+#include <libgen.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -92,15 +93,43 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
     return 0;
 }
 
+/* A thread that logs may be one that the mount is waiting for. */
+static int open_log(const char *path, const char *mountpoint)
+{
+    char copy[PATH_MAX];
+    char canonical[PATH_MAX];
+
+    if (!*path)
+        return 0;
+    snprintf(copy, sizeof copy, "%s", path);
+    if ((realpath(path, canonical) || realpath(dirname(copy), canonical)) &&
+        path_within(canonical, mountpoint))
+        return fail(-EINVAL, "the log %s must lie outside the mount", path);
+    return log_to_file(path);
+}
+
+/* Before the daemon leaves the terminal, so that the user hears of mistakes. */
+static int start_rules(struct mount *mount, const char *state_path)
+{
+    struct rules *rules = settings_get_rules();
+
+    glance_at_rules(mount, rules, log_warning, NULL);
+    rules_put(rules);
+    return apply_rules_start(mount, state_path);
+}
+
 static int start(struct mount *mount, struct mount_plan *plan)
 {
+    const struct options as_given = plan->options; /* the engine resolves "auto" */
     int error;
 
+    activity_start();
     if ((error = state_check(plan->options.state, plan->mountpoint)) ||
-        (error = open_engine(mount, plan)) || (error = load_rules(mount, plan->options.config)) ||
+        (error = open_log(plan->options.log, plan->mountpoint)) ||
+        (error = open_engine(mount, plan)) || (error = estimate_start(mount)) ||
+        (error = settings_start(mount, &as_given)) ||
         (error = session_mount(mount, plan->fuse_options)) || (error = guard_start(mount)) ||
-        (error = apply_rules_start(mount, plan->options.state)) ||
-        (error = commands_start(mount))) {
+        (error = start_rules(mount, plan->options.state)) || (error = commands_start(mount))) {
         if (mount->session)
             session_unmount(mount);
         return error;
@@ -134,14 +163,23 @@ static bool write_everything(struct mount *mount)
     return false;
 }
 
+static void reload(struct mount *mount, const char *log_path)
+{
+    if (open_log(log_path, mount->mountpoint))
+        log_line(LOG_ERR, "%s", last_error());
+    settings_reload(mount);
+}
+
 /* Returns when the mount has ended, or should. */
-static int serve(struct mount *mount, const sigset_t *awaited)
+static int serve(struct mount *mount, const sigset_t *awaited, const char *log_path)
 {
     for (;;) {
         int signal = sigwaitinfo(awaited, NULL);
         if (signal == GIVE_UP || workers_have_ended())
             return signal;
-        if (signal < 0 || signal == SESSION_ENDED)
+        if (signal == SIGHUP)
+            reload(mount, log_path);
+        if (signal < 0 || signal == SESSION_ENDED || signal == SIGHUP)
             continue;
         if (write_everything(mount))
             return signal;
@@ -165,9 +203,12 @@ static void unmount_self(struct mount *mount)
 static bool finish_writing(struct mount *mount, const sigset_t *awaited, bool may_give_up)
 {
     while (mount_sync(mount)) {
-        files_report_failures(mount->files, log_failure, NULL);
+        bool has_files = files_report_unwritten(mount->files, log_failure, NULL) > 0;
+        if (!has_files)
+            log_line(LOG_ERR, "%s", last_error());
         if (may_give_up) {
-            log_line(LOG_ERR, "that data is lost");
+            if (has_files)
+                log_line(LOG_ERR, "that data is lost");
             return false;
         }
         log_line(LOG_ERR, "%s is unmounted; trying again until SIGTERM", mount->mountpoint);
@@ -208,7 +249,7 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     on_mounted();
     log_event("mounted %s on %s", mount.source, mount.mountpoint);
 
-    int signal = serve(&mount, &awaited);
+    int signal = serve(&mount, &awaited, plan->options.log);
     notify_stop(&mount);
     workers_halt();
     if (!workers_have_ended())

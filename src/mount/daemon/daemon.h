@@ -31,8 +31,13 @@ int mount_sync_or_give_up(struct mount *mount);
 /* From now on, the process exits when the source makes no progress. It hangs up on socket first. */
 int exit_when_stalled(struct mount *mount, int socket);
 
+/* ---- failures.c ---- */
+
 /* A failure_report for the log. */
 void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes);
+
+/* Logs each file once. Returns whether it should be called again soon. */
+bool log_new_failures(struct mount *mount);
 
 /* ---- guard.c ---- */
 

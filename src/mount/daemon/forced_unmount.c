@@ -3,7 +3,6 @@
  * the source can be called back, so the waiting is done by other threads, and watched from here.
  */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <syslog.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 #include "mount/fuse/fuse.h"
 #include "util/error.h"
 #include "util/log.h"
-#include "util/units.h"
 
 #define REMOTE_PATIENCE_NS (5 * NS_PER_S)
 #define LOCAL_PATIENCE_NS (30 * NS_PER_S) /* a disk may have to spin up */
@@ -93,12 +91,6 @@ int mount_sync_or_give_up(struct mount *mount)
         fail_errno(error, "cannot write everything to %s", mount->source);
     leave(task);
     return error;
-}
-
-void log_failure(void *context, const char *path, int error, uint64_t unwritten_bytes)
-{
-    log_line(LOG_ERR, "cannot write %s of %s: %s", ROUGH_SIZE(unwritten_bytes), path,
-             strerror(-error));
 }
 
 static void *exit_at_stall(void *argument)

@@ -9,7 +9,7 @@ static struct {
     pthread_mutex_t mutex;
     pthread_cond_t work;
     bool has_work;
-    uint64_t chores_ns; /* when they are due */
+    _Atomic uint64_t chores_ns; /* when they are due; read without the mutex too */
 } housekeeper = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, .chores_ns = NEVER};
 
 struct chores {
@@ -28,6 +28,8 @@ void housekeeping_wake(void)
 
 void housekeeping_plan_chores(void)
 {
+    if (housekeeper.chores_ns != NEVER)
+        return;
     pthread_mutex_lock(&housekeeper.mutex);
     if (housekeeper.chores_ns == NEVER) {
         housekeeper.chores_ns = monotonic_ns() + CHORES_NS;
@@ -43,6 +45,7 @@ static void do_chores(struct job *job)
     struct mount *mount = chores->mount;
     bool has_more = estale_expire();
 
+    has_more |= log_new_failures(mount);
     if (mount->can_reconnect && files_report_failures(mount->files, NULL, NULL) > 0)
         tree_reconnect(mount->tree);
     has_more |= tree_release_idle(mount->tree);

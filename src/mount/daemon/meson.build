@@ -1,1 +1,1 @@
-command_sources += files('daemon.c', 'forced_unmount.c', 'guard.c', 'housekeeping.c')
+command_sources += files('daemon.c', 'failures.c', 'forced_unmount.c', 'guard.c', 'housekeeping.c')

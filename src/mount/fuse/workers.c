@@ -41,6 +41,7 @@ struct worker {
     struct mount *mount;
     char *buffer; /* of REQUEST_BYTES */
     struct request request;
+    uint32_t replied_bytes; /* after the header */
     bool is_finishing;
 };
 
@@ -178,15 +179,22 @@ static bool begin_request(struct mount *mount, const struct request *request)
 }
 
 /* Its caller may send more before it gets the processor again, and each would start a thread. */
-void workers_note_reply(void)
+void workers_note_reply(const struct iovec *iov, int count)
 {
     struct worker *worker = own_worker;
 
+    for (int i = 1; worker && i < count; i++)
+        worker->replied_bytes += (uint32_t)iov[i].iov_len;
     /* A release is answered first, and may then wait for the source. */
     if (!worker || worker->is_finishing || is_background(worker->request.kernel_opcode))
         return;
     worker->is_finishing = true;
     workers.finishing++;
+}
+
+uint32_t workers_replied_bytes(void)
+{
+    return own_worker->replied_bytes;
 }
 
 static bool source_has_stalled(const struct mount *mount)
@@ -342,6 +350,7 @@ static void *work(void *argument)
         }
         came_soon = monotonic_ns() - idle_since_ns < 4 * BUSY_POLL_NS;
         shed_buffer(worker, &touched_bytes);
+        worker->replied_bytes = 0;
         serve(mount, &worker->request);
     }
     free_worker(worker);
