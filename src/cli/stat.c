@@ -173,5 +173,5 @@ int command_stat(int argc, char **argv)
     if (interval && (!parse_duration(interval, &view.interval_ms) || view.interval_ms == 0))
         return exit_status(fail(
             -EINVAL, "bad interval \"%s\": expected a duration, such as 1 or 500ms", interval));
-    return exit_status(client_open_mount(&client, argv[optind]) ?: show(&client, &view));
+    return exit_status(client_open_daemon(&client, argv[optind]) ?: show(&client, &view));
 }
