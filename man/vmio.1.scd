@@ -19,10 +19,12 @@ you choose, the _budget_. You can tell it what to keep and when to write.
 serves it through the cache. The source stays an ordinary directory tree. The
 mount point may be the source itself, but must not lie below it. An ordinary user
 can mount. Only that user and root can give the mount commands, and they must be
-in the daemon's network namespace.
+in the daemon's network namespace. With the option *stat.public*, other users can
+read its counters.
 
-*vmio run* needs no mount. It starts a program with a cache inside its process,
-which serves the program's large read-only mappings.
+*vmio run* needs no mount. It starts a job, and decides what the kernel's own
+cache keeps of the files that *--data* names. *vmio stat*, *top* and *ctl* reach a job
+that has a *--name* as @_NAME_, in place of a mount point.
 
 Data that the daemon has not yet written to the source is lost if the daemon is
 killed. *sync*(2) does not reach a FUSE mount: use *fsync*(2) or *vmio sync*.
@@ -38,7 +40,8 @@ unit.
 
 *vmio umount*, *umount*(8) and SIGTERM to the daemon all write and sync
 everything. If something cannot be written, the mount stays, and keeps that data.
-Make room, delete the file, or give the data up with *vmio discard*.
+If the source is full, make room, delete the file, or give the data up with
+*vmio discard*. If it is gone or broken, copy the files out of the mount with *cp*(1).
 
 *vmio umount --force* writes what it can, and names the files whose data is lost.
 It stops waiting when the source has made no progress for 5 seconds, or for 30 if
@@ -65,8 +68,13 @@ $ vmio umount /mnt/data
 # LOGGING
 
 A daemon in the background logs to syslog as _vmio_, with the facility _daemon_:
-its start, its end, and what it cannot write. With *-f*, warnings and errors go
-to standard error.
+its start, its end, reloads, and what it cannot write. With *-f*, warnings and errors go
+to standard error. The option *log* names a file to use in place of syslog.
+
+# SIGNALS
+
+SIGTERM and SIGINT make the daemon write everything and unmount. SIGHUP makes it
+open its log file again, and reload its configuration file.
 
 # EXIT STATUS
 

@@ -12,12 +12,31 @@ source.
 
 *vmio mount -o*, *vmio run -o*, *vmio ctl* and *vmio_create*() take the same
 options, as in _memory=4G,dirty.age=10s_. Sizes take K, M, G and T, which are powers of 1024.
-Durations take ms, s, m and h, and a bare number is seconds. A switch is _on_ or
+Durations take ms, s, m, h and d, as in _1h30m_, and a bare number is seconds. A switch is _on_ or
 _off_, and its bare name turns it on. A backslash escapes a comma.
 
 # OPTIONS
 
 @OPTIONS@
+
+*fsname*
+	the name that *df*(1) shows in place of the source; only after *-o* or in fstab
+
+# THE CONFIGURATION FILE
+
+The option *config* names a file with a mount's options, in the section *[vmio]*, and
+its rules, in the others. *-o* overrides the file's options. A relative path among them
+starts at the file's directory.
+
+```
+[vmio]
+memory = 4G
+allow_other
+```
+
+SIGHUP to the daemon, or setting *config* again, reloads the file. If it has an error,
+nothing changes. An option that was taken out returns to its default, and a fixed one
+keeps its value.
 
 # COHERENCE
 
@@ -36,6 +55,10 @@ _exclusive_
 	Not reliably. Use it only if nothing else changes the source, since vmio may
 	overwrite such changes.
 
+With *open.check=off*, which is the default under _exclusive_, opening a cached file
+for reading does not ask the source, and so sees no change. With *ttl=forever* nothing
+expires. *vmio refresh* asks the source again about a file or a tree.
+
 # COUNTERS
 
 *vmio stat*, *vmio ctl* and *vmio_get*() read these.
@@ -44,7 +67,7 @@ _exclusive_
 
 # RULES
 
-Rules give settings to the paths of a mount. The option *config* names their file:
+Rules give settings to the paths of a mount. They are sections of the configuration file:
 
 ```
 [db/*.index]
@@ -62,7 +85,12 @@ two sections disagree, the later one wins.
 A path is a shell pattern, and one that matches a directory covers everything
 below it. A path without a slash matches a name at any depth, and _._ matches
 everything. A path with a slash starts at the root of the mount, or with the full
-path of the source or of the mount point.
+path of the source or of the mount point. _\*.{nfo,jpg}_ stands for both choices.
+
+*vmio rules* shows what each section matches, and which settings a path gets.
+
+*ignore-case*
+	The section's paths match whatever their letter case.
 
 *pin*
 	vmio loads the files, and never evicts them.
@@ -83,6 +111,10 @@ path of the source or of the mount point.
 *warm*
 	vmio loads the files into free memory, at the mount and at each reload.
 
+*head* = _SIZE_, *tail* = _SIZE_
+	The section's *pin* and *warm* apply only to so many bytes at the start or
+	the end of each file.
+
 *keep*
 	Names and attributes stay cached, in up to about a third of the budget.
 
@@ -102,6 +134,9 @@ Without *allow_other*, only the user who mounted can enter. *ro*, *noexec*,
 *x-systemd.\** have their usual meaning. The atime options are accepted; reading
 never updates atime. *remount* is refused: use *vmio ctl*. If the source's disk may
 be missing, add *source.mounted*, so that writes cannot land on the disk below.
+
+*mount*(8) ignores the user's PATH, and finds vmio only in the system's directories,
+such as _/usr/bin_ and _/usr/local/bin_.
 
 systemd mounts the source's file system before vmio, and unmounts it afterwards.
 With *\_netdev* you must tell it to: add *x-systemd.requires-mounts-for=*_SOURCE_.
@@ -124,7 +159,7 @@ MOUNTPOINT=/mnt/data
 OPTIONS=memory=4G,state=/var/cache/srv-data.vmio
 ```
 
-When the unit stops, the daemon has up to 25 minutes to write everything.
+*systemctl reload* sends the daemon SIGHUP. When the unit stops, the daemon has up to 25 minutes to write everything.
 Give a service that uses the mount *Requires=* and *After=* on the unit.
 
 # SEE ALSO

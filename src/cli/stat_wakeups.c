@@ -5,6 +5,7 @@
 #include <time.h>
 
 #include "cli/sample.h"
+#include "util/error.h"
 #include "util/units.h"
 
 #define LAYOUT "%-19s %8s %8s %-15s %-8s %s\n"
@@ -43,8 +44,10 @@ int print_wakeups(struct client *client, uint64_t idle_ms)
 {
     char idle[UNIT_TEXT_BYTES];
     int count = 0;
-    int error = ASK(client, print_wakeup, &count, "wakeups", DECIMAL(idle_ms));
 
+    if (!client->mount.is_vmio)
+        return fail(-EINVAL, "only a mount keeps a list of wakeups");
+    int error = ASK(client, print_wakeup, &count, "wakeups", DECIMAL(idle_ms));
     if (!error && count == 0)
         printf("No call has reached the source after it had been idle for %s.\n",
                format_duration(idle_ms, idle));

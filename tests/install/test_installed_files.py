@@ -98,6 +98,12 @@ def test_the_manual_has_all_that_the_header_says(installed):
     ("vmio mount a b -o memory = 1G,fr", "1G,front="),
     ("vmio mount /usr/sha", "/usr/share"),
     ("vmio ctl /run/comp", "/run/completed"),
+    ("vmio rules /run/comp", "/run/completed"),
+    ("vmio mount a b -o ro,open.check = of", "off"),
+    ("vmio mount a b -o fs", "fsname="),
+    ("vmio ctl /mnt ttl = f", "forever"),
+    ("vmio ctl /mnt xattr = o", "on off"),
+    ("vmio run --data /usr/sha", "/usr/share"),
     ("vmio ctl /mnt read.h", "read.hit_bytes"),
 ])
 def test_completion(installed, line, offers):

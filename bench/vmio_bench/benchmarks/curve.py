@@ -49,9 +49,10 @@ class Replay:
 
 
 def replay(bench: Bench, budget_mib: int, block: int, numbers: Sequence[int]) -> Replay:
-    """A trace's neighbours are not a disk's, so it gets no read-ahead."""
+    """Only a loop gets read-ahead: the others' neighbours are not a disk's."""
+    is_loop = list(numbers[:LOOP_BLOCKS]) == list(range(LOOP_BLOCKS)) and block == LOOP_BLOCK
     config = bench.scratch / "rules.ini"
-    config.write_text("[data]\nrandom = yes\n" if block == PAGE else "")
+    config.write_text("" if is_loop else "[data]\nrandom = yes\n")
     with vmio_mount(bench, f"ro,front=off,memory={budget_mib}M,config={config}") as mount:
         with (mount.path / "data").open("rb", buffering=0) as file:
             for number in numbers:
@@ -89,7 +90,7 @@ def accuracy_rows(bench: Bench, name: str, block: int, numbers: Sequence[int]) -
               [100 * abs(own.counters["recent.working_set"] / block / different - 1)], at_most(15))
     recent = own.counters["recent.memory_bytes"] + own.counters["recent.source_bytes"]
     true_share = lru_misses(own.counters["memory.data"] // block, numbers) / len(numbers)
-    yield Row(f"{name}: error of the estimate for LRU", "points",
+    yield Row(f"{name}: error for LRU", "points",
               [100 * abs(own.counters["recent.lru_bytes"] / recent - true_share)], at_most(5))
 
 

@@ -9,6 +9,7 @@
 #include "mount/commands/commands.h"
 #include "mount/daemon/daemon.h"
 #include "mount/kernel_cache/inode.h"
+#include "util/path.h"
 
 #define SHOWN_PATH_BYTES 256
 #define BUSY_FILES 64
@@ -32,6 +33,7 @@ static struct {
         uint64_t idle_ns; /* of the source, before it */
         time_t date;      /* of a wakeup */
         uint32_t pid;
+        bool is_resolving; /* it may be only a step along a path */
         const char *what;
         char program[16], path[SHOWN_PATH_BYTES];
     } calls[LATEST_CALLS];
@@ -125,10 +127,28 @@ static bool merge_with_last(struct call *call, bool has_name)
     return false;
 }
 
-static void add_wakeup(struct wakeups *wakeups, struct call *call)
+/* A path is resolved name by name, and the first of those says little. */
+static bool leads_further(const struct call *wakeup, const struct call *call)
 {
-    call->date = time(NULL);
-    wakeups->calls[wakeups->count++ % WAKEUPS] = *call;
+    return wakeup->is_resolving && wakeup->pid == call->pid && call->idle_ns < SHORT_IDLE_NS &&
+           (strcmp(wakeup->path, ".") == 0 || path_within(call->path, wakeup->path));
+}
+
+static void note_wakeup(struct wakeups *wakeups, const struct call *call, uint64_t least_idle_ns)
+{
+    struct call *last = &wakeups->calls[(wakeups->count + WAKEUPS - 1) % WAKEUPS];
+
+    if (call->idle_ns >= least_idle_ns) {
+        last = &wakeups->calls[wakeups->count++ % WAKEUPS];
+        *last = *call;
+        last->date = time(NULL);
+    } else if (leads_further(last, call)) {
+        last->what = call->what;
+        last->is_resolving = call->is_resolving;
+        memcpy(last->path, call->path, sizeof last->path);
+    } else {
+        last->is_resolving = false;
+    }
 }
 
 /* Called without the mutex, since reading /proc is slow. */
@@ -140,10 +160,8 @@ static void add_call(struct mount *mount, struct call *call, const char *name)
     pthread_mutex_lock(&activity.mutex);
     activity.last_call = (activity.last_call + 1) % LATEST_CALLS;
     activity.calls[activity.last_call] = *call;
-    if (call->idle_ns >= SHORT_IDLE_NS)
-        add_wakeup(&activity.short_wakeups, call);
-    if (call->idle_ns >= LONG_IDLE_NS)
-        add_wakeup(&activity.long_wakeups, call);
+    note_wakeup(&activity.short_wakeups, call, SHORT_IDLE_NS);
+    note_wakeup(&activity.long_wakeups, call, LONG_IDLE_NS);
     pthread_mutex_unlock(&activity.mutex);
 }
 
@@ -153,6 +171,8 @@ static void note_call(struct mount *mount, const struct request *request, uint64
     uint64_t now_ns = monotonic_ns();
     struct call call = {now_ns, 1, id, .pid = request->header->pid, .what = request->word};
 
+    call.is_resolving = request->header->opcode == FUSE_LOOKUP ||
+                        request->header->opcode == FUSE_GETATTR || request->xattr;
     pthread_mutex_lock(&activity.mutex);
     if (bytes)
         note_bytes(mount, id, bytes, now_ns);
