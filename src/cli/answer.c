@@ -23,6 +23,11 @@ static bool is_slight(uint64_t part, uint64_t whole)
     return part <= whole / SLIGHT_ONE_IN;
 }
 
+static bool hides_reads(const struct sample *sample, uint64_t all)
+{
+    return !is_slight(sampled(sample, RECENT_FRONT_BYTES), all);
+}
+
 static double percent(uint64_t part, uint64_t whole)
 {
     return 100 * (double)part / (double)whole;
@@ -46,7 +51,7 @@ static void say_verdict(struct answer *answer, const struct sample *sample, uint
 {
     uint64_t all = memory + source;
     uint64_t lru = sampled(sample, RECENT_LRU_BYTES);
-    bool is_hidden = !is_slight(sampled(sample, RECENT_FRONT_BYTES), all);
+    bool is_hidden = hides_reads(sample, all);
     bool is_repeated = !is_slight(sampled(sample, RECENT_REPEATED_BYTES), all);
 
     if (is_repeated && is_slight(memory, all))
@@ -79,8 +84,9 @@ struct answer plain_answer(const struct sample *sample)
         say(&answer, "No read has reached vmio %s.", when);
         return answer;
     }
-    say(&answer, "Of %s read %s, %.1f%% came from memory and %.1f%% from the source.",
-        ROUGH_SIZE(all), when, percent(memory, all), percent(source, all));
+    say(&answer, "Of %s %s %s, %.1f%% came from memory and %.1f%% from the source.",
+        ROUGH_SIZE(all), hides_reads(sample, all) ? "that reached vmio" : "read", when,
+        percent(memory, all), percent(source, all));
     say_working_set(&answer, sample);
     if (sample->values[RECENT_LRU_BYTES].is_known)
         say_verdict(&answer, sample, memory, source);

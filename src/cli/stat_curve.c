@@ -34,8 +34,8 @@ int print_curve(struct client *client)
     int error = ASK(client, print_point, &points, "curve");
 
     if (!error)
-        printf("\n%s\n", points
-                             ? "Estimated from a sample of the recent reads, without first reads."
-                             : "There is no curve, since vmio has seen nothing being read again.");
+        printf("\n%s\n",
+               points ? "Estimated from a sample of the recent reads, without first reads."
+                      : "There is no curve, since vmio has seen too little being read again.");
     return error;
 }

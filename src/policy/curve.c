@@ -418,7 +418,7 @@ static struct curve_report make_report(const struct curve *curve, const struct c
     report.lru_bytes =
         first + whole_bytes(curve->period.counts.lru_misses + curve->last_period.counts.lru_misses,
                             report.repeated_bytes);
-    if (report.repeated_bytes)
+    if (report.repeated_bytes >= DENSEST_ONE_IN * PAGE_BYTES) /* less is below one sample */
         add_points(curve, &report);
     return report;
 }

@@ -34,7 +34,7 @@ struct curve_report {
     uint64_t repeated_bytes;                          /* not read for the first time */
     uint64_t lru_bytes;                               /* that LRU would have read from the source */
     uint64_t working_set_bytes;                       /* the budget that would hold it all */
-    int point_count;                                  /* 0 if nothing was repeated */
+    int point_count;                                  /* 0 if too little was repeated */
     struct curve_point {
         uint64_t budget_bytes;
         uint64_t hit_bytes; /* of repeated_bytes */

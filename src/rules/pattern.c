@@ -1,6 +1,7 @@
 /* The paths of rules: what they mean as people write them, and what they match. */
 #include <ctype.h>
 #include <fnmatch.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -130,11 +131,11 @@ static int add_choices(struct rules *rules, struct pattern model, char *text, in
     } else {
         for (const char *end = opening; end < closing && !error;) {
             const char *choice = end + 1 + strspn(end + 1, " "); /* "{nfo, jpg}" */
-            char *chosen = strdup(text);
+            char *chosen;
             end = find_sign(choice, ",}");
-            if (chosen)
-                memcpy(mempcpy(chosen + (opening - text), choice, (size_t)(end - choice)),
-                       closing + 1, strlen(closing));
+            if (asprintf(&chosen, "%.*s%.*s%s", (int)(opening - text), text, (int)(end - choice),
+                         choice, closing + 1) < 0)
+                chosen = NULL;
             error = add_choices(rules, model, chosen, depth + 1);
         }
     }

@@ -55,7 +55,7 @@ const char *rules_option(const struct rules *rules, enum name_id id)
     return rules ? rules->options[id] : NULL;
 }
 
-int rules_fill_options(const struct rules *rules, struct options *options)
+static int fill_options(const struct rules *rules, struct options *options)
 {
     int error = 0;
 
@@ -471,7 +471,7 @@ int rules_load_options(struct options *options)
         *options->config ? rules_load(options->config, (const char *const[]){NULL}, &rules) : 0;
 
     if (!error)
-        error = rules_fill_options(rules, options);
-    rules_put(rules);
+        error = fill_options(rules, options);
+    destroy(rules);
     return error;
 }

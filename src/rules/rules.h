@@ -44,8 +44,5 @@ struct path_settings rules_for(const struct rules *rules, const char *path);
 /* What the [vmio] section says of an option, or NULL. */
 const char *rules_option(const struct rules *rules, enum name_id id);
 
-/* rules_load_options, for a file that is loaded. */
-int rules_fill_options(const struct rules *rules, struct options *options);
-
 /* The flags that some file at or below a directory might get. */
 unsigned rules_within(const struct rules *rules, const char *directory);

@@ -63,8 +63,8 @@ def test_a_path_that_matches_nothing_is_explained(configured):
 
 
 def test_rules_counts_files_and_traces_settings(configured):
-    mounted = configured("[*.{nfo,jpg}]\nwarm = yes\nrandom = yes\n"
-                         "[notes]\npath = *.nfo\npath = movies/a*\nignore-case = yes\nnoreuse = on\n")
+    mounted = configured("[*.{nfo,jpg}]\nwarm = yes\nrandom = yes\n[notes]\n"
+                         "path = *.nfo\npath = movies/a*\nignore-case = yes\nnoreuse = on\n")
     assert vmio("rules", mounted.path).stdout.split()[3:] == [
         "1", "2", "[*.{nfo,jpg}]", "4", "2", "[notes]"]
     for path, directory in [("Movies/a.nfo", "/"), (mounted.path / "Movies/new.nfo", "/"),

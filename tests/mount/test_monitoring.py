@@ -18,19 +18,23 @@ def answer(mounted):
     return vmio("stat", mounted.path).stdout.split("\n\n")[0]
 
 
-def loop(mounted, mib, passes):
-    sh(mounted.source, f"truncate -s {mib}M loop")
-    sh(mounted.path, f"for i in $(seq {passes}); do cat loop; done >/dev/null")
+def loop(mounted, passes):
+    """Returns the percentage of hits in the last pass."""
+    sh(mounted.path, f"for i in $(seq {passes - 1}); do cat loop; done >/dev/null")
+    before = mounted.counter("read.hit_bytes")
+    sh(mounted.path, "cat loop >/dev/null")
+    return 100 * (mounted.counter("read.hit_bytes") - before) / (24 * MIB)
 
 
 def test_a_loop_that_does_not_fit(mount):
     mounted = mount("front=off,memory=16M")
+    sh(mounted.source, "truncate -s 24M loop")
     assert "No read" in answer(mounted)
-    loop(mounted, 24, 1)
+    loop(mounted, 1)
     assert "not helping yet" in answer(mounted) and "LRU" not in answer(mounted)
     assert "no curve" in vmio("stat", mounted.path, "--curve").stdout
 
-    loop(mounted, 24, 3)
+    measured = loop(mounted, 3)
     counters = json.loads(vmio("stat", mounted.path, "--json").stdout)
     assert (counters["recent.memory_bytes"] + counters["recent.source_bytes"]) // MIB == 96
     assert counters["recent.repeated_bytes"] == pytest.approx(72 * MIB, rel=0.02)
@@ -42,13 +46,10 @@ def test_a_loop_that_does_not_fit(mount):
     shown = vmio("stat", mounted.path, "--curve").stdout
     ratios = {label: float(ratio) for ratio, label in re.findall(r"([\d.]+)% \|.*\| (.+)", shown)}
     assert ratios["holds everything"] == 100
-    assert ratios["now"] == pytest.approx(100 * counters["read.hit_bytes"] / 72 / MIB, abs=5)
+    assert ratios["now"] == pytest.approx(measured, abs=5)
 
     vmio("ctl", mounted.path, f"memory={counters['recent.working_set'] * 21 // 20}")
-    loop(mounted, 24, 2)
-    before = mounted.counter("io.read_bytes")
-    loop(mounted, 24, 1)
-    assert mounted.counter("io.read_bytes") == before and "is enough" in answer(mounted)
+    assert loop(mounted, 3) >= 100 and "is enough" in answer(mounted)
 
 
 def test_short_files_count_as_what_they_hold(mount):
@@ -69,6 +70,7 @@ def test_hidden_reads_are_not_taken_for_no_help(mount, front, words):
     with open(mounted.path / "f") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as data:
         assert data[:] == data[:]
     assert words in answer(mounted) and "not helping" not in answer(mounted)
+    assert "no curve" in vmio("stat", mounted.path, "--curve").stdout
 
 
 def test_openmetrics_has_conventional_names(mount):
@@ -90,7 +92,7 @@ def test_wakeups_name_the_first_call_after_a_pause(mount):
     time.sleep(1)
     run("md5sum", mounted.path / "d/f")
     lines = vmio("stat", mounted.path, "--wakeups=1s").stdout.splitlines()
-    assert re.match(r"\d{4}-\d\d-\d\d [\d:]{8} +0m\d\ds +\d+ md5sum +\w+ +d/f$", lines[1]), lines
+    assert re.match(r"\d{4}-\d\d-\d\d [\d:]{8} +0m\d\ds +\d+ md5sum +\w+ +d/f$", lines[-1]), lines
     assert "No call" in vmio("stat", mounted.path, "--wakeups=1h").stdout
 
 

@@ -11,12 +11,13 @@
 
 #define LISTED_AT_ONCE 16
 #define GLANCE_NS (NS_PER_S / 2)
-#define GLANCE_NAMES 10000
+#define GLANCE_MIN_NAMES 32 /* however busy the machine is */
+#define GLANCE_MAX_NAMES 10000
 
 /* Unlike walk_tree, it asks nothing about the files themselves. */
 struct name_walk {
     struct survey *survey;
-    uint64_t deadline_ns, names_left;
+    uint64_t deadline_ns, max_names, names;
     int socket; /* the walk ends if it is hung up; or -1 */
     bool is_cut_short;
     char path[PATH_MAX];
@@ -25,8 +26,9 @@ struct name_walk {
 static bool may_go_on(struct name_walk *walk)
 {
     struct pollfd hangup = {walk->socket, POLLRDHUP};
+    bool is_late = walk->names >= GLANCE_MIN_NAMES && monotonic_ns() > walk->deadline_ns;
 
-    if (walk->names_left == 0 || monotonic_ns() > walk->deadline_ns || poll(&hangup, 1, 0) > 0) {
+    if (is_late || walk->names >= walk->max_names || poll(&hangup, 1, 0) > 0) {
         walk->is_cut_short = true;
         return false;
     }
@@ -43,7 +45,7 @@ static void note_name(struct name_walk *walk, struct node *directory, const stru
     struct node_attributes attrs;
     struct node *child;
 
-    walk->names_left = excess(walk->names_left, 1);
+    walk->names++;
     if (!is_directory && !S_ISREG(listed->st.st_mode))
         return;
     if ((size_t)snprintf(walk->path + len, room, "%s%s", len ? "/" : "", listed->name) < room) {
@@ -84,7 +86,7 @@ void glance_at_rules(struct mount *mount, const struct rules *rules, warning_sin
                      void *context)
 {
     struct name_walk walk = {rules ? survey_create(rules, false) : NULL, monotonic_ns() + GLANCE_NS,
-                             GLANCE_NAMES, -1};
+                             GLANCE_MAX_NAMES, .socket = -1};
 
     if (!walk.survey)
         return;
@@ -114,7 +116,8 @@ int explain_sections(struct connection *connection)
     if (error)
         return error;
 
-    struct name_walk walk = {survey_create(rules, true), NEVER, UINT64_MAX, connection->socket};
+    struct name_walk walk = {survey_create(rules, true), NEVER, UINT64_MAX,
+                             .socket = connection->socket};
     if (walk.survey) {
         walk_source(connection->mount, &walk);
         error = survey_report_counts(walk.survey, send_count, connection);
