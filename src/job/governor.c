@@ -68,7 +68,7 @@ int governor_configure(struct governor *governor, const struct options *options,
     uint64_t budget_bytes;
     int error = engine_check_options(options, &budget_bytes);
 
-    if (error || (reloads_rules && (error = load_rules(governor, options->config))))
+    if (error || (reloads_rules && (error = governor_load_rules(governor, options->config))))
         return error;
     governor->options = *options;
     review_budget(governor, linux_system.monotonic_ns());
@@ -88,9 +88,12 @@ static uint32_t pause_ms(const struct governor *governor, uint64_t now_ns)
 
 static void publish(struct governor *governor, uint64_t now_ns)
 {
+    uint64_t room_bytes = chunks_room(&governor->chunks) * PAGE_BYTES;
+
     store_release(&governor->channel->taken, governor->reader.position);
     governor->channel->scan_pause_ms = pause_ms(governor, now_ns);
-    governor->channel->room_bytes = chunks_room(&governor->chunks) * PAGE_BYTES;
+    governor->channel->room_bytes = room_bytes;
+    governor->channel->scan_bytes = room_bytes / 8 + governor->budget_bytes / 128;
 }
 
 bool governor_step(struct governor *governor)
@@ -212,7 +215,7 @@ int governor_create(const struct options *options, struct governor **result)
                                 : options_value(options, OPTION_MEMORY, machine_usable_bytes());
     governor.chunks.capacity = page_of(governor.budget_bytes);
     *result = &governor;
-    int error = load_rules(&governor, options->config) ?: make_channel(&governor);
+    int error = governor_load_rules(&governor, options->config) ?: make_channel(&governor);
     if (!error)
         publish(&governor, governor.active_ns);
     return error;
