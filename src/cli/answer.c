@@ -81,12 +81,14 @@ struct answer plain_answer(const struct sample *sample)
     const char *when = is_recent ? "lately" : "so far";
 
     if (all == 0) {
-        say(&answer, "No read has reached vmio %s.", when);
+        say(&answer, "No read has reached vmio %s.",
+            is_recent ? "lately, or since its budget changed" : when);
         return answer;
     }
-    say(&answer, "Of %s %s %s, %.1f%% came from memory and %.1f%% from the source.",
-        ROUGH_SIZE(all), hides_reads(sample, all) ? "that reached vmio" : "read", when,
-        percent(memory, all), percent(source, all));
+    say(&answer, "Of %s%s %s %s, %.1f%% came from memory and %.1f%% from the source.",
+        ROUGH_SIZE(all), all < KIB ? " bytes" : "",
+        hides_reads(sample, all) ? "that reached vmio" : "read", when, percent(memory, all),
+        percent(source, all));
     say_working_set(&answer, sample);
     if (sample->values[RECENT_LRU_BYTES].is_known)
         say_verdict(&answer, sample, memory, source);

@@ -176,6 +176,8 @@ static bool print_cause(FILE *out, const struct rules *rules, const struct patte
         fprintf(out, ": for names that end so, write *%.*s", SHOWN_BYTES, text);
     else if (pattern->section->name_is_path && !strpbrk(text, "/*?"))
         fprintf(out, ": the section has no \"path =\" line, so its name is taken for the path");
+    else
+        fprintf(out, " so far; it will apply to files that come later");
     return false;
 }
 
