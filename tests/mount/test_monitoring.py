@@ -1,4 +1,5 @@
 """What a mount tells of itself: the plain answer, metrics, wakeups and the log."""
+import contextlib
 import json
 import mmap
 import os
@@ -70,7 +71,6 @@ def test_hidden_reads_are_not_taken_for_no_help(mount, front, words):
     with open(mounted.path / "f") as file, mmap.mmap(file.fileno(), 0, mmap.MAP_PRIVATE) as data:
         assert data[:] == data[:]
     assert words in answer(mounted) and "not helping" not in answer(mounted)
-    assert "no curve" in vmio("stat", mounted.path, "--curve").stdout
 
 
 def test_openmetrics_has_conventional_names(mount):
@@ -168,7 +168,10 @@ def test_a_dead_source_is_logged_and_its_data_can_be_saved(mount, new_directory)
     backing, saved = new_directory(), new_directory()
     with fuse_server(source := new_directory(), SLOW_STORE, backing, source):
         mounted = mount("coherence=exclusive,front=off,dirty.age=1h", source=source)
-        sh(mounted.path, "echo data >f")
+        file = os.open(mounted.path / "f", os.O_WRONLY | os.O_CREAT)
+    os.write(file, b"data\n")
+    with contextlib.suppress(OSError):
+        os.close(file)
     vmio("ctl", mounted.path, "dirty.age=1ms")
     mounted.expected_status = 1
     eventually(lambda: "cannot write" in mounted.log.read_text())

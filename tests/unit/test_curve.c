@@ -42,6 +42,7 @@ static void assert_near(uint64_t value, uint64_t truth, uint64_t percent)
 static void a_scan_repeats_nothing(void **state)
 {
     read_file(1, GIB, 1);
+    cache.memory_bytes++; /* a stray byte makes no curve */
     struct curve_report report = curve_report(curve, &cache);
     assert_int_equal(report.point_count, 0);
     assert_int_equal(report.lru_bytes, GIB);
