@@ -54,11 +54,14 @@ static int set_name(struct run_request *request, const char *name)
 
 static int parse_options(struct run_request *request)
 {
+    struct options *options = &request->options;
     uint64_t budget_bytes;
 
-    options_parse(&request->options, request->tree_count ? "memory=auto" : NULL, SCOPE_CACHE);
-    return options_amend(&request->options, request->options_text, SCOPE_CACHE | SCOPE_JOB)
-               ?: engine_check_options(&request->options, &budget_bytes);
+    options_parse(options, NULL, SCOPE_CACHE);
+    if (request->tree_count)
+        options_assign(options, OPTION_MEMORY, "auto");
+    return options_amend(options, request->options_text, SCOPE_CACHE | SCOPE_JOB)
+               ?: rules_load_options(options) ?: engine_check_options(options, &budget_bytes);
 }
 
 static int parse_arguments(struct run_request *request, int argc, char **argv)
@@ -84,21 +87,12 @@ static int parse_arguments(struct run_request *request, int argc, char **argv)
     return error ?: parse_options(request);
 }
 
-static int check_rules(const char *config)
-{
-    struct rules *rules = NULL;
-    int error = *config ? rules_load(config, (const char *const[]){NULL}, &rules) : 0;
-
-    rules_put(rules);
-    return error;
-}
-
 int command_run(int argc, char **argv)
 {
     static struct run_request request;
 
     environment_reset();
-    int error = parse_arguments(&request, argc, argv) ?: check_rules(request.options.config);
+    int error = parse_arguments(&request, argc, argv);
     if (error)
         return exit_status(error);
     expect_operands(argc, argv, 1, -1);

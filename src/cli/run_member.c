@@ -21,6 +21,7 @@
 
 #include "cli/cli.h"
 #include "cli/run.h"
+#include "cli/sample.h"
 #include "control/server.h"
 #include "util/error.h"
 
@@ -58,11 +59,28 @@ static void print_answer(void *unused, const char *const *words)
     print_line(NULL, words[0] ?: "");
 }
 
+static void print_plain_answer(void)
+{
+    static struct sample sample;
+
+    for (enum name_id id = 0; own.governor && id < NAME_COUNT; id++)
+        sample.values[id].is_known =
+            !governor_get(own.governor, id, &sample.values[id].number, sample.values[id].text);
+    if ((!own.governor && sample_take(&own.client, &sample)) ||
+        sampled(&sample, RECENT_MEMORY_BYTES) + sampled(&sample, RECENT_SOURCE_BYTES) == 0)
+        return;
+    struct answer answer = plain_answer(&sample);
+    for (size_t i = 0; i < answer.count; i++)
+        print_line(NULL, answer.lines[i]);
+}
+
 static void print_report(void)
 {
     const struct report_request *report = &own.report;
 
     own.report.all_device_bytes = own.member->wants_stats ? program_device_bytes() : 0;
+    if (own.member->wants_stats && report->has_data)
+        print_plain_answer();
     if (own.governor)
         write_report(own.governor, report, print_line, NULL);
     else if (ASK(&own.client, print_answer, NULL, "report", DECIMAL(report->member),
@@ -207,17 +225,14 @@ static int send_options(const struct run_request *request)
 {
     static const enum name_id shared[] = {OPTION_MEMORY, OPTION_MEMORY_MIN, OPTION_MEMORY_MAX,
                                           OPTION_READAHEAD_MAX, OPTION_CONFIG};
-    static struct options marked;
+    const struct options *options = &request->options;
     char text[PATH_MAX];
     int error = 0;
 
-    for (size_t i = 0; i < COUNT_OF(shared); i++)
-        marked.values[shared[i]].number = UINT64_MAX;
-    options_amend(&marked, request->options_text, SCOPE_CACHE | SCOPE_JOB);
     for (size_t i = 0; i < COUNT_OF(shared) && !error; i++) {
         enum name_id id = shared[i];
-        if (id == OPTION_CONFIG ? *marked.config : marked.values[id].number != UINT64_MAX)
-            error = value_format(&marked, id, options_value(&marked, id, machine_usable_bytes()),
+        if (options->values[id].is_given)
+            error = value_format(options, id, options_value(options, id, machine_usable_bytes()),
                                  text, sizeof text)
                         ?: ASK(&own.client, NULL, NULL, "set", names[id].text, text);
     }

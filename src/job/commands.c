@@ -30,6 +30,7 @@ static bool value_of(const struct governor *governor, enum name_id id, uint64_t 
         {IO_READ_BYTES, governor_device_bytes(governor)},
         {RULES_ERRORS, governor->rule_errors},
         {RULES_BUSY, governor->survey.is_running},
+        {VERSION_TEXT, 0},
     };
 
     for (size_t i = 0; i < COUNT_OF(values); i++) {
@@ -37,7 +38,8 @@ static bool value_of(const struct governor *governor, enum name_id id, uint64_t 
         if (values[i].id == id)
             return true;
     }
-    return false;
+    struct curve_report estimate = governor_estimate(governor);
+    return curve_counter(&estimate, id, value);
 }
 
 static int refuse_name(enum name_id id)
@@ -45,20 +47,24 @@ static int refuse_name(enum name_id id)
     return fail(-EINVAL, "a job has no %s", names[id].text);
 }
 
+int governor_get(struct governor *governor, enum name_id id, uint64_t *value, char text[PATH_MAX])
+{
+    governor_lock(governor);
+    governor_catch_up(governor);
+    int error = value_of(governor, id, value)
+                    ? value_format(&governor->options, id, *value, text, PATH_MAX)
+                    : refuse_name(id);
+    governor_unlock(governor);
+    return error;
+}
+
 /* Sends: the name, the value as text, and the value as a number if it is one. */
 static int send_value(const struct connection *connection, enum name_id id)
 {
-    struct governor *governor = connection->governor;
     char text[PATH_MAX];
     uint64_t value;
 
-    governor_lock(governor);
-    governor_step(governor);
-    int error = value_of(governor, id, &value)
-                    ? value_format(&governor->options, id, value, text, sizeof text)
-                    : refuse_name(id);
-    governor_unlock(governor);
-    return error
+    return governor_get(connection->governor, id, &value, text)
                ?: SEND(connection->socket, MORE_FOLLOWS, names[id].text, text,
                        names[id].unit <= UNIT_MS ? DECIMAL(value) : "");
 }
@@ -132,6 +138,14 @@ static int send_activity(struct connection *connection)
     return error;
 }
 
+static int send_curve(struct connection *connection)
+{
+    governor_lock(connection->governor);
+    struct curve_report estimate = governor_estimate(connection->governor);
+    governor_unlock(connection->governor);
+    return server_send_curve(connection, &estimate);
+}
+
 static int send_nothing(struct connection *connection)
 {
     return 0;
@@ -192,7 +206,7 @@ static int dispatch(struct connection *connection)
         {"set", PAIRS, set},
         {"activity", 0, send_activity},
         {"failures", 0, send_nothing},
-        {"curve", 0, send_nothing},
+        {"curve", 0, send_curve},
         {"join", 0, join},
         {"tree", 2, add_tree},
         {"report", 4, send_report},

@@ -177,6 +177,7 @@ static bool can_govern(struct governor *governor, uint32_t file, unsigned flags)
 static void count_use(struct usage *usage, const struct usage *use)
 {
     usage->used_bytes += use->used_bytes;
+    usage->mapped_bytes += use->mapped_bytes;
     usage->missed_bytes += use->missed_bytes;
     usage->remote_missed_bytes += use->remote_missed_bytes;
     usage->peak_bytes = max_u64(usage->peak_bytes, use->peak_bytes);
@@ -213,7 +214,7 @@ static void on_use(struct governor *governor, uint32_t file, const struct event 
     }
 
     uint64_t missed_bytes = min_u64(missed_pages * PAGE_BYTES, event->len);
-    struct usage use = {event->len, missed_bytes,
+    struct usage use = {event->len, event->flags & USE_MAPPED ? event->len : 0, missed_bytes,
                         governor->catalog.volumes[entry->volume].is_remote ? missed_bytes : 0,
                         governor->chunks.pages * PAGE_BYTES};
     if (governor->usage[event->member].used_bytes == 0)
@@ -221,6 +222,7 @@ static void on_use(struct governor *governor, uint32_t file, const struct event 
     count_use(&governor->usage[event->member], &use);
     count_use(&governor->total, &use);
     note_busy(governor, file, event->len);
+    curve_read(governor->curve, entry->inode_key, event->offset, event->len);
 }
 
 void handle_event(struct governor *governor, const struct event *event, const char *path)

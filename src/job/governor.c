@@ -18,6 +18,7 @@
 #define EVENTS_PER_ROUND 512
 #define REVIEW_NS (100 * NS_PER_MS)
 #define IDLE_NS NS_PER_S
+#define MAPPED_ONE_IN 20
 #define EXEC_GAP_US 100000 /* a process is not attached while it turns into another program */
 #define FASTEST_DEVICE_BYTES_PER_MS (8 * MIB)
 #define MIN_PAUSE_MS 2
@@ -51,6 +52,40 @@ static uint64_t follow_machine(struct governor *governor, uint64_t now_ns)
     return budget_follow(&governor->auto_budget, &view);
 }
 
+static struct curve_cache describe_cache(const struct governor *governor)
+{
+    const struct usage *total = &governor->total;
+
+    return (struct curve_cache){
+        .budget_bytes = governor->budget_bytes,
+        .pages = (uint32_t)governor->chunks.capacity,
+        .readahead_pages = governor->chunks.policy.readahead_pages,
+        .memory_bytes = total->used_bytes - total->missed_bytes,
+        .source_bytes = total->missed_bytes,
+        .front_bytes = total->mapped_bytes,
+    };
+}
+
+struct curve_report governor_estimate(const struct governor *governor)
+{
+    struct curve_cache cache = describe_cache(governor);
+    struct curve_report report = curve_report(governor->curve, &cache);
+
+    /* Of mappings we hear mostly the misses, which would make every budget look useless. */
+    if (report.front_bytes > (report.memory_bytes + report.source_bytes) / MAPPED_ONE_IN) {
+        report.repeated_bytes = 0;
+        report.point_count = 0;
+    }
+    return report;
+}
+
+static void review_curve(struct governor *governor, uint64_t now_ns)
+{
+    struct curve_cache cache = describe_cache(governor);
+
+    curve_review(governor->curve, &cache, now_ns);
+}
+
 static void review_budget(struct governor *governor, uint64_t now_ns)
 {
     governor->review_ns = now_ns + REVIEW_NS;
@@ -59,6 +94,7 @@ static void review_budget(struct governor *governor, uint64_t now_ns)
             ? follow_machine(governor, now_ns)
             : options_value(&governor->options, OPTION_MEMORY, machine_usable_bytes());
     chunks_resize(&governor->chunks, page_of(governor->budget_bytes));
+    review_curve(governor, now_ns);
     for (struct busy_file *busy = governor->busy; busy < governor->busy + BUSY_FILES; busy++)
         busy->bytes -= round_up(busy->bytes, 64) / 64;
 }
@@ -96,7 +132,8 @@ static void publish(struct governor *governor, uint64_t now_ns)
     governor->channel->scan_bytes = room_bytes / 8 + governor->budget_bytes / 128;
 }
 
-bool governor_step(struct governor *governor)
+/* Returns whether more events are waiting. */
+static bool step(struct governor *governor)
 {
     uint64_t now_ns = linux_system.monotonic_ns();
     const struct chunks *chunks = &governor->chunks;
@@ -121,6 +158,15 @@ bool governor_step(struct governor *governor)
                   pause_ms(governor, now_ns) * NS_PER_MS * 3 / 2))
         governor->active_ns = now_ns;
     return count == EVENTS_PER_ROUND;
+}
+
+void governor_catch_up(struct governor *governor)
+{
+    uint64_t end =
+        min_u64(governor->channel->posted, governor->reader.position + governor->reader.slot_count);
+
+    while (step(governor) && governor->reader.position < end)
+        ;
 }
 
 /* While the job is busy we look by the clock, since waking us would cost it a system call. */
@@ -148,7 +194,7 @@ static void *govern(void *argument)
 
     for (;;) {
         governor_lock(governor);
-        if (!governor_step(governor))
+        if (!step(governor))
             await_events(governor);
         governor_unlock(governor);
     }
@@ -234,10 +280,13 @@ int start_job_thread(const char *name, void *(*run)(void *), void *argument)
 int governor_start(struct governor *governor, int listener)
 {
     struct chunk_observer observer = {&governor->drops, drops_note_eviction, drops_note_probe};
-    int error = chunks_init(&governor->chunks, &governor->catalog, &observer);
+    governor->curve = curve_create();
+    int error =
+        governor->curve ? chunks_init(&governor->chunks, &governor->catalog, &observer) : -ENOMEM;
 
     if (!error) {
         chunks_resize(&governor->chunks, page_of(governor->budget_bytes));
+        review_curve(governor, governor->active_ns);
         governor->review_ns = governor->active_ns + REVIEW_NS;
         error = start_job_thread("vmio-governor", govern, governor);
     }
@@ -258,8 +307,7 @@ static void set_ending(struct governor *governor, bool is_ending)
 
 static void drop_leftovers(struct governor *governor)
 {
-    while (governor_step(governor))
-        ;
+    governor_catch_up(governor);
     streams_end_idle(&governor->streams, 0);
     /* Or the next job would adopt them again, and what this one had to drop would never get in. */
     chunks_evict_unused(&governor->chunks, governor->chunks.evicted_pages);

@@ -10,6 +10,7 @@
 #include "job/budget.h"
 #include "job/streams.h"
 #include "options/options.h"
+#include "policy/curve.h"
 #include "rules/rules.h"
 
 #define MAX_TREES 256
@@ -24,7 +25,7 @@ struct job_tree {
 
 /* Of one member, or of all. */
 struct usage {
-    uint64_t used_bytes, missed_bytes, remote_missed_bytes, peak_bytes;
+    uint64_t used_bytes, mapped_bytes, missed_bytes, remote_missed_bytes, peak_bytes;
     uint64_t device_bytes; /* of all: what members have read whose numbers are in use again */
 };
 
@@ -45,6 +46,7 @@ struct governor {
     struct drops drops;
     uint64_t governed_files, governed_pages; /* the sum of their sizes */
 
+    struct curve *curve;
     struct job_budget auto_budget;
     uint64_t budget_bytes, review_ns, active_ns;
 
@@ -98,13 +100,14 @@ int start_job_thread(const char *name, void *(*run)(void *), void *argument);
 
 uint8_t governor_add_member(struct governor *governor);
 uint64_t governor_device_bytes(const struct governor *governor);
+struct curve_report governor_estimate(const struct governor *governor);
 
 /* Puts them in force, with the rules that they name; on failure the old ones stay. */
 int governor_configure(struct governor *governor, const struct options *options,
                        bool reloads_rules);
 
-/* Takes the events that are waiting, and acts on them. Returns whether there is more to do. */
-bool governor_step(struct governor *governor);
+/* Acts on the events that have been posted so far. */
+void governor_catch_up(struct governor *governor);
 
 /* ---- events.c ---- */
 
@@ -133,6 +136,9 @@ void survey_start(struct governor *governor);
 /* ---- commands.c ---- */
 
 int job_commands_start(struct governor *governor, int listener);
+
+/* Takes the lock itself. Gives -EINVAL for a name that a job does not have. */
+int governor_get(struct governor *governor, enum name_id id, uint64_t *value, char text[PATH_MAX]);
 
 /* ---- report.c ---- */
 

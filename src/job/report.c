@@ -9,7 +9,6 @@
 
 #define NOTABLE_BYTES (16 * MIB)
 #define EXAMPLE_BYTES 256
-#define MAX_ROUNDS 1024 /* other members may never stop posting */
 
 /* Each line ends in NUL, since a path may hold any other byte. */
 static void end_line(FILE *lines)
@@ -57,10 +56,6 @@ static void print_blind_spots(const struct governor *governor, const struct repo
     uint64_t of_unseen_processes = excess(request->all_device_bytes, member->device_bytes);
     uint64_t unexplained = excess(member->device_bytes, missed);
 
-    if (member->mappings && governor->usage[request->member].used_bytes) {
-        fprintf(lines, "a page that stays mapped counts as used only once, so more came from memory");
-        end_line(lines);
-    }
     if (of_unseen_processes > max_u64(NOTABLE_BYTES, member->device_bytes / 8)) {
         fprintf(lines,
                 "not governed: %s from the device, in programs that are static or were started "
@@ -93,7 +88,7 @@ static void print_figures(const struct governor *governor, const struct report_r
 
     if (request->has_data)
         fprintf(lines,
-                "the job used %s: %s from memory, %s (%" PRIu64 " bytes) from the device; "
+                "In all, the job used %s: %s from memory, %s (%" PRIu64 " bytes) from the device; "
                 "at most %s kept, of a budget of %s",
                 ROUGH_SIZE(usage->used_bytes), ROUGH_SIZE(from_memory), ROUGH_SIZE(device), device,
                 ROUGH_SIZE(usage->peak_bytes), ROUGH_SIZE(governor->budget_bytes));
@@ -139,8 +134,7 @@ void write_report(struct governor *governor, const struct report_request *reques
         return;
 
     governor_lock(governor);
-    for (int round = 0; round < MAX_ROUNDS && governor_step(governor);)
-        round++;
+    governor_catch_up(governor);
     print_report(governor, request, lines);
     governor_unlock(governor);
     fclose(lines);

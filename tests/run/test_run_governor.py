@@ -7,7 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from launcher import (BUDGET, BUILD, DATA_BYTES, MIB, PYTHON, VMIO, execute, job, resident_bytes,
+from launcher import (BUDGET, BUILD, DATA_BYTES, MAPPER, MIB, PYTHON, VMIO, execute, job, resident_bytes,
                       run, uncache, wait_for_cap, wait_until)
 
 # More calls than the ring holds, and a mapping.
@@ -108,6 +108,17 @@ def test_a_job_without_a_name_has_its_process_id():
 def test_the_report_counts_memory_and_device(data):
     outcome = run("sh", "-c", "cat data data >/dev/null", flags=("--stats", "--data", ".", "-omemory=64M"))
     assert outcome.used_mib == 48 and DATA_BYTES <= outcome.device_bytes < DATA_BYTES + MIB
+
+
+def test_the_plain_answer_compares_with_lru_unless_mappings_hide_the_hits(data):
+    with job() as running:
+        for _ in range(4):
+            running.do("read('data', 0, 12 << 20)")
+        assert b"now" in execute(VMIO, "stat", f"@{running.name}", "--curve").output
+        errors = running.end().errors
+    assert errors.startswith("vmio: Of ") and "would hold everything" in errors and "LRU" in errors
+    errors = run(MAPPER, "read_twice", data).errors
+    assert "mapped files are not counted" in errors and "not helping" not in errors
 
 
 def test_the_report_tells_of_what_it_cannot_govern(data):

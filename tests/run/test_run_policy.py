@@ -155,6 +155,12 @@ def test_the_rule_warm_loads_the_ends_that_it_names(extra):
         assert resident_pages(extra) == b"\1" * 16 + bytes(720) + b"\1" * 32
 
 
+def test_options_may_stand_in_the_configuration_file():
+    Path("rules").write_text("[vmio]\nmemory = 5M\n")
+    with job("config=rules") as running:
+        assert running.counters()["memory.budget"] == 5 * MIB
+
+
 def test_the_rule_noreuse_leaves_the_budget_to_others(data, extra):
     with with_rules("[data]\nnoreuse = yes\n") as running:
         running.do(f"read('data'); read('{extra}'); read('data'); read('data')")
