@@ -1,6 +1,7 @@
 /* The parts of vmio run. */
 #pragma once
 
+#include "control/protocol.h"
 #include "job/governor.h"
 
 struct run_request {
@@ -26,3 +27,18 @@ int become_member(const struct run_request *request);
 
 /* After a failed exec. */
 void cancel_report(void);
+
+/* ---- run_reporter.c ---- */
+
+struct membership {
+    char name[JOB_NAME_MAX_BYTES + 1];
+    struct member *member;
+    struct report_request report;
+    int program_fd; /* a pidfd */
+    pid_t program;
+    uint64_t earlier_device_bytes; /* of that process */
+};
+
+/* Prints the report when the program ends, and returns when that is gone. */
+void run_reporter(const struct membership *own);
+void await_program(const struct membership *membership);

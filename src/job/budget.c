@@ -8,7 +8,7 @@
 /* For programs' code, the kernel's read-ahead, and what is read before we hear of it. */
 static uint64_t reserve_bytes(const struct budget_view *view)
 {
-    return clamp_u64(view->machine.total_bytes / 32, 10 * MIB, 4 * GIB) + view->files * INODE_BYTES;
+    return clamp_u64(view->machine.total_bytes / 32, 8 * MIB, 4 * GIB) + view->files * INODE_BYTES;
 }
 
 /* Judged after each eighth of the budget from the device. Other programs refault too, hence both

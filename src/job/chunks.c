@@ -7,6 +7,7 @@
 
 #define FIRST_BUCKETS 256
 #define STALENESS_SAMPLES 32
+#define PROBES_FOR_STRANGERS 4     /* for each miss, while idleness alone chooses the victims */
 #define CREDIT_PER_HIT UINT64_C(2) /* since only some hits in mappings show */
 #define WARY_PAGES_PER_RETURN 512
 #define MAX_CAPACITY (UINT64_C(1) << 31) /* the policy's clock has 32 bits */
@@ -186,10 +187,12 @@ static void probe_after_miss(struct chunks *chunks)
         chunks->misses_since_page_out = 0;
         probe(chunks, victim);
     }
-    chunks->next_probe = chunks->next_probe % chunks->highest + 1;
-    struct chunk *next = &chunks->list[chunks->next_probe];
-    if (!(next->flags & USE_PRIVATE) && next->node.queue == POLICY_MAIN)
-        probe(chunks, next);
+    for (int i = 0; i < (chunks->wariness ? 1 : PROBES_FOR_STRANGERS); i++) {
+        chunks->next_probe = chunks->next_probe % chunks->highest + 1;
+        struct chunk *next = &chunks->list[chunks->next_probe];
+        if (!(next->flags & USE_PRIVATE) && next->node.queue == POLICY_MAIN)
+            probe(chunks, next);
+    }
 }
 
 /* ---- Uses ---- */

@@ -47,24 +47,19 @@ static int refuse_name(enum name_id id)
     return fail(-EINVAL, "a job has no %s", names[id].text);
 }
 
-int governor_get(struct governor *governor, enum name_id id, uint64_t *value, char text[PATH_MAX])
-{
-    governor_lock(governor);
-    governor_catch_up(governor);
-    int error = value_of(governor, id, value)
-                    ? value_format(&governor->options, id, *value, text, PATH_MAX)
-                    : refuse_name(id);
-    governor_unlock(governor);
-    return error;
-}
-
 /* Sends: the name, the value as text, and the value as a number if it is one. */
 static int send_value(const struct connection *connection, enum name_id id)
 {
+    struct governor *governor = connection->governor;
     char text[PATH_MAX];
     uint64_t value;
 
-    return governor_get(connection->governor, id, &value, text)
+    governor_lock(governor);
+    int error = value_of(governor, id, &value)
+                    ? value_format(&governor->options, id, value, text, sizeof text)
+                    : refuse_name(id);
+    governor_unlock(governor);
+    return error
                ?: SEND(connection->socket, MORE_FOLLOWS, names[id].text, text,
                        names[id].unit <= UNIT_MS ? DECIMAL(value) : "");
 }
@@ -153,17 +148,21 @@ static int send_nothing(struct connection *connection)
 
 /* ---- Other jobs ---- */
 
-/* Sends: the channel's path and token, and the new member's number. */
+/* Takes the newcomer's process id. Sends: the channel's path and token, and the new member's
+ * number. */
 static int join(struct connection *connection)
 {
     struct governor *governor = connection->governor;
     char path[64];
 
     governor_lock(governor);
-    int member = governor->is_ending ? -ENOTCONN : governor_add_member(governor);
+    int member =
+        governor->is_ending
+            ? fail(-ENOTCONN, "the job has ended")
+            : governor_add_member(governor, (pid_t)strtol(connection->request.words[1], NULL, 10));
     governor_unlock(governor);
     if (member < 0)
-        return fail(member, "the job has ended");
+        return member;
     snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), governor->channel_fd);
     return SEND(connection->socket, MORE_FOLLOWS, path, DECIMAL(governor->token),
                 DECIMAL((uint64_t)member));
@@ -207,11 +206,14 @@ static int dispatch(struct connection *connection)
         {"activity", 0, send_activity},
         {"failures", 0, send_nothing},
         {"curve", 0, send_curve},
-        {"join", 0, join},
+        {"join", 1, join},
         {"tree", 2, add_tree},
         {"report", 4, send_report},
     };
 
+    governor_lock(connection->governor);
+    governor_catch_up(connection->governor);
+    governor_unlock(connection->governor);
     return server_dispatch(connection, handlers, COUNT_OF(handlers));
 }
 

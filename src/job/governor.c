@@ -2,10 +2,12 @@
 #include "job/governor.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -203,14 +205,25 @@ static void *govern(void *argument)
 
 /* ---- The start and the end ---- */
 
-uint8_t governor_add_member(struct governor *governor)
+static bool is_taken(const struct member *member)
 {
-    uint8_t number = (uint8_t)(governor->joins++ % MAX_MEMBERS);
-    struct member *member = &governor->channel->members[number];
+    pid_t reporter = member->reporter;
 
+    return reporter > 0 && (kill(reporter, 0) == 0 || errno != ESRCH);
+}
+
+int governor_add_member(struct governor *governor, pid_t process)
+{
+    uint64_t last_try = governor->joins + MAX_MEMBERS;
+
+    while (is_taken(&governor->channel->members[governor->joins % MAX_MEMBERS]))
+        if (++governor->joins == last_try)
+            return fail(-EUSERS, "%d jobs share it already", MAX_MEMBERS);
+    int number = (int)(governor->joins++ % MAX_MEMBERS);
+    struct member *member = &governor->channel->members[number];
     governor->total.device_bytes += member->device_bytes;
     governor->usage[number] = (struct usage){0};
-    *member = (struct member){0};
+    *member = (struct member){process, process};
     sem_init(&member->ending, true, 0);
     sem_init(&member->reported, true, 0);
     return number;
@@ -222,6 +235,9 @@ static int make_channel(struct governor *governor)
 
     while (slot_count < min_u64(governor->budget_bytes / BUDGET_BYTES_PER_SLOT / 2, MAX_SLOTS))
         slot_count *= 2;
+    struct rlimit file_size;
+    if (getrlimit(RLIMIT_FSIZE, &file_size) == 0 && file_size.rlim_cur < channel_bytes(slot_count))
+        return fail(-EFBIG, "the limit on the size of files leaves no room for shared memory");
     int fd = memfd_create("vmio-run", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     struct channel *channel = MAP_FAILED;
     if (fd >= 0 && fchmod(fd, S_IRUSR | S_IWUSR) == 0 &&
@@ -295,7 +311,7 @@ int governor_start(struct governor *governor, int listener)
     governor_lock(governor);
     survey_start(governor);
     governor_unlock(governor);
-    return listener < 0 ? 0 : job_commands_start(governor, listener);
+    return job_commands_start(governor, listener);
 }
 
 static void set_ending(struct governor *governor, bool is_ending)

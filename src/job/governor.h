@@ -88,7 +88,6 @@ static inline void governor_unlock(struct governor *governor)
 /* Makes the channel too, and starts no thread, so that a fork can follow. */
 int governor_create(const struct options *options, struct governor **governor);
 
-/* listener is a control socket, or negative. */
 int governor_start(struct governor *governor, int listener);
 
 /* Returns, with the lock, when no process is attached any more and nothing is left to drop. */
@@ -98,7 +97,8 @@ int start_job_thread(const char *name, void *(*run)(void *), void *argument);
 
 /* The calls below need the lock once the governor has started. */
 
-uint8_t governor_add_member(struct governor *governor);
+/* Returns its number, which is taken for as long as the process in its reporter field lives. */
+int governor_add_member(struct governor *governor, pid_t process);
 uint64_t governor_device_bytes(const struct governor *governor);
 struct curve_report governor_estimate(const struct governor *governor);
 
@@ -136,9 +136,6 @@ void survey_start(struct governor *governor);
 /* ---- commands.c ---- */
 
 int job_commands_start(struct governor *governor, int listener);
-
-/* Takes the lock itself. Gives -EINVAL for a name that a job does not have. */
-int governor_get(struct governor *governor, enum name_id id, uint64_t *value, char text[PATH_MAX]);
 
 /* ---- report.c ---- */
 

@@ -134,7 +134,6 @@ void write_report(struct governor *governor, const struct report_request *reques
         return;
 
     governor_lock(governor);
-    governor_catch_up(governor);
     print_report(governor, request, lines);
     governor_unlock(governor);
     fclose(lines);

@@ -26,7 +26,8 @@ struct channel *_Atomic job_channel;
 /* Constant, but for a fork. */
 static struct member *member;
 static uint8_t member_number;
-static pid_t attached_pid;
+static pid_t
+    *attached_pid; /* a child's is wiped, as it may have the same id in another namespace */
 
 static _Atomic uint64_t counted_blocks;
 
@@ -38,7 +39,7 @@ const char *__asan_default_options(void)
 
 bool is_attached_process(void)
 {
-    return job_channel && getpid() == attached_pid;
+    return job_channel && getpid() == *attached_pid;
 }
 
 /* ---- Reporting ---- */
@@ -133,7 +134,7 @@ void count_device_reads(void)
 static void await_report(void)
 {
     struct timespec deadline;
-    pid_t program = attached_pid;
+    pid_t program = *attached_pid;
     int cancel_state;
 
     if (member->is_quiet || !atomic_compare_exchange_strong(&member->program, &program, 0) ||
@@ -159,19 +160,23 @@ __attribute__((destructor)) void prepare_exit(void)
 
 void leave_job(void)
 {
+    char *description = getenv(RUN_CHANNEL);
+
     if (!is_attached_process())
         return;
     descriptors_flush();
     scanner_end();
     count_device_reads();
     job_channel = NULL;
+    if (description) /* for the programs that it starts */
+        *description = '\0';
 }
 
 /* ---- The start ---- */
 
 static void attach_child(void)
 {
-    attached_pid = getpid();
+    *attached_pid = getpid();
     counted_blocks = 0;
     descriptors_forget_in_child();
     mappings_inherit();
@@ -201,6 +206,15 @@ static struct channel *map_channel(int fd, uint64_t token)
     return channel;
 }
 
+static bool reserve_pid(void)
+{
+    long page =
+        KERNEL(mmap, NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    attached_pid = pointer_of(page);
+    return page >= 0 && KERNEL(madvise, page, PAGE_BYTES, MADV_WIPEONFORK) == 0;
+}
+
 static void attach_to(const char *description)
 {
     char *rest;
@@ -213,10 +227,11 @@ static void attach_to(const char *description)
         return;
     struct channel *channel = map_channel((int)fd, token);
     KERNEL(close, fd);
-    if (!channel || !selection_init() || pthread_atfork(NULL, descriptors_share, attach_child))
+    if (!channel || !selection_init() || !reserve_pid() ||
+        pthread_atfork(NULL, descriptors_share, attach_child))
         return;
     member = &channel->members[member_number];
-    attached_pid = getpid();
+    *attached_pid = getpid();
     counted_blocks = blocks_read();
     scanner_init();
     job_channel = channel;
@@ -227,7 +242,7 @@ __attribute__((constructor)) static void attach(void)
     const char *description = getenv(RUN_CHANNEL);
     int saved_errno = errno;
 
-    if (description)
+    if (description && *description)
         attach_to(description);
     errno = saved_errno;
 }

@@ -88,7 +88,8 @@ enum advice {
 
 /* One "vmio run", with its descendants. */
 struct member {
-    _Atomic pid_t program, reporter;
+    _Atomic pid_t program;
+    _Atomic pid_t reporter; /* or the governor that has started it */
     _Atomic bool wants_stats;
     _Atomic bool is_quiet; /* nothing will be reported, so the program's exit need not wait */
     sem_t ending, reported;

@@ -6,6 +6,7 @@
 
 #include "run/attach.h"
 #include "run/page_tables.h"
+#include "run/scanner.h"
 
 #define MAX_MAPPINGS 16384
 
@@ -14,6 +15,7 @@ static struct {
     pthread_mutex_t lock;
     _Atomic uint64_t version;
     _Atomic size_t count;
+    _Atomic bool has_missed_change;
     struct mapping list[MAX_MAPPINGS];
 } table;
 
@@ -74,8 +76,10 @@ static bool enter(sigset_t *blocked)
 {
     sigset_t all;
 
-    if (!is_attached_process())
+    if (!is_attached_process()) {
+        table.has_missed_change = true; /* as in a fork handler that runs before ours */
         return false;
+    }
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, blocked);
     mappings_lock();
@@ -140,20 +144,21 @@ bool mappings_add(const struct mapping *mapping)
     return is_added;
 }
 
-#define for_each_overlap(mapping, first, stop)                                                     \
-    for (struct mapping *mapping = mapping_after(first); mapping && mapping->start < (stop);       \
-         mapping = mapping_next(mapping))
-
 void mappings_forget(uintptr_t start, uintptr_t end)
 {
     sigset_t blocked;
 
     if (!may_overlap(start, end) || !enter(&blocked))
         return;
-    struct last_look look = last_look_begin();
+    bool needs_look = false;
     for_each_overlap (mapping, start, end)
-        last_look_at(&look, mapping, max_u64(start, mapping->start), min_u64(end, mapping->end));
-    last_look_end(&look);
+        needs_look |= !report_without_look(mapping, max_u64(start, mapping->start),
+                                           min_u64(end, mapping->end));
+    if (needs_look) {
+        mappings_unlock();
+        scanner_take_last_look(start, end);
+        mappings_lock();
+    }
     remove_range(start, end);
     leave(&blocked);
 }
@@ -207,6 +212,16 @@ bool mappings_find(uintptr_t address, struct mapping *copy)
     return is_found;
 }
 
+void mappings_fit_limits(void)
+{
+    sigset_t blocked;
+
+    if (!enter(&blocked))
+        return;
+    page_tables_fit_limits();
+    leave(&blocked);
+}
+
 void mappings_end(void)
 {
     sigset_t blocked;
@@ -225,8 +240,8 @@ void mappings_end(void)
 void mappings_inherit(void)
 {
     table.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    if (table.version % 2) {
+    if (table.version % 2 || table.has_missed_change)
         table.count = 0;
-        table.version++;
-    }
+    table.version = 0;
+    table.has_missed_change = false;
 }

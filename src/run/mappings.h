@@ -27,6 +27,8 @@ void mappings_note_emptied(uintptr_t start, uintptr_t end);
 /* Copies the mapping that holds an address. */
 bool mappings_find(uintptr_t address, struct mapping *copy);
 
+void mappings_fit_limits(void);
+
 /* Forgets them all, and takes no more. */
 void mappings_end(void);
 void mappings_inherit(void);
@@ -39,3 +41,7 @@ bool mappings_exist(void);
 /* With the lock: the first mapping that ends after an address, or NULL. */
 struct mapping *mapping_after(uintptr_t address);
 struct mapping *mapping_next(struct mapping *mapping);
+
+#define for_each_overlap(mapping, first, stop)                                                     \
+    for (struct mapping *mapping = mapping_after(first); mapping && mapping->start < (stop);       \
+         mapping = mapping_next(mapping))

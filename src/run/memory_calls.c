@@ -3,6 +3,7 @@
 
 #include <elf.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -80,13 +81,23 @@ __attribute__((noinline)) static bool identify(int fd, size_t len, struct mappin
            has_backing_store(&filesystem);
 }
 
-static void govern(struct mapping *mapping, const void *start, size_t len)
+/* An allocator that keeps its heap in a file has its lock now, and a new thread would need it. */
+static bool may_be_heap(const struct mapping *mapping, void *caller)
+{
+    struct dl_find_object object;
+
+    return (mapping->flags & (USE_WRITABLE | USE_PRIVATE)) &&
+           _dl_find_object(caller, &object) == 0 && (void *)calloc >= object.dlfo_map_start &&
+           (void *)calloc < object.dlfo_map_end;
+}
+
+static void govern(struct mapping *mapping, const void *start, size_t len, void *caller)
 {
     mapping->start = (uintptr_t)start;
     mapping->end = end_of(start, len);
     if (!mappings_add(mapping))
         post_obstacle_of(mapping->key, OBSTACLE_TOO_MANY);
-    else if (!scanner_start())
+    else if (!scanner_is_running() && (may_be_heap(mapping, caller) || !scanner_start()))
         post_obstacle_of(mapping->key, OBSTACLE_NO_SCANNER);
 }
 
@@ -117,7 +128,7 @@ HOOK(void *, mmap, void *address, size_t len, int prot, int flags, int fd, off_t
     if (start == MAP_FAILED || !is_governed)
         return start;
     count_mapping();
-    govern(&mapping, start, len);
+    govern(&mapping, start, len, __builtin_return_address(0));
     if (is_cut)
         KERNEL(madvise, start, room, MADV_POPULATE_READ);
     return start;
@@ -162,7 +173,7 @@ HOOK(void *, mremap, void *old, size_t old_len, size_t len, int flags, ...)
     if (is_governed && start != MAP_FAILED && end_of(old, old_len) <= mapping.end) {
         mapping.offset += (uintptr_t)old - mapping.start;
         mapping.advice = mapping.has_own_advice ? mapping.advice : ADVICE_NORMAL;
-        govern(&mapping, start, len);
+        govern(&mapping, start, len, __builtin_return_address(0));
     }
     return start;
 }

@@ -12,8 +12,6 @@
 #define BLOCK_BYTES (BLOCK_PAGES * PAGE_BYTES)
 #define SEEN_MAX_BYTES (64 * MIB) /* for 2 TiB of addresses */
 #define SMALL_MAPPING_BYTES (256 * KIB)
-#define LAST_LOOK_NS UINT64_C(20000000)
-#define LAST_LOOK_ONE_PART_IN 16 /* of the time */
 
 #define PAGEMAP_PRESENT (UINT64_C(1) << 63)
 #define PAGEMAP_SWAPPED (UINT64_C(1) << 62)
@@ -35,7 +33,6 @@ static struct {
 } seen;
 
 static uint64_t entries[BLOCK_PAGES];
-static uint64_t last_look_debt_ns; /* the time until which last looks have used up their share */
 
 uint64_t scan_clock_ns(void)
 {
@@ -47,16 +44,37 @@ uint64_t scan_clock_ns(void)
 
 /* ---- The pages that were reported ---- */
 
+/* So small a part of the process's limits that it will not miss it. */
+static size_t seen_bytes_allowed(void)
+{
+    struct rlimit space = {RLIM_INFINITY};
+    struct rlimit data = {RLIM_INFINITY};
+    size_t bytes = SEEN_MAX_BYTES;
+
+    KERNEL(prlimit64, 0, RLIMIT_AS, NULL, &space);
+    KERNEL(prlimit64, 0, RLIMIT_DATA, NULL, &data);
+    while (bytes > max_u64(min_u64(space.rlim_cur, data.rlim_cur) / PAGE_BYTES, 64 * KIB))
+        bytes /= 2;
+    return bytes;
+}
+
 void page_tables_reserve(void)
 {
-    struct rlimit limit = {RLIM_INFINITY};
-
-    KERNEL(prlimit64, 0, RLIMIT_AS, NULL, &limit);
-    for (seen.bytes = SEEN_MAX_BYTES; seen.bytes > max_u64(limit.rlim_cur / PAGE_BYTES, 64 * KIB);)
-        seen.bytes /= 2;
+    seen.bytes = seen_bytes_allowed();
     long address = KERNEL(mmap, NULL, seen.bytes, PROT_NONE,
                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     seen.words = address < 0 ? NULL : pointer_of(address);
+}
+
+void page_tables_fit_limits(void)
+{
+    size_t bytes = seen_bytes_allowed();
+
+    if (!seen.words || bytes >= seen.bytes)
+        return;
+    KERNEL(munmap, (char *)seen.words + bytes, seen.bytes - bytes);
+    KERNEL(madvise, seen.words, bytes, MADV_DONTNEED);
+    seen.bytes = bytes;
 }
 
 void page_tables_free(void)
@@ -184,15 +202,18 @@ static uintptr_t skip_unmapped(int pagemap, uintptr_t start, uintptr_t end)
     return found ? clamp_u64(region[0], start, end) : end;
 }
 
-static void report(const struct mapping *mapping, uintptr_t start, uintptr_t end)
+static bool report(const struct mapping *mapping, uintptr_t start, uintptr_t end)
 {
     unsigned flags = mapping->flags | (mapping->advice == ADVICE_RANDOM ? USE_EXACT : 0);
+    bool is_posted =
+        post_use(mapping->key, mapping->offset + (start - mapping->start), end - start, flags);
 
-    if (post_use(mapping->key, mapping->offset + (start - mapping->start), end - start, flags))
+    if (is_posted)
         mark_seen(start, end, true);
+    return is_posted;
 }
 
-void scan_some(int pagemap, struct mapping *mapping, uintptr_t *cursor, uintptr_t end)
+bool scan_some(int pagemap, struct mapping *mapping, uintptr_t *cursor, uintptr_t end)
 {
     uintptr_t start = *cursor;
     bool is_empty = true;
@@ -205,12 +226,16 @@ void scan_some(int pagemap, struct mapping *mapping, uintptr_t *cursor, uintptr_
         for (stop = first;
              stop < count && is_file_page(entries[stop]) && !is_seen(page_of(start) + stop);)
             stop++;
-        if (stop > first)
-            report(mapping, start + first * PAGE_BYTES, start + stop * PAGE_BYTES);
+        if (stop > first &&
+            !report(mapping, start + first * PAGE_BYTES, start + stop * PAGE_BYTES)) {
+            *cursor = start;
+            return false;
+        }
         is_empty = is_empty && !(entries[first] & PAGEMAP_PRESENT);
     }
     if (is_empty)
         *cursor = skip_unmapped(pagemap, *cursor, end);
+    return true;
 }
 
 /* ---- Changing them ---- */
@@ -264,35 +289,13 @@ void follow_mapping_advice(struct mapping *mapping)
     KERNEL(madvise, mapping->start, mapping->end - mapping->start, kernel_advice[advice]);
 }
 
-/* ---- The last look ---- */
-
-struct last_look last_look_begin(void)
-{
-    return (struct last_look){-1, scan_clock_ns()};
-}
-
-void last_look_at(struct last_look *look, struct mapping *mapping, uintptr_t start, uintptr_t end)
+bool report_without_look(struct mapping *mapping, uintptr_t start, uintptr_t end)
 {
     if (!seen.is_open || is_all_seen(start, end))
-        return;
-    /* One fault reads and maps most of it, so it is not worth a look. */
-    if (mapping->end - mapping->start <= SMALL_MAPPING_BYTES) {
+        return true;
+    /* One fault reads and maps most of it. */
+    bool is_small = mapping->end - mapping->start <= SMALL_MAPPING_BYTES;
+    if (is_small)
         report(mapping, start, end);
-        return;
-    }
-    if (last_look_debt_ns > look->began_ns + LAST_LOOK_NS * LAST_LOOK_ONE_PART_IN)
-        return;
-    if (look->pagemap < 0)
-        look->pagemap = pagemap_open();
-    while (look->pagemap >= 0 && start < end && scan_clock_ns() < look->began_ns + LAST_LOOK_NS)
-        scan_some(look->pagemap, mapping, &start, end);
-}
-
-void last_look_end(const struct last_look *look)
-{
-    if (look->pagemap < 0)
-        return;
-    KERNEL(close, look->pagemap);
-    last_look_debt_ns = max_u64(last_look_debt_ns, look->began_ns) +
-                        (scan_clock_ns() - look->began_ns) * LAST_LOOK_ONE_PART_IN;
+    return is_small;
 }

@@ -2,8 +2,10 @@
 #include <linux/seccomp.h>
 #include <stdarg.h>
 #include <sys/prctl.h>
+#include <unistd.h>
 
 #include "run/attach.h"
+#include "run/mappings.h"
 #include "run/memory_calls.h"
 #include "run/scanner.h"
 
@@ -25,22 +27,61 @@ HOOK(void, _exit, int status)
 }
 HOOK_ALIAS(_Exit, _exit);
 
-/* A process with threads can enter no other user or mount namespace. */
+/* ---- Calls that concern the scanner ---- */
+
+/*
+ * A process with threads can enter no other user or mount namespace. And the C library aborts if
+ * a change of ids succeeds in one thread and fails in another, so their rights must stay equal.
+ */
+static bool needs_one_thread(long number, long option)
+{
+    if (number == SYS_prctl)
+        return option == PR_SET_KEEPCAPS || option == PR_SET_SECUREBITS ||
+               option == PR_CAPBSET_DROP;
+    return number == SYS_unshare || number == SYS_setns || number == SYS_capset;
+}
+
+#define WITHOUT_SCANNER(call)                                                                      \
+    ({                                                                                             \
+        scanner_stop();                                                                            \
+        __auto_type result = (call);                                                               \
+        scanner_resume();                                                                          \
+        result;                                                                                    \
+    })
+
 HOOK(int, unshare, int flags)
 {
-    scanner_stop();
-    int result = NEXT(unshare)(flags);
-    scanner_resume();
-    return result;
+    return WITHOUT_SCANNER(NEXT(unshare)(flags));
 }
 
 HOOK(int, setns, int fd, int type)
 {
-    scanner_stop();
-    int result = NEXT(setns)(fd, type);
-    scanner_resume();
+    return WITHOUT_SCANNER(NEXT(setns)(fd, type));
+}
+
+HOOK(int, capset, void *header, const void *data)
+{
+    return WITHOUT_SCANNER(NEXT(capset)(header, data));
+}
+
+static int limited(int result)
+{
+    mappings_fit_limits();
     return result;
 }
+
+HOOK(int, setrlimit, int resource, const void *limit)
+{
+    return limited(NEXT(setrlimit)(resource, limit));
+}
+HOOK_ALIAS(setrlimit64, setrlimit);
+
+HOOK(int, prlimit, pid_t pid, int resource, const void *limit, void *old)
+{
+    return limit ? limited(NEXT(prlimit)(pid, resource, limit, old))
+                 : NEXT(prlimit)(pid, resource, limit, old);
+}
+HOOK_ALIAS(prlimit64, prlimit);
 
 /* A filter may kill the process for a call of ours. libseccomp probes with a NULL one. */
 static bool installs_filter(long number, const long arguments[6])
@@ -64,12 +105,14 @@ HOOK(int, prctl, int option, ...)
     va_end(list);
     if (installs_filter(SYS_prctl, arguments))
         leave_job();
+    if (needs_one_thread(SYS_prctl, option))
+        return WITHOUT_SCANNER(
+            NEXT(prctl)(option, arguments[1], arguments[2], arguments[3], arguments[4]));
     return NEXT(prctl)(option, arguments[1], arguments[2], arguments[3], arguments[4]);
 }
 
 HOOK(long, syscall, long number, ...)
 {
-    bool needs_one_thread = number == SYS_unshare || number == SYS_setns;
     long arguments[6];
     va_list list;
 
@@ -80,11 +123,14 @@ HOOK(long, syscall, long number, ...)
     before_memory_call(number, arguments);
     if (installs_filter(number, arguments))
         leave_job();
-    if (needs_one_thread)
+    if (number == SYS_exit && job_channel && gettid() == getpid())
+        scanner_end();
+    bool stops_scanner = needs_one_thread(number, arguments[0]);
+    if (stops_scanner)
         scanner_stop();
     long result = NEXT(syscall)(number, arguments[0], arguments[1], arguments[2], arguments[3],
                                 arguments[4], arguments[5]);
-    if (needs_one_thread)
+    if (stops_scanner)
         scanner_resume();
     return result;
 }

@@ -1,5 +1,6 @@
 #include "run/scanner.h"
 
+#include <link.h>
 #include <linux/close_range.h>
 #include <pthread.h>
 #include <signal.h>
@@ -9,16 +10,21 @@
 #include <unistd.h>
 
 #include "run/attach.h"
+#include "run/audit.h"
 #include "run/page_tables.h"
 
-#define STACK_BYTES MIB           /* the program's thread-local data comes out of it too */
+#define STACK_BYTES (256 * KIB)
 #define STEP_NS UINT64_C(1000000) /* longest that it keeps the lock for a scan */
 #define MAX_PAUSE_MS 100
-#define RESTS_PER_SCAN 50 /* in time, unless the process reads much from the device */
+#define LAST_LOOK_NS UINT64_C(20000000)
+#define RESTS_PER_CHORE 16 /* after a last look or an audit, in time */
+#define RESTS_PER_SCAN 50  /* in time, unless the process reads much from the device */
 #define ORDERS_AT_ONCE 128
 #define INODE_BITS 4096
 
-/* Only whoever has moved the state to CHANGING touches the other fields. */
+void __tsan_init(void) __attribute__((weak, visibility("default")));
+
+/* Only whoever has moved the state to CHANGING changes the other fields. */
 static struct {
     _Atomic enum {
         STOPPED,
@@ -28,11 +34,20 @@ static struct {
     } state;
     pthread_t thread;
     _Atomic pid_t tid;
-    sem_t stop;
+    sem_t wake;
+    _Atomic bool is_stopping;
     uint64_t first_order;
     char *stack;
+    size_t stack_bytes;
     pthread_key_t leader_key;
 } scanner = {ENDED};
+
+/* Whoever has the turn asks, and the thread answers. */
+static struct {
+    sem_t turn, done;
+    _Atomic uintptr_t start, end;    /* end is 0 if nothing is asked */
+    _Atomic uint64_t spent_until_ns; /* until when the last looks so far have used up their share */
+} last_look;
 
 /* The thread's own. */
 struct scan {
@@ -41,7 +56,7 @@ struct scan {
     uint64_t next_order;
     uintptr_t cursor;    /* 0 between two passes */
     struct rusage usage; /* when the last pass began */
-    uint64_t rest_until_ns;
+    uint64_t rest_until_ns, audit_ns;
 };
 
 /* ---- Orders ---- */
@@ -92,10 +107,22 @@ static void unmap_everything(const struct scan *scan)
     mappings_unlock();
 }
 
+static void audit_if_due(struct scan *scan)
+{
+    uint64_t began_ns = scan_clock_ns();
+
+    if (began_ns < scan->audit_ns)
+        return;
+    audit_mappings();
+    scan->audit_ns = began_ns + min_u64(scan_clock_ns() - began_ns, 4 * STEP_NS) * RESTS_PER_CHORE;
+}
+
 static void obey_orders(struct scan *scan)
 {
     struct order orders[ORDERS_AT_ONCE];
 
+    if (scan->next_order < scan->channel->ordered)
+        audit_if_due(scan);
     for (uint64_t last = scan->channel->ordered; scan->next_order < last;) {
         size_t count = min_u64(last - scan->next_order, ORDERS_AT_ONCE);
         for (size_t i = 0; i < count; i++)
@@ -141,7 +168,8 @@ static void scan_a_while(struct scan *scan)
     while (mapping && scan_clock_ns() < began_ns + STEP_NS) {
         follow_mapping_advice(mapping);
         scan->cursor = max_u64(scan->cursor, mapping->start);
-        scan_some(scan->pagemap, mapping, &scan->cursor, mapping->end);
+        if (!scan_some(scan->pagemap, mapping, &scan->cursor, mapping->end))
+            break;
         if (scan->cursor == mapping->end)
             mapping = mapping_next(mapping);
     }
@@ -152,14 +180,64 @@ static void scan_a_while(struct scan *scan)
     scan->rest_until_ns += min_u64(scan_clock_ns() - began_ns, 2 * STEP_NS) * RESTS_PER_SCAN;
 }
 
-/* Returns false if the thread is to stop. */
-static bool pause_for(uint64_t pause_ns)
+static void take_last_look(const struct scan *scan)
 {
-    uint64_t deadline_ns = scan_clock_ns() + pause_ns;
+    uintptr_t end = atomic_exchange(&last_look.end, 0);
+    uint64_t began_ns = scan_clock_ns();
+    if (!end)
+        return;
+
+    uintptr_t cursor = last_look.start;
+    mappings_lock();
+    for_each_overlap (mapping, cursor, end) {
+        cursor = max_u64(cursor, mapping->start);
+        while (cursor < min_u64(end, mapping->end) && scan_clock_ns() < began_ns + LAST_LOOK_NS &&
+               scan_some(scan->pagemap, mapping, &cursor, min_u64(end, mapping->end)))
+            ;
+    }
+    mappings_unlock();
+    last_look.spent_until_ns = max_u64(last_look.spent_until_ns, began_ns) +
+                               (scan_clock_ns() - began_ns) * RESTS_PER_CHORE;
+    sem_post(&last_look.done);
+}
+
+static bool wait_until(sem_t *semaphore, uint64_t deadline_ns)
+{
     struct timespec deadline = {(time_t)(deadline_ns / 1000000000),
                                 (long)(deadline_ns % 1000000000)};
 
-    return sem_clockwait(&scanner.stop, CLOCK_MONOTONIC, &deadline) != 0;
+    return sem_clockwait(semaphore, CLOCK_MONOTONIC, &deadline) == 0;
+}
+
+/* Not on the program's own thread, where a descriptor of ours could collide with one of its. */
+void scanner_take_last_look(uintptr_t start, uintptr_t end)
+{
+    uint64_t now_ns = scan_clock_ns();
+    int saved_errno = errno;
+    int cancel_state;
+
+    if (!scanner_is_running() || last_look.spent_until_ns > now_ns + LAST_LOOK_NS * RESTS_PER_CHORE)
+        return;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    if (wait_until(&last_look.turn, now_ns + LAST_LOOK_NS)) {
+        while (sem_trywait(&last_look.done) == 0)
+            ;
+        last_look.start = start;
+        last_look.end = end;
+        sem_post(&scanner.wake);
+        if (!wait_until(&last_look.done, now_ns + 2 * LAST_LOOK_NS)) /* then it is too busy */
+            last_look.spent_until_ns += LAST_LOOK_NS * RESTS_PER_CHORE / 2;
+        sem_post(&last_look.turn);
+    }
+    pthread_setcancelstate(cancel_state, NULL);
+    errno = saved_errno;
+}
+
+/* Returns false if the thread is to stop. */
+static bool pause_for(uint64_t pause_ns)
+{
+    wait_until(&scanner.wake, scan_clock_ns() + pause_ns);
+    return !scanner.is_stopping;
 }
 
 static void report_failure(void)
@@ -180,10 +258,12 @@ static void *run_scanner(void *channel)
     /* With a table of its own, the program can neither see nor close its descriptor. */
     if (KERNEL(close_range, 0, ~0U, CLOSE_RANGE_UNSHARE) || (scan.pagemap = pagemap_open()) < 0) {
         report_failure();
+        last_look.spent_until_ns = UINT64_MAX / 2;
         return NULL;
     }
     do {
         obey_orders(&scan);
+        take_last_look(&scan);
         bool listens = governor_listens();
         if (listens && (scan.cursor || begins_pass(&scan)))
             scan_a_while(&scan);
@@ -202,13 +282,13 @@ static bool create_thread(struct channel *channel)
     sigset_t all;
     sigset_t blocked;
 
-    if (KERNEL(mprotect, scanner.stack + PAGE_BYTES, STACK_BYTES, PROT_READ | PROT_WRITE))
+    if (KERNEL(mprotect, scanner.stack + PAGE_BYTES, scanner.stack_bytes, PROT_READ | PROT_WRITE))
         return false;
     scanner.first_order = channel->ordered;
-    sem_init(&scanner.stop, false, 0);
+    scanner.is_stopping = false;
     sigfillset(&all);
     pthread_attr_init(&attributes);
-    pthread_attr_setstack(&attributes, scanner.stack + PAGE_BYTES, STACK_BYTES);
+    pthread_attr_setstack(&attributes, scanner.stack + PAGE_BYTES, scanner.stack_bytes);
     pthread_sigmask(SIG_BLOCK, &all, &blocked);
     int error = pthread_create(&scanner.thread, &attributes, run_scanner, channel);
     pthread_sigmask(SIG_SETMASK, &blocked, NULL);
@@ -230,6 +310,11 @@ bool scanner_start(void)
     return is_running;
 }
 
+bool scanner_is_running(void)
+{
+    return scanner.state == RUNNING;
+}
+
 void scanner_resume(void)
 {
     if (mappings_exist() && is_attached_process())
@@ -241,7 +326,8 @@ static void join_thread(void)
     int cancel_state;
 
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    sem_post(&scanner.stop);
+    scanner.is_stopping = true;
+    sem_post(&scanner.wake);
     pthread_join(scanner.thread, NULL);
     pthread_setcancelstate(cancel_state, NULL);
     /* The kernel counts it as a thread for a moment longer; until its tracer has looked, if any. */
@@ -286,24 +372,47 @@ static void end_with_leader(void *unused)
     scanner_end();
 }
 
+/* The C library takes the program's thread-local data out of a thread's stack. */
+static int add_thread_local_bytes(struct dl_phdr_info *object, size_t size, void *bytes)
+{
+    for (int i = 0; i < object->dlpi_phnum; i++)
+        if (object->dlpi_phdr[i].p_type == PT_TLS)
+            *(size_t *)bytes +=
+                round_up(object->dlpi_phdr[i].p_memsz + object->dlpi_phdr[i].p_align, PAGE_BYTES);
+    return 0;
+}
+
+static void reset(void)
+{
+    sem_init(&scanner.wake, false, 0);
+    sem_init(&last_look.turn, false, 1);
+    sem_init(&last_look.done, false, 0);
+    last_look.end = 0;
+    last_look.spent_until_ns = 0;
+    pthread_setspecific(scanner.leader_key, &scanner);
+    scanner.state = STOPPED;
+}
+
 void scanner_init(void)
 {
-    long stack = KERNEL(mmap, NULL, PAGE_BYTES + STACK_BYTES, PROT_NONE,
+    scanner.stack_bytes = STACK_BYTES;
+    dl_iterate_phdr(add_thread_local_bytes, &scanner.stack_bytes);
+    long stack = KERNEL(mmap, NULL, PAGE_BYTES + scanner.stack_bytes, PROT_NONE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0);
 
     if (stack < 0 || (uint64_t)getpagesize() != PAGE_BYTES ||
         pthread_key_create(&scanner.leader_key, end_with_leader))
         return;
     page_tables_reserve();
-    pthread_setspecific(scanner.leader_key, &scanner);
     scanner.stack = pointer_of(stack);
-    scanner.state = STOPPED;
+    reset();
 }
 
 void scanner_forget_in_child(void)
 {
-    if (scanner.state == ENDED)
-        return;
-    pthread_setspecific(scanner.leader_key, &scanner);
-    scanner.state = STOPPED;
+    /* ThreadSanitizer ends a child that starts a thread, if its parent had several. */
+    if (__tsan_init)
+        scanner.state = ENDED;
+    if (scanner.state != ENDED)
+        reset();
 }

@@ -5,6 +5,7 @@
  */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
 #include <sched.h>
@@ -17,6 +18,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -34,6 +36,7 @@ static const char *path;
 static int fd;
 static size_t size;
 static char *expected, *bytes, *probe;
+static __thread volatile char large_thread_data[250 * 1024]; /* nearly a whole stack of vmio's */
 
 static void check(bool holds, int line, const char *text)
 {
@@ -182,6 +185,22 @@ static void made_writable(void)
 static void made_writable_by_number(void)
 {
     store_after(protect_by_number);
+}
+
+static int protect_unseen(void *start, size_t len, int prot)
+{
+    return (int)bare_call(SYS_mprotect, (long)start, (long)len, prot, 0, 0, 0);
+}
+
+/* As ctypes does it. */
+static void made_writable_unseen(void)
+{
+    map(PROT_READ, MAP_PRIVATE);
+    read_all();
+    CHECK(protect_unseen(bytes, size, READ_WRITE) == 0);
+    evict_the_end();
+    store_all_over();
+    CHECK(is_right(0, size));
 }
 
 /* As a debugger does. */
@@ -359,6 +378,53 @@ static void unshared(void)
     read_all();
 }
 
+/* The C library makes the second call in every thread, and aborts if their results differ. */
+static void drops_privileges(void)
+{
+    struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {{1 << CAP_SETGID, 1 << CAP_SETGID}};
+
+    plain();
+    if (geteuid() == 0)
+        CHECK(prctl(PR_SET_KEEPCAPS, 1) == 0 && setuid(61002) == 0 &&
+              syscall(SYS_capset, &header, sets) == 0 && setgid(61002) == 0);
+}
+
+static void lowers_its_limits(void)
+{
+    struct rlimit limit = {100 * MIB, 100 * MIB};
+
+    map(PROT_READ, MAP_SHARED);
+    CHECK(setrlimit(RLIMIT_DATA, &limit) == 0 &&
+          setrlimit(RLIMIT_AS, &(struct rlimit){140 * MIB, 140 * MIB}) == 0);
+    CHECK(mmap(NULL, 50 * MIB, READ_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    read_all();
+}
+
+static void *map_again_and_again(void *unused)
+{
+    while (!readers_may_stop)
+        CHECK(munmap(mmap(NULL, MIB, PROT_READ, MAP_SHARED, fd, 0), MIB) == 0);
+    return NULL;
+}
+
+static void owns_its_descriptors(void)
+{
+    pthread_t thread;
+
+    CHECK(pthread_create(&thread, NULL, map_again_and_again, NULL) == 0);
+    for (int round = 0; round < 100000; round++)
+        CHECK(dup(fd) == fd + 1 && close(fd + 1) == 0);
+    readers_may_stop = true;
+    pthread_join(thread, NULL);
+}
+
+static void exits_by_number(void)
+{
+    plain();
+    syscall(SYS_exit, EXIT_SUCCESS);
+}
+
 static void last_thread_ends(void)
 {
     plain();
@@ -416,6 +482,8 @@ static const struct scene {
     SCENE(unmapping_parts), SCENE(remapped), SCENE(not_inherited), SCENE(threads_and_forks),
     SCENE(read_by_a_child), SCENE(mapped_by_a_handler), SCENE(closed_descriptors), SCENE(unshared),
     SCENE(last_thread_ends), SCENE(sandboxed), SCENE(populated), SCENE(locked), SCENE(past_the_end),
+    SCENE(made_writable_unseen), SCENE(drops_privileges), SCENE(lowers_its_limits),
+    SCENE(owns_its_descriptors), SCENE(exits_by_number),
     {0},
 };
 /* clang-format on */
@@ -436,6 +504,7 @@ int main(int argc, char **argv)
     probe = (char *)bare_call(SYS_mmap, 0, (long)size, PROT_NONE, MAP_SHARED, fd, 0); /* NOLINT */
     CHECK(bare_call(SYS_pread64, fd, (long)expected, (long)size, 0, 0, 0) == (long)size);
     CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
+    large_thread_data[0] = 1;
     scene->play();
     return EXIT_SUCCESS;
 }

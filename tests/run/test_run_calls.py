@@ -28,7 +28,9 @@ def test_reads_are_governed(way):
     "read_twice", "private_stores", "shared_stores", "made_writable", "made_writable_by_number",
     "stored_by_force", "replaced_by_number", "replaced_unseen", "replaced_in_a_race",
     "unmapping_parts", "remapped", "not_inherited", "threads_and_forks", "read_by_a_child",
-    "mapped_by_a_handler", "closed_descriptors", "unshared", "sandboxed", "populated"])
+    "mapped_by_a_handler", "closed_descriptors", "unshared", "sandboxed", "populated",
+    "made_writable_unseen", "drops_privileges", "lowers_its_limits", "owns_its_descriptors",
+    "exits_by_number"])
 def test_no_byte_changes_and_no_call_fails(data, scene):
     outcome = run(MAPPER, scene, data)
     assert outcome.status == 0, outcome.errors
@@ -54,9 +56,19 @@ def test_a_containers_profile_allows_all_that_is_needed(data):
     assert run(MAPPER, "read_twice", data, prefix=(FORBID, forbidden)).status == 0
 
 
-def test_a_process_without_a_thread_to_spare_is_reported(data):
-    outcome = run(FORBID, "clone,clone3", MAPPER, "plain", data)
+def test_a_process_without_a_scanner_is_reported(data):
+    outcome = run(MAPPER, "plain", data, prefix=(FORBID, "close_range"))
     assert outcome.status == 0 and f"read its page map: {data}" in outcome.errors
+
+
+def test_a_program_that_inherits_a_filter_is_left_alone(data):
+    outcome = run(FORBID, "flock", "cksum", data)
+    assert outcome.status == 0 and "no read of a file in --data" in outcome.errors
+
+
+def test_a_small_limit_on_files_lets_the_program_run():
+    outcome = run("true", prefix=("prlimit", "--fsize=4096"))
+    assert outcome.status == 0 and outcome.says_only("runs without vmio")
 
 
 def test_a_small_address_space_is_enough(data):
@@ -69,7 +81,8 @@ def test_any_path_to_a_file_counts(data, directory, name):
     data.rename("real/data")
     os.symlink("real", "link")
     os.symlink("real/data", "alias")
-    assert run(READER, "read", name, flags=("--stats", "--data", f"{directory}/link/")).used_mib == 24
+    flags = ("--stats", "--data", f"{directory}/link/")
+    assert run(READER, "read", name, flags=flags).used_mib == 24
 
 
 def test_a_link_that_leads_out_of_the_tree_counts(data):

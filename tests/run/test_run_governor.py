@@ -7,8 +7,8 @@ import signal
 from pathlib import Path
 
 import pytest
-from launcher import (BUDGET, BUILD, DATA_BYTES, MAPPER, MIB, PYTHON, VMIO, execute, job, resident_bytes,
-                      run, uncache, wait_for_cap, wait_until)
+from launcher import (BUDGET, BUILD, DATA_BYTES, MAPPER, MIB, PYTHON, VMIO, execute, job,
+                      resident_bytes, run, uncache, wait_for_cap, wait_until)
 
 # More calls than the ring holds, and a mapping.
 BUSY = ("fd = os.open('data', 0); [os.pread(fd, 1, n * 997) for n in range(20000)]; "
@@ -23,8 +23,8 @@ def test_the_job_goes_on_without_it(data, contents, sign):
         try:
             assert running.do(BUSY) == hashlib.md5(contents).hexdigest()
             assert resident_bytes(data) >= DATA_BYTES
-            running.process.stdin.close()
-            assert running.process.wait(30) == 0
+            outcome = running.end()
+            assert outcome.status == 0 and outcome.says_only("killed or stopped")
         finally:
             if sign == signal.SIGSTOP:
                 os.kill(running.governor, signal.SIGCONT)
@@ -74,6 +74,14 @@ def test_jobs_with_one_name_share_a_budget(data, contents):
         assert first.governor_has_ended()
 
 
+def test_many_short_jobs_do_not_take_a_long_ones_place(data):
+    with job() as first:
+        first.do("read('data')")
+        for _ in range(260):
+            execute(VMIO, "run", "--name", first.name, "true")
+        assert first.end().used_mib == 24 and first.governor_has_ended()
+
+
 def test_a_joining_jobs_options_take_effect():
     with job() as first, job("memory=5M", first.name):
         assert first.counters()["memory.budget"] == 5 * MIB
@@ -106,7 +114,8 @@ def test_a_job_without_a_name_has_its_process_id():
 
 
 def test_the_report_counts_memory_and_device(data):
-    outcome = run("sh", "-c", "cat data data >/dev/null", flags=("--stats", "--data", ".", "-omemory=64M"))
+    outcome = run("sh", "-c", "cat data data >/dev/null",
+                  flags=("--stats", "--data", ".", "-omemory=64M"))
     assert outcome.used_mib == 48 and DATA_BYTES <= outcome.device_bytes < DATA_BYTES + MIB
 
 

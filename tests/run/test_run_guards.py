@@ -1,4 +1,4 @@
-"""A job's channel is shared memory, which other users must not reach, and which may hold anything."""
+"""A job's channel is shared memory, which other users must not reach, and may hold anything."""
 import os
 import socket
 
@@ -38,17 +38,24 @@ def test_another_jobs_channel_at_the_same_path_is_left_alone(data):
     assert "no read of a file in --data" in outcome.errors
 
 
+# The ring is the end of the channel: 4,096 slots of a stamp and an event.
+NONSENSE = """import struct
+ring = mmap.mmap(os.open(os.environ["VMIO_RUN_CHANNEL"].split()[2], os.O_RDWR), 0)
+base, rng = len(ring) - 4096 * 32, random.Random(1)
+key = next(ring[at + 16:at + 24] for at in range(base, len(ring), 32) if ring[at + 8] == 2)
+for slot in reversed(range(4096)):
+    kind = rng.choice([2, 3, 9] * 9 + [0, 1])
+    flags, size, offset = (rng.getrandbits(rng.choice(bits))
+                           for bits in ([4, 16], [8, 8, 20], [20, 44, 64]))
+    struct.pack_into("QBBHI8sQ", ring, base + 32 * slot, slot + 1, kind, rng.getrandbits(8), flags,
+                     size, key, offset)
+"""
+
+
 def test_nonsense_in_the_ring_does_not_stop_the_governor(data):
     with job() as running:
         running.do("read('data', 0, 1 << 20)")
         running.counters()
-        # The ring is the end of the channel: 4,096 slots of a stamp and an event.
-        running.do("import struct; fd = os.open(os.environ['VMIO_RUN_CHANNEL'].split()[2], os.O_RDWR); "
-                   "ring = mmap.mmap(fd, 0); base = len(ring) - 4096 * 32; rng = random.Random(1)")
-        running.do("key = next(ring[at + 16:at + 24] for at in range(base, len(ring), 32) if ring[at + 8] == 2)")
-        running.do("[ring.__setitem__(slice(base + 32 * n, base + 32 * n + 32), "
-                   "struct.pack('QBBHI8sQ', n + 1, rng.choice([2, 3, 9] * 9 + [0, 1]), rng.getrandbits(8), "
-                   "rng.getrandbits(rng.choice([4, 16])), rng.getrandbits(rng.choice([8, 8, 20])), key, "
-                   "rng.getrandbits(rng.choice([20, 44, 64])))) for n in range(4095, -1, -1)]")
+        running.do(f"exec({NONSENSE!r})")
         assert running.counters()["read.miss_bytes"] > 2 << 20
         assert execute(VMIO, "ctl", f"@{running.name}", "memory=4M").status == 0

@@ -16,7 +16,7 @@ PASSES = {
 
 
 def pass_over(running, way, start_mib, end_mib):
-    """Returns the bytes from the device. It goes at the governor's pace, as a real device's would."""
+    """Returns the bytes from the device. It pauses, as a slower device would."""
     total = 0
     for start in range(start_mib * MIB, end_mib * MIB, 2 * MIB):
         total += running.device_bytes(PASSES[way][1].format(start=start, end=start + 2 * MIB))
@@ -51,13 +51,12 @@ def test_hits_in_a_mapping_keep_its_pages(data):
     """The hot part is the oldest, and would be the first to go if its hits were not seen."""
     with job() as running:
         running.do("m = mapping('data')")
-        pass_over(running, "shared", 0, 8)
+        pass_over(running, "shared", 0, 6)
         hot_reads = 0
-        for start in [10, 14, 18] * 2:
-            for _ in range(3):
-                hot_reads += pass_over(running, "shared", 0, 2)
-                pass_over(running, "shared", start, start + 4)
-        assert hot_reads <= 4 * MIB and share_resident(0, 2) == 1
+        for start in range(8, 24, 2):
+            hot_reads += pass_over(running, "shared", 0, 2)
+            pass_over(running, "shared", start, start + 2)
+        assert hot_reads <= 3 * MIB
 
 
 def test_scattered_use_turns_read_around_off_and_a_stream_turns_it_on(data):

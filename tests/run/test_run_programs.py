@@ -32,7 +32,8 @@ for epoch in range(2):
 
 LMDB = """
 import hashlib, lmdb, os, sys
-store = lmdb.open("data", subdir=False, map_size=1 << 30, readonly=sys.argv[1] == "read", lock=False)
+store = lmdb.open("data", subdir=False, map_size=1 << 30, lock=False,
+                  readonly=sys.argv[1] == "read")
 with store.begin(write=sys.argv[1] != "read") as transaction:
     for number in range(600):
         key = b"%d" % (number * 7 % 600)

@@ -127,13 +127,20 @@ MEASURED_JOB = """
 channel=${VMIO_RUN_CHANNEL##* }
 awk '/^Rss(Anon|Shmem)/ { sum += $2 } END { print "memory=" sum * 1024 }' ${channel%/fd/*}/status
 """
+TOUCH_HUGE = """import mmap, os, time
+huge = mmap.mmap(os.open("huge", os.O_RDONLY), 0, prot=mmap.PROT_READ)
+huge.madvise(mmap.MADV_RANDOM)
+for offset in range(0, len(huge), 1 << 25):
+    huge[offset:offset + 65536:4096]
+time.sleep(3)
+"""
 
 
 def scale_rows(bench: Bench, name: str, budget: int, files: int, used: int,
                *command: str) -> Iterator[Row]:
     answer = Answer(subprocess.check_output(
-        [*launcher(bench, "-o", f"memory={budget}"), "sh", "-c", MEASURED_JOB, bench.vmio, *command],
-        cwd=bench.scratch / "scale", text=True))
+        [*launcher(bench, "-o", f"memory={budget}"), "sh", "-c", MEASURED_JOB, bench.vmio,
+         *command], cwd=bench.scratch / "scale", text=True))
     yield Row(f"{name}: heard of", "%", [100 * answer["heard"] / used], at_least(99))
     yield Row("  the governor's memory", "MiB", [answer["memory"] / MIB],
               at_most((budget / 100 + 100 * files) / MIB))
@@ -145,10 +152,8 @@ def all_scale_rows(bench: Bench) -> Iterator[Row]:
     root.mkdir()
     with (root / "huge").open("wb") as huge:
         huge.truncate(1 << 40)
-    touch = ("import mmap, os, time; m = mmap.mmap(os.open('huge', 0), 0, prot=mmap.PROT_READ); "
-             "m.madvise(mmap.MADV_RANDOM); [m[at:at + 65536:4096] for at in range(0, len(m), 1 << 25)]; "
-             "time.sleep(3)")
-    yield from scale_rows(bench, "2 GiB of a 1 TiB mapping", GIB, 1, 2 * GIB, "python3", "-c", touch)
+    yield from scale_rows(bench, "2 GiB of a 1 TiB mapping", GIB, 1, 2 * GIB,
+                          "python3", "-c", TOUCH_HUGE)
     (root / "huge").unlink()
     for number in range(MANY_FILES):
         directory = root / str(number // 1000)
@@ -185,7 +190,8 @@ def guest_rows(bench: Bench, kernel: str, chosen: list[Case]) -> Iterator[Row]:
     answers = script.run(ram=GUEST_RAM, kernel=kernel, timeout=GUEST_TIMEOUT_S)
     for case in chosen:
         # A mebibyte is added to each, so that two zeros have a ratio.
-        ours, theirs = ([1 + mean(one["device_read_bytes"] for one in answers[f"{label} {case}"]) / MIB]
+        ours, theirs = ([1 + mean(one["device_read_bytes"] / MIB
+                                  for one in answers[f"{label} {case}"])]
                         for label in ("vmio", "Linux"))
         yield Row(f"{kernel}: {case}", "MiB", ours, times_peer(case.target, "<="), "Linux", theirs)
 

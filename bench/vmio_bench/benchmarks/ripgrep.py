@@ -1,7 +1,7 @@
 """Ten ripgrep passes over a source tree of 1.4 times the memory, on a disk of 50 MB/s.
 
-It runs in the guest: under `vmio run --data`, through a mount, and without vmio. So the budget comes
-out of the same memory.
+It runs in the guest: under `vmio run --data`, through a mount, and without vmio. So the budget
+comes out of the same memory.
 """
 
 import argparse
