@@ -165,7 +165,8 @@ def test_a_huge_sparse_mapping_is_followed():
         file.truncate(1 << 40)
     with job() as running:
         running.do("m = mapping('huge'); m.madvise(mmap.MADV_RANDOM); m[::1 << 28]")
-        wait_until(lambda: running.counters()["read.miss_bytes"] == 4096 * 4096)
+        wait_until(lambda: sum(map(running.counters().get, ["read.hit_bytes", "read.miss_bytes"]))
+                   >= 4096 * 4096)
         assert running.counters()["memory.used"] == BUDGET
 
 

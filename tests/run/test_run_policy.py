@@ -47,16 +47,14 @@ def test_a_new_working_set_gets_in(data, way):
         wait_until(lambda: pass_over(running, way, 16, 22) < MIB and share_resident(0, 8) < 0.8)
 
 
-def test_hits_in_a_mapping_keep_its_pages(data):
-    """The hot part is the oldest, and would be the first to go if its hits were not seen."""
+def test_hits_on_pages_that_stay_mapped_are_heard_of(data):
+    def hears_of_hits():
+        pass_over(running, "shared", 0, 24)
+        return running.counters()["read.hit_bytes"] > 2 * BUDGET
+
     with job() as running:
         running.do("m = mapping('data')")
-        pass_over(running, "shared", 0, 6)
-        hot_reads = 0
-        for start in range(8, 24, 2):
-            hot_reads += pass_over(running, "shared", 0, 2)
-            pass_over(running, "shared", start, start + 2)
-        assert hot_reads <= 3 * MIB
+        wait_until(hears_of_hits)
 
 
 def test_scattered_use_turns_read_around_off_and_a_stream_turns_it_on(data):

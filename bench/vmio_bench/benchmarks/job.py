@@ -187,7 +187,7 @@ def guest_rows(bench: Bench, kernel: str, chosen: list[Case]) -> Iterator[Row]:
                                 f"{case.order} {records} {RECORD} {case.workers} {case.epochs} "
                                 f"{DISK_STAT}")
             script.labels += ["", "", *[f"{label} {case}"] * (case.epochs - 2)]
-    answers = script.run(ram=GUEST_RAM, kernel=kernel, timeout=GUEST_TIMEOUT_S)
+    answers = script.run(ram=GUEST_RAM, cpus=1, kernel=kernel, timeout=GUEST_TIMEOUT_S)
     for case in chosen:
         # A mebibyte is added to each, so that two zeros have a ratio.
         ours, theirs = ([1 + mean(one["device_read_bytes"] / MIB
