@@ -31,9 +31,9 @@ struct drops {
     void (*unreachable)(struct drops *drops, uint32_t file);
 };
 
-/* For a chunk_observer. */
-void drops_note_eviction(void *drops, const struct chunk *chunk);
-void drops_note_probe(void *drops, const struct chunk *chunk);
+/* For a chunk_observer, whose context is the struct drops. */
+void drops_note_eviction(void *context, const struct chunk *chunk);
+void drops_note_probe(void *context, const struct chunk *chunk);
 
 /* At the end of this round. */
 void drops_add(struct drops *drops, uint32_t file, struct page_range range);

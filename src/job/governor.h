@@ -86,7 +86,7 @@ static inline void governor_unlock(struct governor *governor)
 /* ---- governor.c ---- */
 
 /* Makes the channel too, and starts no thread, so that a fork can follow. */
-int governor_create(const struct options *options, struct governor **governor);
+int governor_create(const struct options *options, struct governor **result);
 
 int governor_start(struct governor *governor, int listener);
 

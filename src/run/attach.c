@@ -97,12 +97,12 @@ bool post_unmapped(uint64_t key, uint32_t first_page, uint32_t end_page)
 
 void post_obstacle(const char *path, enum obstacle obstacle)
 {
-    post((struct event){EVENT_OBSTACLE, .flags = obstacle, .len = (uint32_t)strlen(path)}, path);
+    post((struct event){EVENT_OBSTACLE, .flags = (uint16_t)obstacle, .len = (uint32_t)strlen(path)}, path);
 }
 
 void post_obstacle_of(uint64_t key, enum obstacle obstacle)
 {
-    post((struct event){EVENT_OBSTACLE, .flags = obstacle, .key = key}, "");
+    post((struct event){EVENT_OBSTACLE, .flags = (uint16_t)obstacle, .key = key}, "");
 }
 
 void count_mapping(void)

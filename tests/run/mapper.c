@@ -357,7 +357,7 @@ static void mapped_by_a_handler(void)
 {
     struct itimerval often = {{0, 500}, {0, 500}};
 
-    CHECK(signal(SIGALRM, map_a_page) != SIG_ERR && setitimer(ITIMER_REAL, &often, NULL) == 0);
+    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = map_a_page}, NULL) == 0 && setitimer(ITIMER_REAL, &often, NULL) == 0);
     for (int round = 0; round < 3000; round++)
         map_a_page(0);
 }

@@ -181,12 +181,12 @@ def guest_rows(bench: Bench, kernel: str, chosen: list[Case]) -> Iterator[Row]:
     script.lines.append("read -r _ available _ < <(grep MemAvailable /proc/meminfo)")
     for case in chosen:
         records = f"$((available * {case.percent} / {100 * RECORD // KIB}))"
-        for label, prefix in (("vmio", launcher(bench)), ("Linux", [])):
+        for label, prefix in (("vmio", launcher(bench)), ("Linux", ["env"])):
             script.shell("sleep 0.5; echo 3 >/proc/sys/vm/drop_caches")
             script.lines.append(f"{shlex.join([*prefix, bench.program('epochs')])} {case.way} "
                                 f"{case.order} {records} {RECORD} {case.workers} {case.epochs} "
                                 f"{DISK_STAT}")
-            script.labels += ["", "", *[f"{label} {case}"] * (case.epochs - 2)]
+            script.labels += [""] * 2 + [f"{label} {case}"] * (case.epochs - 2)
     answers = script.run(ram=GUEST_RAM, cpus=1, kernel=kernel, timeout=GUEST_TIMEOUT_S)
     for case in chosen:
         # A mebibyte is added to each, so that two zeros have a ratio.
