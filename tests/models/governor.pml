@@ -17,7 +17,7 @@ bool ordered, dropped;    /* the two cursors of the channel */
 bool use_posted, unmapped_posted;
 byte running = 2;
 
-inline lock() { atomic { !is_locked -> is_locked = true } }
+inline take_lock() { atomic { !is_locked -> is_locked = true } }
 
 /* The kernel drops no page that is mapped. */
 inline drop_unkept() { atomic { is_cached = is_cached && (is_kept || is_mapped) } }
@@ -58,7 +58,7 @@ proctype scanner()
 
     ordered;
     is_late = dropped;
-    lock();
+    take_lock();
     is_ours = is_in_table;
     is_locked = (fault != UNMAPPED_WITHOUT_THE_LOCK);
     if
@@ -80,7 +80,7 @@ proctype program()
     :: skip
     fi;
     if
-    :: lock();
+    :: take_lock();
        scan();
        is_in_table = (fault == FORGOTTEN_AFTER_THE_CALL);
        is_locked = false;
