@@ -23,7 +23,8 @@ static int mounted_pipe = -1;
 
 /* ---- Options ---- */
 
-static int add_fuse_options(struct mount_plan *plan, unsigned long flags, const char *generic)
+static int add_fuse_options(struct mount_plan *plan, unsigned long flags, const char *generic,
+                            const char *fsname)
 {
     static const struct {
         unsigned long flag;
@@ -35,7 +36,7 @@ static int add_fuse_options(struct mount_plan *plan, unsigned long flags, const 
     char *words = NULL;
     char *name;
 
-    if (asprintf(&name, "fsname=%s", plan->source) < 0)
+    if (asprintf(&name, "fsname=%s", fsname ?: plan->source) < 0)
         return -1;
     int failed = fuse_opt_add_opt(&words, "default_permissions,subtype=vmio") ||
                  fuse_opt_add_opt_escaped(&words, name);
@@ -57,11 +58,30 @@ static int add_fuse_options(struct mount_plan *plan, unsigned long flags, const 
     return failed;
 }
 
+/* Takes it out of the options. The last one counts, and is to be freed. */
+static int take_fsname(char **options, char **fsname)
+{
+    char *value;
+    size_t len;
+
+    while (*options && mnt_optstr_get_option(*options, "fsname", &value, &len) == 0) {
+        size_t quotes = len >= 2 && value[0] == '"' && value[len - 1] == '"';
+        if (len == 2 * quotes || value[len - 1] == '\\')
+            return fail(-EINVAL, "fsname takes a name, such as fsname=media or fsname=\"a,b\"");
+        free(*fsname);
+        if (!(*fsname = strndup(value + quotes, len - 2 * quotes)))
+            return fail(-ENOMEM, "out of memory");
+        mnt_optstr_remove_option(options, "fsname");
+    }
+    return 0;
+}
+
 /* Those that any mount takes (noexec, nofail, x-systemd.*) are libmount's to recognise. */
 static int parse_options(struct mount_plan *plan, const char *text)
 {
     char *generic = NULL;
     char *own = NULL;
+    char *fsname = NULL;
     unsigned long flags = 0;
 
     if (mnt_split_optstr(text, NULL, &generic, &own, 0, 0) ||
@@ -75,15 +95,16 @@ static int parse_options(struct mount_plan *plan, const char *text)
 
     plan->is_synchronous = (flags & MS_SYNCHRONOUS) != 0;
     plan->syncs_directories = (flags & MS_DIRSYNC) != 0;
-    int error = options_parse(&plan->options, own, SCOPE_ALL);
+    int error = take_fsname(&own, &fsname) ?: options_parse(&plan->options, own, SCOPE_ALL);
     if (!error && (flags & MS_REMOUNT))
         error = fail(-EINVAL, "a vmio mount cannot be remounted; \"vmio ctl\" changes its options");
     if (!error && (flags & MS_RDONLY))
         error = options_assign(&plan->options, OPTION_RO, NULL);
-    if (!error && add_fuse_options(plan, flags, generic ?: ""))
+    if (!error && add_fuse_options(plan, flags, generic ?: "", fsname))
         error = fail(-ENOMEM, "out of memory");
     free(generic);
     free(own);
+    free(fsname);
     return error;
 }
 

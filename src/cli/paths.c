@@ -1,20 +1,41 @@
 /* The commands that act on paths within mounts. The daemon has one of the same name for each. */
 #include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cli/cli.h"
-#include "io/system.h"
+#include "cli/progress.h"
 #include "util/error.h"
 #include "util/units.h"
 
-#define PROGRESS_EVERY_NS (100 * NS_PER_MS)
-
 struct totals {
     uint64_t files, bytes, resident_bytes, dirty_bytes, pinned_bytes;
-    uint64_t shown_ns; /* when progress last was */
+    struct progress progress;
 };
+
+/* The mount may not know the last parts of the path yet. Then the first of those is meant. */
+static int open_name(struct client *client, const char *path)
+{
+    char known[PATH_MAX];
+    int error = client_open_path(client, path);
+    if ((error != -ENOENT && error != -ESTALE) || !*path || strlen(path) >= sizeof known)
+        return error;
+
+    char name[PATH_MAX];
+    const char *parent = memcpy(known, path, strlen(path) + 1);
+    do {
+        snprintf(name, sizeof name, "%s", parent);
+        parent = dirname(known);
+    } while (access(parent, F_OK) && parent == known && strcmp(parent, name) != 0);
+    if (client_open_path(client, parent))
+        return fail_errno(error, "%s", path);
+    size_t len = strlen(client->path);
+    snprintf(client->path + len, sizeof client->path - len, "/%s", basename(name));
+    return 0;
+}
 
 static int for_each_path(int argc, char **argv, answer_reader *reader, struct totals *totals)
 {
@@ -24,35 +45,28 @@ static int for_each_path(int argc, char **argv, answer_reader *reader, struct to
     expect_operands(argc, argv, 1, -1);
     for (; optind < argc; optind++) {
         struct client client;
-        int error = client_open_path(&client, argv[optind]);
+        int error = strcmp(argv[0], "refresh") == 0 ? open_name(&client, argv[optind])
+                                                    : client_open_path(&client, argv[optind]);
         if (!error) {
             error = ASK(&client, reader, totals, argv[0], client.path);
             if (error)
                 fail(error, "%s: %s", argv[optind], last_error());
             client_close(&client);
         }
-        if (totals->shown_ns)
-            fprintf(stderr, "\r\033[K");
+        progress_clear(&totals->progress);
         status |= exit_status(error);
     }
     return status;
 }
 
-static void show_progress(void *context, const char *const *words)
+static void count_progress(void *totals, const char *const *words)
 {
-    struct totals *totals = context;
-    uint64_t now_ns = linux_system.monotonic_ns();
-
-    totals->bytes += words[1] ? strtoull(words[1], NULL, 10) : 0;
-    if (now_ns - totals->shown_ns < PROGRESS_EVERY_NS || !isatty(STDERR_FILENO))
-        return;
-    totals->shown_ns = now_ns;
-    fprintf(stderr, "\r%s done\033[K", ROUGH_SIZE(totals->bytes));
+    progress_add(&((struct totals *)totals)->progress, words[1] ? strtoull(words[1], NULL, 10) : 0);
 }
 
 int command_on_paths(int argc, char **argv)
 {
-    return for_each_path(argc, argv, show_progress, &(struct totals){0});
+    return for_each_path(argc, argv, count_progress, &(struct totals){0});
 }
 
 static void print_resident(void *context, const char *const *words)

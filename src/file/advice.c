@@ -85,10 +85,19 @@ int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_a
     return error;
 }
 
+/* Beforehand, or the first requests would not be started as those of a load. */
+static int connect_for_load(struct vmio_file *handle, struct page_range range)
+{
+    range.end = min_u64(range.end, pages_for(file_size(handle->file)));
+    while (!handle->backing && range.first < range.end && pages_find(handle->file, range.first))
+        range.first++;
+    return range.first < range.end ? handle_connect(handle, CHANGE_REFUSED) : 0;
+}
+
 int handle_load(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
-    int error = load_range(handle, range, true);
+    int error = connect_for_load(handle, range) ?: load_range(handle, range, true);
     cache_unlock(handle->cache);
     return error;
 }
@@ -103,8 +112,8 @@ int handle_evict(struct vmio_file *handle)
 
 static unsigned by_rule_in_force(const struct file *file)
 {
-    return file->by_rule &
-           ((file->pins.root ? PINNED_BY_RULE : 0U) | (file->nosync.root ? NOSYNC_BY_RULE : 0U));
+    return file->by_rule & ((file->pins.root ? PINNED_BY_RULE | ENDS_BY_RULE : 0U) |
+                            (file->nosync.root ? NOSYNC_BY_RULE : 0U));
 }
 
 unsigned handle_by_rule(struct vmio_file *handle)
@@ -208,17 +217,25 @@ int handle_wire(struct vmio_file *handle, struct page_range range)
 int handle_pin(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
-    int error = pin(handle, &handle->file->pins, range);
+    int error = connect_for_load(handle, range) ?: pin(handle, &handle->file->pins, range);
     cache_unlock(handle->cache);
     return error;
 }
 
-bool handle_is_pinned(struct vmio_file *handle)
+bool handle_is_pinned(struct vmio_file *handle, struct page_range range)
 {
     cache_lock(handle->cache);
-    bool is_pinned = ranges_end_at(&handle->file->pins, 0) == END_OF_PAGES;
+    bool is_pinned = ranges_end_at(&handle->file->pins, range.first) >= range.end;
     cache_unlock(handle->cache);
     return is_pinned;
+}
+
+bool handle_has_pin(struct vmio_file *handle, struct page_range range)
+{
+    cache_lock(handle->cache);
+    bool has_pin = ranges_next(&handle->file->pins, range.first).first < range.end;
+    cache_unlock(handle->cache);
+    return has_pin;
 }
 
 int handle_unpin(struct vmio_file *handle, struct page_range range)

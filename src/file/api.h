@@ -51,14 +51,16 @@ struct handle_access {
     bool is_exclusive;   /* nobody else writes the file */
     bool can_write_back; /* the source lets us read it, and write anywhere in it */
     uid_t user;          /* whose quota pays, or NO_USER */
+    bool is_lazy;        /* it was opened from the cache alone */
 };
 
 struct handle_access handle_access(const struct vmio_file *handle);
 uint64_t handle_size(const struct vmio_file *handle); /* with unwritten data; takes no lock */
 
-/* Which version of the file is cached. Either of the first two identifies it. */
+/* Which version of the file is cached. Either stamp or data_generation identifies it. */
 struct file_version {
     uint64_t stamp;           /* of the source's file, or 0 if a change might not show in it */
+    uint64_t seen_stamp;      /* the same, but never 0 */
     uint32_t data_generation; /* new, and odd, each time that the pages are given up as outdated */
     bool is_settled;          /* no write of ours is moving the stamp */
     bool lacks_pins;          /* see handle_reload_pins */
@@ -136,14 +138,16 @@ int handle_load(struct vmio_file *handle, struct page_range range);
 int handle_evict(struct vmio_file *handle);
 
 int handle_pin(struct vmio_file *handle, struct page_range range);
-bool handle_is_pinned(struct vmio_file *handle); /* all of it, for good */
+bool handle_is_pinned(struct vmio_file *handle, struct page_range range); /* all of the range */
+bool handle_has_pin(struct vmio_file *handle, struct page_range range);   /* any of it */
 int handle_unpin(struct vmio_file *handle, struct page_range range);
 int handle_hold_back(struct vmio_file *handle, struct page_range range, bool held_back);
 
 /* Which settings of a whole file came from a rule, and not by hand. Each ends with its setting. */
 enum {
     PINNED_BY_RULE = 1,
-    NOSYNC_BY_RULE = 2
+    NOSYNC_BY_RULE = 2,
+    ENDS_BY_RULE = 4, /* that pin was of its head and tail */
 };
 unsigned handle_by_rule(struct vmio_file *handle);
 void handle_change_by_rule(struct vmio_file *handle, unsigned removed, unsigned added);

@@ -20,7 +20,7 @@ struct backing *files_backing(const struct files *files, const struct stat *st)
         return file->writes->backing;
     if (file && file->handles)
         list_for_each (struct vmio_file, handle, &files->handles, link)
-            if (handle->file == file)
+            if (handle->file == file && handle->backing)
                 return handle->backing;
     return NULL;
 }
@@ -31,8 +31,25 @@ bool files_suspect(struct files *files, const struct stat *st, bool unless_ours)
 
     if (file && unless_ours && file->has_own_stamp)
         return false;
-    if (file)
+    if (file) {
         file->stamp = 0;
+        file->is_reported = true;
+    }
+    return true;
+}
+
+bool files_drop_outdated(struct files *files, const struct stat *st, uint64_t stamp)
+{
+    struct file *file = file_find(files, st);
+
+    if (file && (file->writes || file->stamp == stamp))
+        return false;
+    files_suspect(files, st, false);
+    if (file && !file->refs) {
+        file->refs++;
+        pages_drop_range(file, ALL_PAGES, DROP_UNPINNED);
+        file_put(file);
+    }
     return true;
 }
 

@@ -42,6 +42,12 @@ struct backing *files_backing(const struct files *files, const struct stat *st);
 /* The file may have changed, whatever its times say. Returns false if that is our own doing. */
 bool files_suspect(struct files *files, const struct stat *st, bool unless_ours);
 
+/*
+ * Called with the lock. Unless the file is surely cached as the version with this stamp, drops what
+ * nobody uses of it, and returns true.
+ */
+bool files_drop_outdated(struct files *files, const struct stat *st, uint64_t stamp);
+
 /* These act on the file with the device and inode in st, and do nothing if we know none. */
 int files_write_inode(struct files *files, const struct stat *st);
 int files_sync_inode(struct files *files, const struct stat *st);
@@ -60,6 +66,43 @@ uint64_t *files_resident_pages(const struct files *files, const struct stat *st,
 
 /* The owner will not lead to the file again, and gets its reference back. */
 void files_disown(struct files *files, const struct stat *st, const void *owner);
+
+/* The file's users keep what is cached of it, and later opens start afresh. */
+void files_supersede(struct files *files, const struct stat *st);
+
+/* ---- lazy.c: called with the lock ---- */
+
+/* The number may be a new file's now. Only a descriptor prevents that, and lazy handles have none.
+ */
+void files_free_number(struct files *files, const struct stat *st);
+
+/* How a lazy handle reaches the source. Its calls are made with the lock, and may sleep. */
+struct lazy_open {
+    int (*connect)(struct lazy_open *lazy,
+                   enum on_change on_change);  /* sets the handle's backing */
+    int (*revalidate)(struct lazy_open *lazy); /* while that is not set */
+    void (*release)(struct lazy_open *lazy);
+    bool may_have_holes;
+};
+
+/* A file as a tree has it cached. */
+struct known_file {
+    struct device *device;
+    struct stat st;   /* with the number of its record */
+    int64_t birth_ns; /* 0 if unknown */
+    void *owner;      /* see struct file; the caller's reference is not taken over */
+    /* For how long a version is trusted whose times were too recent to show a second change. */
+    uint64_t recent_ns;
+    bool is_exclusive;
+    bool is_held_elsewhere; /* another cache has this version's data, so none need be here */
+};
+
+/* Whether the record's pages are of the version that is known. */
+bool file_is_current(const struct file *file, const struct known_file *known);
+
+/* Opens a file for reading without a descriptor. Returns NULL if the source must be asked. */
+struct vmio_file *handle_open_lazy(const struct known_file *known, uid_t user,
+                                   struct lazy_open *lazy);
 
 /* ---- reopen.c: called with the lock ---- */
 

@@ -1,4 +1,5 @@
-/* Opening and closing. Every handle has a descriptor of its own, so the kernel checks each open. */
+/* Opening and closing. Each of these opens gets a descriptor of its own, so the kernel checks it.
+ */
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -72,7 +73,7 @@ static void reload_pins(struct vmio_file *handle)
 {
     struct page_range pin = {0, 0};
 
-    if (!handle->readable || !handle->file->lacks_pins)
+    if (!handle->readable || !handle->file->lacks_pins || handle_connect(handle, CHANGE_ACCEPTED))
         return;
     handle->file->lacks_pins = false;
     while ((pin = ranges_next(&handle->file->pins, pin.end)).first < END_OF_PAGES)
@@ -247,7 +248,8 @@ int handle_open_cached(struct files *files, const struct stat *st, struct backin
     if (!handle)
         return fail(-ENOMEM, "out of memory");
 
-    *handle = (struct vmio_file){file, files->cache, backing, O_RDONLY, NO_USER, .readable = true};
+    *handle = (struct vmio_file){
+        file, files->cache, backing, .flags = O_RDONLY, .user = NO_USER, .readable = true};
     list_init(&handle->link);
     list_init(&handle->stream_link);
     list_move_back(&files->handles, &handle->link);
@@ -267,9 +269,12 @@ int handle_close(struct vmio_file *handle, bool write_first)
     int error = 0;
 
     cache_lock(cache);
+    if (handle->lazy)
+        handle->lazy->release(handle->lazy);
     list_remove(&handle->link);
     streams_leave(handle);
-    if (--file->handles == 0 && ((file->writes && !handle->is_borrowed) || file->may_be_deleted))
+    if (--file->handles == 0 && handle->backing &&
+        ((file->writes && !handle->is_borrowed) || file->may_be_deleted))
         file_drop_if_deleted(file, handle->backing);
     if (handle->writable) {
         if (write_first || file->is_anonymous)
@@ -280,7 +285,7 @@ int handle_close(struct vmio_file *handle, bool write_first)
     ranges_clear(&handle->random, &cache->records);
     ranges_clear(&handle->noreuse, &cache->records);
     file_put(file);
-    int close_error = backing_put_and_wait(cache, handle->backing);
+    int close_error = handle->backing ? backing_put_and_wait(cache, handle->backing) : 0;
     if (handle->writable && !device->files->stopping)
         writes_limit_closed(device);
     cache_unlock(cache);
@@ -290,8 +295,14 @@ int handle_close(struct vmio_file *handle, bool write_first)
 
 struct handle_access handle_access(const struct vmio_file *handle)
 {
-    return (struct handle_access){handle->readable, handle->writable, handle->is_exclusive,
-                                  handle->backing->can_write_back, handle->user};
+    return (struct handle_access){
+        .readable = handle->readable,
+        .writable = handle->writable,
+        .is_exclusive = handle->is_exclusive,
+        .can_write_back = handle->writable && handle->backing->can_write_back,
+        .user = handle->user,
+        .is_lazy = handle->lazy != NULL,
+    };
 }
 
 uint64_t handle_size(const struct vmio_file *handle)
@@ -304,7 +315,7 @@ struct file_version handle_version(struct vmio_file *handle)
     const struct file *file = handle->file;
 
     cache_lock(handle->cache);
-    struct file_version version = {file->stamp, file->data_generation,
+    struct file_version version = {file->stamp, file->seen_stamp, file->data_generation,
                                    writes_are_settled(file->writes), file->lacks_pins};
     cache_unlock(handle->cache);
     return version;
@@ -321,15 +332,22 @@ static bool may_have_changed(const struct file *file, const struct stat *st)
     return stamp_of(st) != file->stamp;
 }
 
-int handle_revalidate(struct vmio_file *handle)
+static int revalidate_by_descriptor(struct vmio_file *handle)
 {
     struct file_status status;
 
-    cache_lock(handle->cache);
     /* First without the file's sleep lock, so that a stalled source does not stop its writers. */
     int error = file_status(handle->file, handle->backing->fd, &status);
     if (!error && may_have_changed(handle->file, &status.st))
         error = file_refresh(handle->file, handle->backing->fd, REFRESH_POLL);
+    return error;
+}
+
+int handle_revalidate(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    int error =
+        handle->backing ? revalidate_by_descriptor(handle) : handle->lazy->revalidate(handle->lazy);
     cache_unlock(handle->cache);
     return error;
 }

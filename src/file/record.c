@@ -53,6 +53,17 @@ static struct file *add(struct device *device, uint64_t number)
     return file;
 }
 
+struct file *file_add_known(struct device *device, uint64_t number, int64_t birth_ns)
+{
+    struct file *file = add(device, number);
+
+    if (file) {
+        file->birth = device->traits.has_weak_numbers ? 0 : (uint64_t)birth_ns;
+        file->refs++;
+    }
+    return file;
+}
+
 /* ---- Ending ---- */
 
 static void disown(struct file *file)
@@ -131,6 +142,17 @@ static void give_up_number(struct file *file)
         file->writes->node.key = file->node.key;
         treap_insert(&device->written, &file->writes->node);
     }
+}
+
+void files_supersede(struct files *files, const struct stat *st)
+{
+    struct file *file = file_find(files, st);
+
+    if (!file)
+        return;
+    file->refs++;
+    give_up_number(file);
+    file_put(file);
 }
 
 /* ---- Finding ---- */

@@ -34,7 +34,8 @@ struct files {
     _Atomic uint64_t retirements;
     uint64_t retired_at[RETIRE_SLOTS];
 
-    void (*release_owner)(void *owner); /* (c) see struct file */
+    void (*retain_owner)(void *owner);  /* (c) see struct file */
+    void (*release_owner)(void *owner); /* (c) */
 
     int userfault;      /* (c) from the first mapping on */
     char *left_address; /* addresses whose pages have left: see mapped_flush */
@@ -120,6 +121,7 @@ struct file {
     bool is_unreachable; /* nothing leads to the record any more, so it ends with its last user */
     bool has_own_stamp;  /* notifications of writes may be of ours */
     bool lacks_pins;     /* its pinned pages were given up */
+    bool is_reported;    /* we have heard of a change, and have not looked yet */
     bool is_suspect;     /* someone else has changed it, and the stamp will not tell */
     bool is_anonymous;   /* had no name when opened, so losing the last one says nothing */
 };
@@ -127,7 +129,8 @@ struct file {
 struct vmio_file {
     struct file *file;       /* (c) */
     struct cache *cache;     /* (c) */
-    struct backing *backing; /* (c) */
+    struct backing *backing; /* NULL until a lazy handle connects; constant from then on */
+    struct lazy_open *lazy;  /* (c) or NULL */
     int flags;               /* (c) as given to open */
     uid_t user;              /* (c) whose quota pays, or NO_USER */
     bool readable, writable; /* (c) */
@@ -171,6 +174,9 @@ int file_get(struct files *files, int fd, const struct file_status *status, void
              struct file **result);
 void file_put(struct file *file);
 
+/* The same for a file without a record, by its cached attributes. NULL if the heap is full. */
+struct file *file_add_known(struct device *device, uint64_t number, int64_t birth_ns);
+
 /* By the device and inode number in st; or NULL. */
 struct file *file_find(const struct files *files, const struct stat *st);
 
@@ -206,6 +212,25 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason);
  * Sleeps. */
 void file_freeze(struct file *file);
 void file_thaw(struct file *file);
+
+/* ---- reopen.c ---- */
+
+/* Whether the file behind fd, with these attributes, is the version that is cached. Sleeps. */
+bool file_is_as_cached(struct file *file, int fd, const struct stat *st);
+
+/* ---- lazy.c ---- */
+
+/* From a step that needs the descriptor and cannot sleep. No errno is so large. */
+#define NOT_CONNECTED (-4096)
+
+/* What to do if the source has another version of the file than the cache. */
+enum on_change {
+    CHANGE_REFUSED,  /* -ESTALE: its reader may have had a part of the old one */
+    CHANGE_ACCEPTED, /* drop the old one, as an open does */
+};
+
+/* Opens the file in the source, unless the handle has done so. Sleeps. */
+int handle_connect(struct vmio_file *handle, enum on_change on_change);
 
 /* ---- write/resize.c ---- */
 

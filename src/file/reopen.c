@@ -51,7 +51,7 @@ static bool has_our_bytes(struct file *file, int path_fd)
 }
 
 /* The stamp may be too coarse to tell, or our own writes may have moved it unseen. Sleeps. */
-static bool is_as_we_left_it(struct file *file, int fd, const struct stat *st)
+bool file_is_as_cached(struct file *file, int fd, const struct stat *st)
 {
     const struct writes *writes = file->writes;
     bool may_be_ours =
@@ -81,7 +81,7 @@ static struct backing *next_dead(const struct file *file, struct backing *extra)
     if (file->writes && file->writes->backing->generation != generation)
         return file->writes->backing;
     list_for_each (struct vmio_file, handle, &file->device->files->handles, link)
-        if (handle->file == file && handle->backing->generation != generation)
+        if (handle->file == file && handle->backing && handle->backing->generation != generation)
             return handle->backing;
     return extra && extra->generation != generation ? extra : NULL;
 }
@@ -98,7 +98,7 @@ int files_reconnect(struct files *files, const struct stat *st, int fd, struct b
     file->refs++;
     file_freeze(file);
     int error = file_status(file, fd, &status);
-    if (!error && !is_as_we_left_it(file, fd, &status.st))
+    if (!error && !file_is_as_cached(file, fd, &status.st))
         error = -ESTALE;
     for (struct backing *backing; !error && (backing = next_dead(file, extra));)
         error = redirect(file, backing, fd);

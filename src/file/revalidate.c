@@ -95,7 +95,7 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
     store_release(&file->size, max_u64(file->disk_size, min_u64(unwritten_end, file_size(file))));
     pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
     file->lacks_pins = file->pins.root != NULL;
-    file->has_own_stamp = false;
+    file->has_own_stamp = file->is_reported = false;
     /* The rest of a page that we wrote in part is outdated too, and can go once that is written. */
     file->is_suspect = unwritten_end && writes->partials;
     if (file->is_suspect)

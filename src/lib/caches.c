@@ -60,6 +60,8 @@ int vmio_set(vmio_cache *cache, const char *name, const char *value)
 {
     int id = check_given(value, "the value") ?: find_name(cache, name);
 
+    if (id == OPTION_TTL) /* each tree has its own */
+        return fail(-EINVAL, "ttl cannot be changed while the cache runs");
     return id < 0 ? id : engine_set(cache, &(struct setting){(enum name_id)id, value}, 1);
 }
 

@@ -12,7 +12,7 @@
 
 struct node; /* a file or directory that someone refers to */
 
-/* Hears of changes that others make in the source, on the tree's thread and without the lock. */
+/* Hears of changes that others make in the source, or that a refresh finds, without the lock. */
 struct tree_observer {
     size_t private_bytes; /* see node_private */
     void *context;
@@ -24,7 +24,7 @@ struct tree_observer {
     void (*limit_reached)(void *context, const char *resource);
 
     /* These two are called on any thread, with the lock, so they must not call the engine. */
-    void (*mount_entered)(void *context); /* tree_release_idle will have work */
+    void (*chores_due)(void *context); /* tree_release_idle or tree_refill_kept has work */
     bool (*reclaim_nodes)(
         void *context); /* memory is short; returns whether any will be released */
 };
@@ -33,7 +33,7 @@ struct node_attributes {
     struct stat st;
     int64_t birth_ns; /* 0 if unknown */
     const struct volume *volume;
-    uint64_t valid_ns; /* how long a copy may be trusted; NEVER if the observer will hear */
+    uint64_t valid_ns; /* how long a copy may be trusted; NEVER: until the observer hears */
 };
 
 /* ---- tree.c ---- */
@@ -75,7 +75,8 @@ mode_t node_type(const struct node *node);
 
 struct node_state {
     uint32_t references;
-    bool has_name, is_deleted;
+    uint64_t expired_at; /* of a directory: rises each time that its listing loses our trust */
+    bool has_name, has_descriptor, is_deleted;
     bool is_watched; /* the observer hears of changes to it, or there are none to hear of */
     bool is_mirror;  /* another node shows the same file, and may write it: see identity.c */
 };
@@ -93,7 +94,7 @@ struct node *node_parent(const struct node *node, char name[NAME_MAX + 1]);
 int node_path(const struct node *node, char *buf, size_t size);
 int tree_path_of_id(struct vmio_tree *tree, uint64_t id, char *buf, size_t size);
 
-/* Between these the node has a descriptor, so it can be used when it has lost its name. */
+/* Between these the node has the handle's descriptor, so it is of use when it has lost its name. */
 void node_keep_open(struct node *node, const struct vmio_file *handle);
 void node_allow_close(struct node *node);
 
@@ -114,6 +115,11 @@ int node_keep_path_open(struct node *node);
 
 /* Keeps a directory's entries from eviction, while all such take at most half of what they may. */
 void node_keep(struct node *node, bool is_kept);
+
+/* ---- directory/refill.c ---- */
+
+/* Fetches what changes have taken from kept directories. Returns whether another call has work. */
+bool tree_refill_kept(struct vmio_tree *tree, bool wants_xattrs);
 
 /* ---- describe.c ---- */
 
@@ -215,5 +221,34 @@ int node_setxattr(struct node *node, const char *name, const void *value, size_t
 
 int node_sync_directory(struct node *node, bool data_only);
 
+/* ---- space.c ---- */
+
 struct statvfs;
 int node_statvfs(struct node *node, struct statvfs *st);
+
+/* ---- lazy_open.c ---- */
+
+/*
+ * node_open_file for reading, which under open.check=off does without the source if it can. A read
+ * that misses then gives -ESTALE if the file has changed. held_stamp is that of the version whose
+ * data the caller has cached itself, or 0.
+ */
+int node_open_for_reading(struct node *node, uint64_t held_stamp, uid_t user,
+                          struct vmio_file **handle);
+
+/* Whether the handle's file still has this stamp, as far as the source's own cache knows. */
+bool node_has_stamp(struct node *node, struct vmio_file *handle, uint64_t stamp);
+
+/*
+ * For a file whose readers must not go on to its new version. The node gives -ESTALE from now on,
+ * and its name gets another. Nobody may be writing it through us.
+ */
+void node_supersede(struct node *node);
+
+/* ---- refresh.c ---- */
+
+/* Asks the source again about all that is cached at and below a path, and tells the observer. */
+int tree_refresh(struct vmio_tree *tree, const char *path);
+
+/* If it is shorter than before, the observer hears of every node. */
+void tree_set_ttl(struct vmio_tree *tree, uint64_t ttl_ns);

@@ -60,8 +60,8 @@ static void keep_descriptor(struct directory *directory, struct backing *descrip
     directory->handle_hash = tree->cache->system->handle_hash(descriptor->fd);
     list_move_back(&tree->descriptors, &directory->descriptor_link);
     tree->descriptor_count++;
-    if (node_volume(directory->node)->is_foreign && tree->observer.mount_entered)
-        tree->observer.mount_entered(tree->observer.context);
+    if (node_volume(directory->node)->is_foreign && tree->observer.chores_due)
+        tree->observer.chores_due(tree->observer.context);
 }
 
 static struct nameless *find_nameless(struct vmio_tree *tree, uint64_t id)

@@ -5,18 +5,11 @@
 #include "file/write/state.h"
 #include "meta/tree.h"
 
-static bool lies_within(const struct node *node, const struct node *ancestor)
-{
-    while (node && node != ancestor)
-        node = node->parent;
-    return node != NULL;
-}
-
 static bool leads_to_unwritten(const struct node *node)
 {
     list_for_each (struct writes, writes, &node->tree->meta->files->all_writes, all_link)
         if ((writes->unwritten_pages || writes_error(writes)) &&
-            lies_within(writes->file->owner, node))
+            node_lies_within(writes->file->owner, node))
             return true;
     return false;
 }

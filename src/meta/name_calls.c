@@ -47,6 +47,7 @@ static void close_place(struct place *place)
         return;
     directory_invalidate(place->directory->directory, place->key.name, INVALID_EXISTENCE);
     directory_invalidate(place->directory->directory, SELF, INVALID_ATTRIBUTES);
+    place->directory->tree->space_changes++;
     backing_put(cache, place->descriptor);
 }
 
@@ -74,6 +75,11 @@ static struct node *node_at(const struct place *place)
     return place->exists
                ? directory_find_node(place->directory->directory, place->key.hash, &place->attrs)
                : NULL;
+}
+
+static void begin_change_at(struct own_change *change, const struct place *place)
+{
+    change_begin(change, S_ISREG(place->record.st_mode) ? node_at(place) : NULL);
 }
 
 static void invalidate_inode_at(const struct place *place)
@@ -207,8 +213,10 @@ int tree_link(struct node *node, struct node *directory, const char *name)
     char path[FD_PATH_BYTES];
     struct backing *source;
     struct place place;
+    struct own_change change;
 
     cache_lock(tree->cache);
+    change_begin(&change, node);
     int error = open_place(&place, directory, name) ?: node_descriptor(node, &source);
     if (!error) {
         error = BACKING_CALL(tree, linkat(AT_FDCWD, fd_path(source->fd, path), place.descriptor->fd,
@@ -219,6 +227,7 @@ int tree_link(struct node *node, struct node *directory, const char *name)
         backing_put_and_wait(tree->cache, source);
     }
     close_place(&place);
+    change_end(&change);
     struct stat record = node_record(node);
     bool is_remote = !node_volume(node)->device->traits.local;
     cache_unlock(tree->cache);
@@ -265,6 +274,8 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
     place->exists = !error;
     opening->request.is_exclusive = tree->coherence == COHERENCE_EXCLUSIVE;
     bool is_anonymous = (opening->request.flags & O_TMPFILE) == O_TMPFILE;
+    if (!error && !has_weak_numbers(place->attrs.volume) && (opening->request.flags & O_EXCL))
+        files_free_number(tree->meta->files, &status->st);
     if (error || (!is_anonymous && !has_weak_numbers(place->attrs.volume)))
         return error;
 
@@ -273,6 +284,8 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
     if (!node)
         return fail(-ENOMEM, "the budget has no room for another name");
     opening->request.is_exclusive &= !node_may_have_twin(node, &place->attrs);
+    if ((opening->request.flags & O_ACCMODE) != O_RDONLY)
+        node_note_writer(node, &place->attrs);
     node_claim_file(node, status, owner);
     if (is_anonymous)
         opening->anonymous = node;
@@ -410,7 +423,9 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
     struct ticket ticket = tree_ticket(tree);
     int error = open_place(&place, directory, name);
     if (!error) {
+        struct own_change change;
         inspect_victim(&place);
+        begin_change_at(&change, &place);
         let_go_of_victim(&place);
         bool is_local = node_volume(directory)->device->traits.local;
         struct move move;
@@ -421,6 +436,7 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
         if (!error)
             note_removal(&place, !S_ISREG(place.record.st_mode));
         end_move(tree, &move);
+        change_end(&change);
     }
     if (error)
         close_place(&place);
@@ -511,8 +527,6 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     struct vmio_tree *tree = from->directory->tree;
     bool exchanges = (flags & RENAME_EXCHANGE) != 0;
 
-    inspect(from);
-    inspect_victim(to);
     to->exists &= !are_one_name(from, to);
     bool is_same_file = are_one_file(from, to);
     if (to->exists && !is_same_file && !(flags & RENAME_NOREPLACE)) {
@@ -550,8 +564,17 @@ int tree_rename(struct node *from, const char *from_name, struct node *to, const
     int error = open_place(&source, from, from_name);
     if (!error)
         error = open_place(&target, to, to_name);
-    if (!error)
+    if (!error) {
+        struct own_change moved;
+        struct own_change replaced;
+        inspect(&source);
+        inspect_victim(&target);
+        begin_change_at(&moved, &source);
+        begin_change_at(&replaced, &target);
         error = rename_places(&source, &target, flags);
+        change_end(&moved);
+        change_end(&replaced);
+    }
     close_place(&source);
     close_place(&target);
     cache_unlock(cache);

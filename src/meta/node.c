@@ -66,6 +66,13 @@ bool node_has_name(const struct node *node, const struct node *parent, const cha
     return node->parent == parent && node->name && strcmp(node->name, name) == 0;
 }
 
+bool node_lies_within(const struct node *node, const struct node *ancestor)
+{
+    while (node && node != ancestor)
+        node = node->parent;
+    return node != NULL;
+}
+
 /* After renames by others, what we believe to be below a directory may be above it. */
 static void break_cycle(const struct node *node, struct node *new_parent)
 {
@@ -111,6 +118,10 @@ void node_mark_deleted(struct node *node)
     node_drop_aliases(node);
     node_move(node, NULL, NULL);
     node_disown_file(node);
+    if (node->type == S_IFREG && !has_weak_numbers(node_volume(node))) {
+        struct stat record = node_record(node);
+        files_free_number(node->tree->meta->files, &record);
+    }
     if (node->directory) {
         directory_unwatch(node->directory);
         directory_clear(node->directory);
@@ -134,6 +145,7 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct nod
         }
         node->directory->node = node;
         list_init(&node->directory->use_link);
+        list_init(&node->directory->refill_link);
         list_init(&node->directory->descriptor_link);
     }
     node->link.key = id;
@@ -151,7 +163,7 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct nod
 void node_keep_descriptor(struct node *node, struct backing *descriptor)
 {
     node->open_count++;
-    if (!node->kept_open) {
+    if (!node->kept_open && descriptor) {
         node->kept_open = descriptor;
         backing_get(descriptor);
     }

@@ -31,8 +31,15 @@ mode_t node_type(const struct node *node)
 struct node_state node_state(const struct node *node)
 {
     cache_lock(node->tree->cache);
-    struct node_state state = {node->refs, node->parent != NULL, node->is_deleted,
-                               node_is_watched(node), node_is_mirror(node)};
+    struct node_state state = {
+        .references = node->refs,
+        .expired_at = node->directory ? node->directory->expired_at : 0,
+        .has_name = node->parent != NULL,
+        .has_descriptor = node->kept_open != NULL,
+        .is_deleted = node->is_deleted,
+        .is_watched = node_is_watched(node),
+        .is_mirror = node_is_mirror(node),
+    };
     cache_unlock(node->tree->cache);
     return state;
 }
@@ -93,7 +100,8 @@ void node_allow_close(struct node *node)
 {
     cache_lock(node->tree->cache);
     /* Without a name, the descriptor is the only way to it, for as long as anyone refers to it. */
-    if (--node->open_count == 0 && !node->is_deleted && node != node->tree->root) {
+    bool must_keep = (node->is_deleted && !node->is_superseded) || node == node->tree->root;
+    if (--node->open_count == 0 && node->kept_open && !must_keep) {
         struct backing *descriptor = node->kept_open;
         node->kept_open = NULL;
         backing_put_and_wait(node->tree->cache, descriptor);

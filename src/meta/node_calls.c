@@ -2,7 +2,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/statvfs.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
@@ -16,6 +15,7 @@ struct file_attempt {
     struct open_request request;
     struct vmio_file *handle;
     uint64_t name_key;
+    struct file *unchanged; /* the record that must still be current, or NULL */
 };
 
 static int identify(void *context, int fd, struct file_status *status, void **owner)
@@ -27,10 +27,14 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
 
     if (!error && !node_recognizes(node, attempt->name_key, fd, &attrs))
         error = -ESTALE;
+    if (!error && attempt->unchanged && !file_is_as_cached(attempt->unchanged, fd, &status->st))
+        error = -ECANCELED;
     if (error)
         return fail_errno(error, "cannot open %s", attempt->request.path);
     attempt->request.is_exclusive =
         node->tree->coherence == COHERENCE_EXCLUSIVE && !node_may_have_twin(node, &attrs);
+    if ((attempt->request.flags & O_ACCMODE) != O_RDONLY)
+        node_note_writer(node, &attrs);
     node_claim_file(node, status, owner);
     return 0;
 }
@@ -62,27 +66,52 @@ static int open_kept(struct file_attempt *attempt)
     return error == -ENOTCONN && tree_generation(attempt->node->tree) ? -ESTALE : error;
 }
 
+static int open_file(struct file_attempt *attempt)
+{
+    struct node *node = attempt->node;
+
+    if (node->is_superseded)
+        return -ESTALE;
+    attempt->request.flags |= O_NOFOLLOW;
+    attempt->request.identify = identify;
+    attempt->request.context = attempt;
+    int error = node->kept_open && !node->parent ? open_kept(attempt)
+                                                 : node_reach(node, open_by_name, attempt);
+    if (error == -ESTALE && node->kept_open && node->is_deleted) /* while we looked for it */
+        error = open_kept(attempt);
+    if (error || !node->is_superseded) /* that too may have happened meanwhile */
+        return error;
+    cache_unlock(node->tree->cache);
+    handle_close(attempt->handle, false);
+    cache_lock(node->tree->cache);
+    return -ESTALE;
+}
+
+int node_open_unchanged(struct node *node, struct file *record, struct vmio_file **handle)
+{
+    struct file_attempt attempt = {node, {.flags = O_RDONLY, .user = NO_USER}, .unchanged = record};
+    int error = open_file(&attempt);
+
+    *handle = attempt.handle;
+    return error;
+}
+
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle)
 {
     /* Nothing is truncated until we know that it is the right file. */
-    struct file_attempt attempt = {
-        node,
-        {
-            .flags = (flags & ~(O_TRUNC | O_CREAT | O_EXCL)) | O_NOFOLLOW,
-            .user = user,
-            .identify = identify,
-            .context = &attempt,
-        }};
+    struct file_attempt attempt = {node,
+                                   {.flags = flags & ~(O_TRUNC | O_CREAT | O_EXCL), .user = user}};
+    struct own_change change;
 
     if ((flags & O_TRUNC) && (flags & O_ACCMODE) == O_RDONLY)
         attempt.request.flags |= O_RDWR;
+    bool writes = (attempt.request.flags & O_ACCMODE) != O_RDONLY;
     cache_lock(node->tree->cache);
-    int error = node->kept_open && !node->parent ? open_kept(&attempt)
-                                                 : node_reach(node, open_by_name, &attempt);
-    if (error == -ESTALE && node->kept_open && node->is_deleted) /* while we looked for it */
-        error = open_kept(&attempt);
-    if (!error && (attempt.request.flags & O_ACCMODE) != O_RDONLY)
+    change_begin(&change, writes ? node : NULL);
+    int error = open_file(&attempt);
+    if (!error && writes)
         node_invalidate_locked(node);
+    change_end(&change);
     cache_unlock(node->tree->cache);
 
     if (!error && (flags & O_TRUNC) && (error = handle_truncate(attempt.handle, 0)))
@@ -98,14 +127,19 @@ struct call {
     struct node *node;
     struct backing *descriptor;
     struct stat record;
+    struct own_change change;
     char path[FD_PATH_BYTES];
 };
 
-static int begin_call(struct call *call, struct node *node)
+/* disturbs: it may change a file's stamp, or our right to open what lies in a directory. */
+static int begin_call(struct call *call, struct node *node, bool disturbs)
 {
     call->node = node;
     cache_lock(node->tree->cache);
+    change_begin(&call->change, disturbs ? node : NULL);
     int error = node_descriptor(node, &call->descriptor);
+    if (error)
+        change_end(&call->change);
     call->record = node_record(node);
     cache_unlock(node->tree->cache);
     if (!error)
@@ -128,6 +162,7 @@ static int end_call(struct call *call, bool may_have_changed, long result)
         node_volume(node)->device->traits.local &&
         tree_ask(node->tree, call->descriptor->fd, "", &attrs) == 0)
         node_confirm(node, &attrs);
+    change_end(&call->change);
     backing_put_and_wait(cache, call->descriptor);
     cache_unlock(cache);
     return (int)result;
@@ -142,7 +177,7 @@ static int write_before_privileges(const struct call *call)
 int node_chmod(struct node *node, mode_t mode)
 {
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, true);
     if (error)
         return error;
 
@@ -154,7 +189,7 @@ int node_chmod(struct node *node, mode_t mode)
 int node_chown(struct node *node, uid_t uid, gid_t gid)
 {
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, true);
     if (error)
         return error;
 
@@ -170,7 +205,7 @@ static int set_times(void *path, const struct timespec times[2])
 int node_set_times(struct node *node, const struct timespec times[2])
 {
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, !node->directory);
     if (error)
         return error;
 
@@ -182,7 +217,7 @@ int node_set_times(struct node *node, const struct timespec times[2])
 int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
 {
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, true);
     if (error)
         return error;
 
@@ -198,7 +233,7 @@ int node_sync_directory(struct node *node, bool data_only)
 {
     const struct system *system = node->tree->cache->system;
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, false);
     if (error)
         return error;
 
@@ -215,7 +250,7 @@ int node_file_attributes(struct node *node, unsigned long request, bool changes,
 {
     const struct system *system = node->tree->cache->system;
     struct call call;
-    int error = begin_call(&call, node);
+    int error = begin_call(&call, node, changes);
     if (error)
         return error;
 
@@ -228,14 +263,4 @@ int node_file_attributes(struct node *node, unsigned long request, bool changes,
     error = (int)errno_result(ioctl(fd, request, argument));
     system->close(fd);
     return end_call(&call, changes, error);
-}
-
-int node_statvfs(struct node *node, struct statvfs *st)
-{
-    struct call call;
-    int error = begin_call(&call, node);
-    if (error)
-        return error;
-
-    return end_call(&call, false, errno_result(fstatvfs(call.descriptor->fd, st)));
 }

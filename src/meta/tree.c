@@ -9,6 +9,11 @@
 
 #include "util/error.h"
 
+static void retain_owner(void *node)
+{
+    node_get(node);
+}
+
 static void release_owner(void *node)
 {
     node_put(node);
@@ -17,6 +22,7 @@ static void release_owner(void *node)
 void meta_init(struct meta *meta, struct files *files)
 {
     meta->files = files;
+    files->retain_owner = retain_owner;
     files->release_owner = release_owner;
     list_init(&meta->trees);
     list_init(&meta->protected);
@@ -124,6 +130,9 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
     list_init(&tree->link);
     list_init(&tree->descriptors);
     list_init(&tree->moving);
+    list_init(&tree->lazy_opens);
+    list_init(&tree->changes);
+    list_init(&tree->refills);
     if (getrandom(&tree->seed, sizeof tree->seed, GRND_INSECURE) < 0)
         tree->seed = (uintptr_t)tree;
     tree->last_generation = (uint32_t)mix64(tree->seed); /* handles outlast a mount */
@@ -137,7 +146,11 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
         cache_count(tree->cache, META_UNWATCHED, 1);
         tree->coherence = COHERENCE_TTL;
     }
+    uint64_t check = options_value(options, OPTION_OPEN_CHECK, 0);
+    tree->checks_opens =
+        check == OPEN_CHECK_AUTO ? tree->coherence != COHERENCE_EXCLUSIVE : check == OPEN_CHECK_ON;
     options->values[OPTION_COHERENCE].number = tree->coherence;
+    options->values[OPTION_OPEN_CHECK].number = tree->checks_opens ? OPEN_CHECK_ON : OPEN_CHECK_OFF;
     *result = tree;
     return 0;
 }

@@ -45,7 +45,8 @@ struct node {
     uint32_t refs, open_count;
     uint16_t type; /* constant */
     uint16_t volume;
-    bool is_deleted;
+    bool is_deleted : 1;
+    bool is_superseded : 1; /* deleted as far as we are concerned: see node_supersede */
     bool is_bound;          /* to its name */
     bool was_linked;        /* by us, so the source's kernel may have an inode for each name */
     bool is_open_elsewhere; /* the observer has a descriptor of it other than kept_open */
@@ -65,10 +66,15 @@ struct vmio_tree {
     struct device *source;         /* (c) the root's */
     int no_xattrs_error;           /* (c) what the source says for "not supported" */
     enum coherence coherence;      /* (c) */
-    uint64_t ttl_ns;               /* (c) */
+    bool checks_opens;             /* (c) */
     uint64_t seed;                 /* (c) keeps users from choosing names with one hash */
     struct tree_observer observer; /* (c) */
     struct list link;
+    uint64_t ttl_ns;
+    struct list refills;             /* see directory/refill.c */
+    struct list lazy_opens, changes; /* see lazy_open.c */
+    bool has_written_twin[CHANGE_SLOTS];
+    uint64_t space_changes; /* rises when we may have taken or freed space */
 
     struct treap *nodes, *bound_nodes, *aliases, *folded_names, *watches;
     uint32_t last_generation;
@@ -161,7 +167,7 @@ struct node *tree_find_node(const struct vmio_tree *tree, uint64_t id);
 int node_path_locked(const struct node *node, char *buf, size_t size);
 bool node_is_watched(const struct node *node);
 
-/* node_keep_open, by any descriptor. */
+/* node_keep_open, by any descriptor. A lazy handle has none yet. */
 void node_keep_descriptor(struct node *node, struct backing *descriptor);
 
 /* visit may sleep, and has a reference for that time. */
@@ -175,6 +181,8 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id,
 /* A parent of NULL leaves it nameless. */
 void node_move(struct node *node, struct node *parent, const char *name);
 bool node_has_name(const struct node *node, const struct node *parent, const char *name);
+
+bool node_lies_within(const struct node *node, const struct node *ancestor); /* or is that one */
 
 /* Its inode number may now pass to another file. */
 void node_mark_deleted(struct node *node);
@@ -202,3 +210,36 @@ void directory_close_descriptor(struct directory *directory);
 /* Keeps a file with other, unknown names within node_descriptor's reach for a while. */
 void tree_keep_nameless(struct vmio_tree *tree, uint64_t id, struct backing *descriptor);
 void tree_drop_nameless(struct vmio_tree *tree, uint64_t id);
+
+/* ---- node_calls.c ---- */
+
+/* Opens the node for reading, or gives -ECANCELED if the source has changed the record. Sleeps. */
+int node_open_unchanged(struct node *node, struct file *record, struct vmio_file **handle);
+
+/* ---- lazy_open.c ---- */
+
+/* A change of ours to a file, or to the rights of a directory. It lies on its thread's stack. */
+struct own_change {
+    struct list link;
+    struct node *node; /* with a reference, or NULL */
+};
+
+/*
+ * An open file must outlast the change, so the lazy handles at or below the node connect first, and
+ * no new ones are made until it ends. node may be NULL. Sleeps.
+ */
+void change_begin(struct own_change *change, struct node *node);
+void change_end(struct own_change *change);
+
+/* The node is being opened for writing. */
+void node_note_writer(const struct node *node, const struct node_attributes *attrs);
+
+/* ---- report.c: these drop the lock ---- */
+
+void report_node(struct node *node, bool was_written);
+void report_name(struct node *directory, const char *name);
+void report_node_and_name(struct node *node, const void *context); /* for tree_for_each_node */
+
+/* ---- space.c ---- */
+
+void volume_note_space(struct vmio_tree *tree, struct volume *volume, const struct statvfs *st);

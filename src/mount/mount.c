@@ -1,5 +1,27 @@
 #include "mount/mount.h"
 
+#include "mount/daemon/daemon.h"
+
+void mount_read_options(struct mount *mount)
+{
+    mount->checks_opens = engine_get(mount->engine, OPTION_OPEN_CHECK) == OPEN_CHECK_ON;
+    mount->shows_xattrs = engine_get(mount->engine, OPTION_XATTR);
+    mount->admits_others = engine_get(mount->engine, OPTION_ALLOW_OTHER);
+}
+
+void mount_follow_options(struct mount *mount)
+{
+    uint64_t ttl_ns = engine_get(mount->engine, OPTION_TTL) * NS_PER_MS;
+
+    mount_lock(mount);
+    if (ttl_ns != mount->ttl_ns)
+        mount->next_poll_ns = 0;
+    mount->ttl_ns = ttl_ns;
+    mount_unlock(mount);
+    tree_set_ttl(mount->tree, ttl_ns);
+    housekeeping_wake();
+}
+
 void mount_sleep_until(struct mount *mount, const void *channel, uint64_t deadline_ns)
 {
     engine_count(mount->engine, WAIT_LOCK, 1);

@@ -28,7 +28,9 @@ struct mount {
     const char *mountpoint;           /* (c) */
     uid_t owner;                      /* (c) */
     enum coherence coherence;         /* (c) */
-    uint64_t ttl_ns;                  /* (c) */
+    bool checks_opens, shows_xattrs;  /* (c) */
+    bool admits_others;               /* (c) allow_other */
+    bool skips_opens;                 /* (c) the kernel sends none: see open_file/implicit.c */
     bool has_front, is_read_only;     /* (c) */
     bool is_synchronous;              /* (c) "-o sync" */
     bool syncs_directories;           /* (c) that, or "-o dirsync" */
@@ -48,7 +50,7 @@ struct mount {
     uint64_t inode_count;             /* (l) */
     uint64_t prune_at_count;          /* (l) */
     uint64_t drop_tickets;            /* (l) ever */
-    uint64_t next_poll_ns;            /* (l) */
+    uint64_t ttl_ns, next_poll_ns;    /* (l) */
     unsigned notifications;           /* (l) being sent, and perhaps waiting in the kernel */
     bool is_silent;                   /* (l) */
 
@@ -58,6 +60,12 @@ struct mount {
 static inline struct mount *mount_of(fuse_req_t request)
 {
     return fuse_req_userdata(request);
+}
+
+/* Even under xattr=off, other users are checked against the ACLs. */
+static inline bool mount_reads_xattrs(const struct mount *mount)
+{
+    return mount->shows_xattrs || mount->admits_others;
 }
 
 static inline void mount_lock(struct mount *mount)
@@ -74,6 +82,12 @@ static inline uint64_t monotonic_ns(void)
 {
     return linux_system.monotonic_ns();
 }
+
+/* Takes its settings from the engine, once that has opened the source. */
+void mount_read_options(struct mount *mount);
+
+/* Puts into force what has been changed with engine_set. Not while serving a request. */
+void mount_follow_options(struct mount *mount);
 
 /* These are called with the lock. The first two drop it meanwhile: see io/sleep.h. */
 void mount_sleep(struct mount *mount, const void *channel);

@@ -247,9 +247,15 @@ off_t handle_seek(struct vmio_file *handle, uint64_t offset, int whence)
     off_t found = -ENXIO;
 
     cache_lock(handle->cache);
+    bool is_all_data = !handle->backing && !handle->lazy->may_have_holes;
+    int error = is_all_data ? 0 : handle_connect(handle, CHANGE_REFUSED);
     file_freeze(file);
     uint64_t size = file_size(file);
-    if (offset < size)
+    if (error)
+        found = error;
+    else if (offset < size && is_all_data)
+        found = (off_t)(whence == SEEK_DATA ? offset : size);
+    else if (offset < size)
         found =
             whence == SEEK_DATA ? seek_data(handle, offset, size) : seek_hole(handle, offset, size);
     file_thaw(file);

@@ -307,7 +307,7 @@ int handle_sync(struct vmio_file *handle, struct page_range range, bool data_onl
         writes_get(writes);
         error = writes_sync(writes, range, data_only);
         writes_put(writes);
-    } else {
+    } else if (!(error = handle_connect(handle, CHANGE_REFUSED))) {
         error = sync_descriptor(handle->cache, handle->backing, data_only);
         if (error)
             backing_fail(handle->backing, error, "sync");

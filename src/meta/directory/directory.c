@@ -114,7 +114,7 @@ uint64_t directory_valid_ns(const struct directory *directory)
 {
     const struct vmio_tree *tree = directory->node->tree;
 
-    if (node_is_watched(directory->node))
+    if (node_is_watched(directory->node) || tree->ttl_ns == TTL_FOREVER_MS * NS_PER_MS)
         return NEVER;
     return excess(directory->trusted_since_ns + tree->ttl_ns, tree->cache->system->monotonic_ns());
 }
@@ -226,6 +226,8 @@ void directory_invalidate(struct directory *directory, const char *name, enum in
     struct entry *entry = entries_find(&directory->entries, &key);
 
     tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
+    if (directory->is_kept && !tree->checks_opens)
+        directory_plan_refill(directory);
     /* Which spelling has come or gone, only a new listing can say. */
     bool must_relist = what == INVALID_EXISTENCE && directory_folds_case(directory);
     directory->is_stale |= must_relist && directory->known_end;

@@ -35,6 +35,7 @@ struct directory {
     uint32_t last_use;
     bool is_protected;
     bool wants_keeping, is_kept; /* a kept one is in neither list */
+    struct list refill_link;     /* in the tree's refills, with a reference */
     size_t counted_bytes;
 
     bool folds_case; /* by a flag of its own */
@@ -139,6 +140,11 @@ void list_ahead_follow(struct directory *directory, bool wants_attributes);
 
 /* Sleeps until none is under way. */
 void list_ahead_await(struct vmio_tree *tree);
+
+/* ---- refill.c ---- */
+
+/* Some of a kept directory's entries are no longer known. */
+void directory_plan_refill(struct directory *directory);
 
 /* ---- watch.c ---- */
 

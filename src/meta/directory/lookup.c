@@ -175,10 +175,11 @@ int node_stat(struct node *node, struct node_attributes *attrs)
     struct directory *container = node->is_deleted ? NULL : node_container(node, name);
     attrs->valid_ns = NEVER;
     int error = container ? stat_by_name(node, container, name, attrs) : -ESTALE;
-    if (error)
+    if (error && !node->is_superseded)
         error = stat_descriptor(node, attrs);
     /* NFS says so of an open file that has gone, where its own users get what it has cached. */
-    bool has_gone = error == -ESTALE && node->kept_open && node->type == S_IFREG;
+    bool has_gone =
+        error == -ESTALE && node->kept_open && node->type == S_IFREG && !node->is_superseded;
     cache_unlock(tree->cache);
     return has_gone ? node_stat_cached(node, attrs) : error;
 }

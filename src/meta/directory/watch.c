@@ -85,36 +85,6 @@ void directory_unwatch(struct directory *directory)
     directory->trusted_since_ns = 0;
 }
 
-/* ---- Telling the observer. These drop the lock. ---- */
-
-static void report_node(struct node *node, bool was_written)
-{
-    const struct tree_observer *observer = &node->tree->observer;
-    struct cache *cache = node->tree->cache;
-
-    if (!observer->node_changed)
-        return;
-    node_get(node);
-    cache_unlock(cache);
-    observer->node_changed(observer->context, node, was_written);
-    cache_lock(cache);
-    node_put(node);
-}
-
-static void report_name(struct node *directory, const char *name)
-{
-    const struct tree_observer *observer = &directory->tree->observer;
-    struct cache *cache = directory->tree->cache;
-
-    if (!observer->name_changed)
-        return;
-    node_get(directory);
-    cache_unlock(cache);
-    observer->name_changed(observer->context, directory, name);
-    cache_lock(cache);
-    node_put(directory);
-}
-
 /* ---- Events ---- */
 
 /* Its next use renews the watch. To end them all here would fill the queue again. */
@@ -129,15 +99,6 @@ static void expire_node(struct node *node, const void *context)
         directory->watch_state = WATCH_UNVERIFIED;
         directory->trusted_since_ns = 0;
     }
-}
-
-static void report_node_and_name(struct node *node, const void *context)
-{
-    char name[NAME_MAX + 1];
-
-    if (node->parent)
-        report_name(node->parent, memcpy(name, node->name, strlen(node->name) + 1));
-    report_node(node, false);
 }
 
 static struct directory *directory_of(const struct vmio_tree *tree,

@@ -1,9 +1,11 @@
 /* Which file a name leads to: identity.c has the rule. Locks are as in tree.h. */
 #pragma once
 
+#include <sys/statvfs.h>
+
 #include "meta/directory/directory.h"
 
-/* A file system of the source, as one mount shows it. Constant, but for letter_case. */
+/* A file system of the source, as one mount shows it. Constant, but for the last fields. */
 struct volume {
     struct treap link;
     struct device *device;
@@ -14,6 +16,8 @@ struct volume {
     bool is_read_only;
     bool is_mirror; /* an earlier volume shows the same device, with other rights */
     enum letter_case letter_case;
+    struct statvfs space;
+    uint64_t space_ns, space_changes; /* when that was true; 0 if it is not known */
 };
 
 /* Another name of a node. */

@@ -32,7 +32,7 @@ static void compare_with_earlier(struct vmio_tree *tree, struct volume *volume)
 }
 
 static int insert(struct vmio_tree *tree, const struct file_status *status, struct device *device,
-                  bool is_read_only)
+                  const struct statvfs *fs)
 {
     if (tree->volume_count == MAX_VOLUMES)
         return -EOVERFLOW;
@@ -51,9 +51,10 @@ static int insert(struct vmio_tree *tree, const struct file_status *status, stru
         .block_size = status->st.st_blksize,
         .index = (uint16_t)tree->volume_count,
         .is_foreign = status->mount_id != tree->root_mount_id,
-        .is_read_only = is_read_only,
+        .is_read_only = (fs->f_flag & ST_RDONLY) != 0,
         .letter_case = device->traits.letter_case,
     };
+    volume_note_space(tree, volume, fs);
     compare_with_earlier(tree, volume);
     tree->has_foreign_volumes |= volume->is_foreign;
     struct treap *unmounted = treap_find(tree->volumes, volume->link.key);
@@ -74,7 +75,7 @@ static int add(struct vmio_tree *tree, int fd, const struct file_status *status)
 
     if (error || find(tree, status))
         return error;
-    return insert(tree, status, device, (fs.f_flag & ST_RDONLY) != 0);
+    return insert(tree, status, device, &fs);
 }
 
 /* The name may have passed to another volume meanwhile, so the status is taken again. */

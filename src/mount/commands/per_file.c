@@ -1,5 +1,6 @@
 /* The commands that act on a file, or on all the files of a tree. Each file gets a message. */
 #include <string.h>
+#include <sys/statvfs.h>
 
 #include "mount/commands/commands.h"
 #include "mount/fastmap/fastmap.h"
@@ -15,7 +16,6 @@ struct per_file {
     struct connection *connection;
     int (*act)(struct vmio_file *handle, void *own);
     struct node *node;
-    struct warming warming;
 };
 
 static char sign_of(unsigned any_states, uint64_t present_pages, uint64_t pages)
@@ -98,11 +98,6 @@ static int unpin(struct vmio_file *handle, void *own)
     return handle_unpin(handle, ALL_PAGES) ?: send_progress(own, handle_size(handle));
 }
 
-static int warm(struct vmio_file *handle, void *own)
-{
-    return warm_range(&((struct per_file *)own)->warming, handle, ALL_PAGES);
-}
-
 static int evict(struct vmio_file *handle, void *context)
 {
     const struct per_file *own = context;
@@ -116,7 +111,7 @@ static int visit(struct walk *walk, struct node *node)
     struct per_file *own = (struct per_file *)walk;
 
     own->node = node;
-    int error = S_ISDIR(node_type(node)) ? 0 : with_file(node, own->act, own);
+    int error = S_ISDIR(node_type(node)) ? 0 : with_file(walk->mount, node, own->act, own);
     return error ? fail(error, "%s: %s", walk->path, last_error()) : 0;
 }
 
@@ -125,23 +120,23 @@ int act_per_file(struct connection *connection)
     static const struct {
         const char *command;
         int (*act)(struct vmio_file *, void *);
-    } acts[] = {{"resident", describe_any},
-                {"pin", pin},
-                {"unpin", unpin},
-                {"warm", warm},
-                {"evict", evict}};
-    struct per_file own = {
-        {connection->mount, visit},
-        connection,
-        .warming = {connection->mount, .progress = send_progress, .context = &own}};
-    const char *path = connection->request.words[1];
+    } acts[] = {{"resident", describe_any}, {"pin", pin}, {"unpin", unpin}, {"evict", evict}};
+    struct per_file own = {{connection->mount, visit}, connection};
 
     for (size_t i = 0; i < COUNT_OF(acts); i++)
         if (strcmp(connection->request.words[0], acts[i].command) == 0)
             own.act = acts[i].act;
-    path += strspn(path, "/");
-    if (strlen(path) >= sizeof own.walk.path)
-        return fail(-ENAMETOOLONG, "the path is longer than %d bytes", PATH_MAX - 1);
-    memcpy(own.walk.path, path, strlen(path) + 1);
-    return walk_tree(&own.walk);
+    return walk_set_path(&own.walk, connection->request.words[1]) ?: walk_tree(&own.walk);
+}
+
+int refresh_path(struct connection *connection)
+{
+    struct mount *mount = connection->mount;
+    int error = tree_refresh(mount->tree, connection->request.words[1]);
+
+    if (!error) { /* now, since the source may be asleep or away at the next scan */
+        tree_refill_kept(mount->tree, mount_reads_xattrs(mount));
+        node_statvfs(tree_root(mount->tree), &(struct statvfs){0});
+    }
+    return error;
 }

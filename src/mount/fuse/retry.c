@@ -16,17 +16,20 @@ static __thread struct attempt {
 } attempt;
 
 /* These work on a descriptor, which has the rights of whoever opened it. */
-static bool is_on_open_file(uint32_t opcode)
+static bool is_on_open_file(const struct mount *mount, uint32_t opcode)
 {
-    return opcode == FUSE_READ || opcode == FUSE_WRITE || opcode == FUSE_FLUSH ||
-           opcode == FUSE_FSYNC || opcode == FUSE_COPY_FILE_RANGE;
+    if (opcode == FUSE_READ) /* or it is the one to open it */
+        return mount->checks_opens;
+    return opcode == FUSE_WRITE || opcode == FUSE_FLUSH || opcode == FUSE_FSYNC ||
+           opcode == FUSE_COPY_FILE_RANGE;
 }
 
 /* As NFS with root_squash does, a server may refuse root what it allows the caller. */
 static bool may_succeed_as_caller(fuse_req_t request)
 {
     if (attempt.is_as_caller || paying_user(request) == NO_USER ||
-        !tree_is_remote(mount_of(request)->tree) || is_on_open_file(attempt.request->kernel_opcode))
+        !tree_is_remote(mount_of(request)->tree) ||
+        is_on_open_file(mount_of(request), attempt.request->kernel_opcode))
         return false;
     attempt.is_as_caller = true;
     impersonate_caller(request);
@@ -60,7 +63,7 @@ void reply_status(fuse_req_t request, long result)
         attempt.wants_retry = may_succeed_as_caller(request);
     else if (is_cut_off)
         attempt.wants_retry = source_is_back(mount);
-    else if (result == -ESTALE)
+    else if (result == -ESTALE && attempt.request->kernel_opcode != FUSE_READ)
         estale_expect_retry(fuse_req_ctx(request)->pid);
 
     if (attempt.wants_retry || (is_cut_off && watchdog_answer_offline(mount)))

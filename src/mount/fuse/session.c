@@ -72,11 +72,39 @@ int session_receive(const struct mount *mount, void *buffer, struct request *req
     return 0;
 }
 
+/* After one ENOSYS, the kernel does without that kind of request. */
+static int refusal_of(const struct mount *mount, const struct request *request)
+{
+    switch (request->kernel_opcode) {
+    case FUSE_OPEN:
+    case FUSE_OPENDIR:
+    case FUSE_FLUSH:
+    case FUSE_LSEEK:
+        return mount->skips_opens ? -ENOSYS : 0;
+    case FUSE_GETXATTR:
+        return mount_reads_xattrs(mount) ? 0 : -ENOSYS;
+    case FUSE_LISTXATTR:
+    case FUSE_SETXATTR:
+    case FUSE_REMOVEXATTR:
+        return mount->shows_xattrs ? 0 : -ENOSYS;
+    case FUSE_IOCTL:
+        return 0;
+    default: /* Root can make the mount writable behind our back, but a write needs its open. */
+        return mount->skips_opens && request->effect == CHANGE ? -EROFS : 0;
+    }
+}
+
 void session_serve(const struct mount *mount, const struct request *request)
 {
     struct fuse_buf buffer = {.size = request->header->len, .mem = (void *)request->header};
+    int refusal = refusal_of(mount, request);
 
-    fuse_session_process_buf(mount->session, &buffer);
+    if (!refusal) {
+        fuse_session_process_buf(mount->session, &buffer);
+    } else if (watchdog_claim_reply(request->header->unique)) {
+        workers_note_reply();
+        session_reply(mount, request->header->unique, refusal, NULL, 0);
+    }
 }
 
 int session_reply(const struct mount *mount, uint64_t unique, int error, const void *bytes,
@@ -147,9 +175,15 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     unsigned wanted = FUSE_CAP_ASYNC_READ | FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_DONT_MASK |
                       FUSE_CAP_POSIX_ACL | FUSE_CAP_READDIRPLUS | FUSE_CAP_READDIRPLUS_AUTO |
                       FUSE_CAP_ASYNC_DIO | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR;
+    const unsigned without_opens =
+        FUSE_CAP_NO_OPEN_SUPPORT | FUSE_CAP_NO_OPENDIR_SUPPORT | FUSE_CAP_AUTO_INVAL_DATA;
 
+    mount->skips_opens = mount->is_read_only && mount->has_front && !mount->checks_opens &&
+                         (connection->capable & without_opens) == without_opens;
+    if (mount->skips_opens) /* each read and listing then asks for attributes that have expired */
+        wanted |= FUSE_CAP_AUTO_INVAL_DATA;
     if (mount->coherence == COHERENCE_EXCLUSIVE && mount->has_front)
-        wanted |= FUSE_CAP_WRITEBACK_CACHE | FUSE_CAP_CACHE_SYMLINKS;
+        wanted |= FUSE_CAP_CACHE_SYMLINKS | (mount->skips_opens ? 0 : FUSE_CAP_WRITEBACK_CACHE);
     connection->want = wanted & connection->capable;
     connection->max_write = MAX_WRITE_BYTES;
     /* Reads of cached data queue behind these, and a remote source may stall all of its own. */

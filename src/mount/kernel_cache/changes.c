@@ -14,9 +14,10 @@ static pthread_mutex_t outdating = PTHREAD_MUTEX_INITIALIZER;
 
 void changes_found_at_open(struct mount *mount, const struct open_file *file)
 {
-    uint64_t stamp = handle_version(file->handle).stamp ?: UNKNOWN_STAMP;
+    uint64_t stamp = open_file_stamp(file) ?: UNKNOWN_STAMP;
 
-    node_invalidate(node_of(file->inode));
+    if (!file->access.is_lazy) /* or they are what it was opened by */
+        node_invalidate(node_of(file->inode));
 
     pthread_mutex_lock(&outdating);
     notify_attributes(mount, file->inode);
@@ -48,8 +49,16 @@ static void on_node_changed(void *context, struct node *node, bool was_written)
     struct mount *mount = context;
     struct inode *inode = inode_of(node);
 
+    if (mount->skips_opens) {
+        if (was_written || S_ISDIR(node_type(node)))
+            unopened_drop(mount, inode);
+        notify_attributes(mount, inode);
+        return;
+    }
     mount_lock(mount);
     inode->changes_heard++;
+    if (was_written && mount->has_writeback_cache && inode->lookups)
+        inode->size_is_withheld = true; /* see generation_for */
     if (was_written && (inode->front.stamp || inode->front.data_generation))
         front_invalidate(inode);
     struct open_file *file = inode->opens;
@@ -91,7 +100,7 @@ static void on_limit_reached(void *context, const char *resource)
                  resource, resource);
 }
 
-static void on_mount_entered(void *context)
+static void on_chores_due(void *context)
 {
     housekeeping_plan_chores();
 }
@@ -99,6 +108,6 @@ static void on_mount_entered(void *context)
 struct tree_observer changes_observer(struct mount *mount)
 {
     return (struct tree_observer){
-        sizeof(struct inode), mount,          on_name_changed, on_node_changed, on_limit_reached,
-        on_mount_entered,     prune_on_demand};
+        sizeof(struct inode), mount,         on_name_changed, on_node_changed,
+        on_limit_reached,     on_chores_due, prune_on_demand};
 }

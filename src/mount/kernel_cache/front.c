@@ -29,9 +29,17 @@ void front_invalidate(struct inode *inode)
     inode->front = (struct contents){UNKNOWN_STAMP};
 }
 
-static struct contents contents_of(struct file_version version)
+struct contents contents_of(struct file_version version)
 {
     return (struct contents){version.stamp, version.data_generation};
+}
+
+uint64_t front_held_stamp(struct mount *mount, const struct inode *inode)
+{
+    mount_lock(mount);
+    uint64_t stamp = inode->has_pages ? inode->front.stamp : 0;
+    mount_unlock(mount);
+    return stamp;
 }
 
 /* Our own writes pass through the copy, so it lasts as long as the engine's pages do. */
@@ -215,7 +223,7 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
 }
 
 /* The kernel drops the copy by itself when it hears of another size, and holds no writer still. */
-void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
+static void admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
 {
     if (node_type(node_of(inode)) != S_IFREG || mount->has_writeback_cache)
         return;
@@ -229,6 +237,15 @@ void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uin
     mount_unlock(mount);
     if (!is_safe) /* it ignores an answer that a notification overtakes */
         notify_attributes(mount, inode);
+}
+
+void front_admit_attributes(struct mount *mount, pid_t asker, struct inode *inode,
+                            const struct node_attributes *attrs)
+{
+    if (mount->skips_opens)
+        unopened_admit_attributes(mount, inode, attrs);
+    else
+        admit_size(mount, asker, inode, (uint64_t)attrs->st.st_size);
 }
 
 void front_renew(const struct open_file *file)

@@ -24,6 +24,15 @@ static double seconds_of(uint64_t valid_ns)
     return valid_ns == NEVER ? WATCHED_SECONDS : (double)valid_ns / (double)NS_PER_S;
 }
 
+static double seconds_of_absence(const struct mount *mount, uint64_t valid_ns)
+{
+    if (mount->coherence == COHERENCE_EXCLUSIVE && valid_ns == NEVER)
+        return WATCHED_SECONDS;
+    if (mount->checks_opens && (mount->coherence != COHERENCE_WATCH || valid_ns != NEVER))
+        return 0;
+    return seconds_of(valid_ns) < ABSENT_SECONDS ? seconds_of(valid_ns) : ABSENT_SECONDS;
+}
+
 static bool has_rights(const struct inode *inode, const struct stat *st)
 {
     return inode->uid == st->st_uid && inode->gid == st->st_gid && inode->mode == st->st_mode;
@@ -35,7 +44,8 @@ int inode_confirm_rights(fuse_req_t request, struct inode *inode)
     uid_t caller = fuse_req_ctx(request)->uid;
     struct node_attributes attrs;
 
-    if (caller == 0 || caller == mount->owner || mount->coherence == COHERENCE_EXCLUSIVE)
+    if (caller == 0 || caller == mount->owner || mount->coherence == COHERENCE_EXCLUSIVE ||
+        !mount->checks_opens)
         return 0;
     node_invalidate(node_of(inode));
     int error = node_stat(node_of(inode), &attrs);
@@ -111,6 +121,19 @@ double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode
     return seconds;
 }
 
+struct stat inode_told_attributes(struct mount *mount, const struct inode *inode)
+{
+    mount_lock(mount);
+    struct stat st = {.st_ino = inode->shown_number,
+                      .st_mode = inode->mode,
+                      .st_nlink = 1,
+                      .st_uid = inode->uid,
+                      .st_gid = inode->gid,
+                      .st_size = (off_t)inode->told_size};
+    mount_unlock(mount);
+    return st;
+}
+
 /* Takes the reference over. */
 static void count_lookup(struct mount *mount, struct inode *inode)
 {
@@ -170,14 +193,13 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
                          : tree_lookup(parent, name, &attrs, &node);
     is_impatient = false;
     *entry = (struct fuse_entry_param){0};
-    if (error == -ENOENT && attrs.valid_ns == NEVER)
-        entry->entry_timeout =
-            mount->coherence == COHERENCE_EXCLUSIVE ? WATCHED_SECONDS : ABSENT_SECONDS;
+    if (error == -ENOENT)
+        entry->entry_timeout = seconds_of_absence(mount, attrs.valid_ns);
     if (error)
         return error;
 
     pid_t asker = fuse_req_ctx(request)->pid;
-    front_admit_size(mount, asker, inode_of(node), (uint64_t)attrs.st.st_size);
+    front_admit_attributes(mount, asker, inode_of(node), &attrs);
     inode_enter(mount, asker, inode_of(node), &attrs, entry);
     return 0;
 }

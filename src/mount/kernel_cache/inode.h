@@ -21,6 +21,7 @@ struct inode {
     struct open_file *opens;  /* each keeps the node open */
     uint64_t attribute_stamp; /* of the attributes that the kernel has */
     struct contents front;    /* of its pages; zeros until it has opened the file */
+    uint64_t served_version;  /* see unopened.c */
     uint64_t shown_number;    /* the inode number that the kernel has */
     uint64_t least_size;      /* that the kernel may take the file to have */
     uint64_t told_size;       /* that we last gave it, or that it has written */
@@ -37,8 +38,9 @@ struct inode {
     bool mode_is_news;     /* see inode_announce_mode */
     bool blocks_writers;   /* a sleep lock: no open for writing completes meanwhile */
     bool writing;          /* a sleep lock: see direct_write.c */
+    bool opening;          /* a sleep lock: see implicit.c */
     bool has_pages;        /* the kernel may have, if only for a mapping */
-    bool size_is_withheld; /* it has ignored told_size: see front_admit_size */
+    bool size_is_withheld; /* it has ignored told_size: see admit_size in front.c */
     bool shows_no_blocks;
     bool is_syncing;          /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */
@@ -82,6 +84,9 @@ void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
 /* Makes an answer fit for the kernel, and returns how many seconds it may keep it. */
 double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
                            struct node_attributes *attrs);
+
+/* Those that the kernel was last given, without the times. */
+struct stat inode_told_attributes(struct mount *mount, const struct inode *inode);
 
 /*
  * For a change of mode that no reply carries. The kernel has to ask, and checks rights by the old

@@ -20,12 +20,18 @@ bool front_is_current(const struct open_file *file, struct file_version version)
 void front_invalidate(struct inode *inode);
 void front_drop_later(struct mount *mount, struct front_range range);
 
+struct contents contents_of(struct file_version version);
+
+/* Of the version of which the kernel may have pages, or 0. */
+uint64_t front_held_stamp(struct mount *mount, const struct inode *inode);
+
 /* These four may wait for reads and write-back, and for a while for the file's writers. */
 void front_drop(struct mount *mount, struct inode *inode);
 bool front_prepare_open(const struct open_file *file,
                         bool truncates); /* whether it is fit for use */
-void front_admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size);
-void front_renew(const struct open_file *file); /* if it is not current */
+void front_admit_attributes(struct mount *mount, pid_t asker, struct inode *inode,
+                            const struct node_attributes *attrs); /* before it is given them */
+void front_renew(const struct open_file *file);                   /* if it is not current */
 
 /* While the kernel waits for an fsync, the pages can be dropped at any time. */
 void front_begin_fsync(struct mount *mount, struct inode *inode);
@@ -69,6 +75,22 @@ void growth_note(struct mount *mount, struct inode *inode, uint64_t size);
 
 /* For a file that is being opened, and whose front copy is outdated. Needs the lock; sleeps. */
 void growth_announce(const struct open_file *file);
+
+/* ---- unopened.c: for a mount that skips opens ---- */
+
+void unopened_admit_attributes(struct mount *mount, struct inode *inode,
+                               const struct node_attributes *attrs);
+
+/* Before the kernel is given a part of a listing. */
+void unopened_admit_listing(struct mount *mount, struct inode *inode);
+
+/*
+ * Before it is given bytes; -ESTALE if they are not of the version that it knows. has_fetched says
+ * that some have just been asked of the source.
+ */
+int unopened_admit_read(const struct open_file *file, bool has_fetched);
+
+void unopened_drop(struct mount *mount, struct inode *inode);
 
 /* ---- changes.c ---- */
 

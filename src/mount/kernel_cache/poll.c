@@ -5,6 +5,8 @@
 /* Even where we watch, some writers send no notification: asynchronous I/O, and mappings. */
 static bool needs_polling(const struct open_file *file)
 {
+    if (file->mount->skips_opens)
+        return false;
     if (file->needs_second_look || file != file->inode->opens)
         return file->needs_second_look;
 
@@ -90,5 +92,5 @@ uint64_t poll_open_files(struct mount *mount)
         mount->next_poll_ns = now_ns + max_u64(mount->ttl_ns - mount->ttl_ns / 8, 10 * NS_PER_MS);
     uint64_t next_ns = mount->next_poll_ns;
     mount_unlock(mount);
-    return next_ns;
+    return min_u64(next_ns, implicit_close_idle(mount));
 }

@@ -1,1 +1,1 @@
-command_sources += files('open_file.c', 'ordinary.c')
+command_sources += files('implicit.c', 'open_file.c', 'ordinary.c')

@@ -9,6 +9,13 @@
 #include "mount/kernel_cache/kernel_cache.h"
 #include "mount/rules/apply.h"
 
+uint64_t open_file_stamp(const struct open_file *file)
+{
+    struct file_version version = handle_version(file->handle);
+
+    return file->mount->checks_opens || file->access.writable ? version.stamp : version.seen_stamp;
+}
+
 /* Returns whether the kernel's attributes of the file are outdated. */
 static bool enlist(struct mount *mount, struct open_file *file)
 {
@@ -23,14 +30,14 @@ static bool enlist(struct mount *mount, struct open_file *file)
     inode->opens = file;
     list_init(&file->link);
     list_move_back(&mount->opens, &file->link);
-    if (mount->next_poll_ns == NEVER &&
+    if (mount->next_poll_ns == NEVER && !mount->skips_opens &&
         (mount->coherence == COHERENCE_WATCH || !node_state(node_of(inode)).is_watched))
         housekeeping_wake();
     if (file->access.writable && mount->can_reconnect)
         housekeeping_plan_chores();
 
     bool is_outdated = (!file->access.is_exclusive || mount->coherence != COHERENCE_EXCLUSIVE) &&
-                       inode->attribute_stamp != handle_version(file->handle).stamp;
+                       inode->attribute_stamp != open_file_stamp(file);
     is_outdated |= inode->shows_no_blocks && front_may_be_dirty(inode);
     mount_unlock(mount);
     return is_outdated;
@@ -74,6 +81,7 @@ static struct open_file *make_file(struct mount *mount, struct inode *inode,
         .is_direct = is_direct,
         .refs = 1,
     };
+    list_init(&file->kept_link);
     return file;
 }
 
@@ -126,6 +134,21 @@ int open_file_offline(struct mount *mount, struct inode *inode, struct open_file
         return error ?: -ENOMEM;
     (*file)->is_ordinary = true;
     enlist(mount, *file);
+    return 0;
+}
+
+int open_file_for_reads(struct mount *mount, struct inode *inode, uid_t user,
+                        struct open_file **file)
+{
+    struct vmio_file *handle;
+    int error =
+        node_open_for_reading(node_of(inode), front_held_stamp(mount, inode), user, &handle);
+
+    if (error || !(*file = make_file(mount, inode, handle, 0, false)))
+        return error ?: -ENOMEM;
+    (*file)->is_ordinary = true;
+    enlist(mount, *file);
+    apply_rules_to_open_file(mount, *file);
     return 0;
 }
 

@@ -36,7 +36,9 @@ struct open_file {
     struct job poll_job;
     bool needs_second_look; /* though it is watched */
     bool wants_poll;
-    bool is_polled;                                 /* just now */
+    bool is_polled;        /* just now */
+    struct list kept_link; /* of an implicit one, while it is kept for further reads */
+    uint64_t last_read_ns;
     uint64_t stream_start, stream_end, dropped_end; /* of its sequential reads, in bytes */
 };
 
@@ -56,7 +58,14 @@ int open_file_for_change(struct mount *mount, struct inode *inode, struct vmio_f
 /* Opens a file with unwritten data for reading, without a word to the source. */
 int open_file_offline(struct mount *mount, struct inode *inode, struct open_file **file);
 
+/* For the reads of a kernel that sends no opens. */
+int open_file_for_reads(struct mount *mount, struct inode *inode, uid_t user,
+                        struct open_file **file);
+
 void open_file_put(struct open_file *file);
+
+/* Of the version that the open may take the file to be, or 0 if that is in doubt. */
+uint64_t open_file_stamp(const struct open_file *file);
 
 /* Makes a change durable if the file or the mount asks for that. */
 int open_file_sync_change(struct open_file *file, struct page_range range);
@@ -64,3 +73,14 @@ int open_file_sync_change(struct open_file *file, struct page_range range);
 /* Calls visit, without the lock, on each open file that is wanted. */
 void for_each_open_file(struct mount *mount, bool (*is_wanted)(const struct open_file *),
                         void (*visit)(struct open_file *));
+
+/* ---- implicit.c: for a mount that skips opens ---- */
+
+/* Gives the file by which to read the inode, with a reference. */
+int implicit_open(struct mount *mount, struct inode *inode, uid_t user, struct open_file **file);
+
+/* The next read will open it anew. */
+void implicit_close(struct mount *mount, struct inode *inode);
+
+/* Returns when to call it again. */
+uint64_t implicit_close_idle(struct mount *mount);

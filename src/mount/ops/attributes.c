@@ -50,6 +50,14 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     struct node_attributes attrs;
     int error = node_stat(node_of(inode), &attrs);
 
+    /* A read asks where its file ends. What is cached can be read after the file has gone. */
+    if (error == -ESTALE && info && !mount->checks_opens &&
+        request_in_service()->kernel_opcode == FUSE_GETATTR) {
+        struct stat told = inode_told_attributes(mount, inode);
+        notify_attributes(mount, inode); /* or it would drop its pages for the missing times */
+        fuse_reply_attr(request, &told, 0);
+        return;
+    }
     if (error) {
         reply_status(request, error);
         return;
@@ -57,7 +65,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
     pid_t asker = fuse_req_ctx(request)->pid;
     if (request_in_service()->kernel_opcode !=
         FUSE_SETATTR) /* for which the kernel holds the writers still */
-        front_admit_size(mount, asker, inode, (uint64_t)attrs.st.st_size);
+        front_admit_attributes(mount, asker, inode, &attrs);
     double seconds = inode_prepare_reply(mount, asker, inode, &attrs);
     if (request_in_service()->kernel_opcode == OPCODE_STATX) {
         struct statx_reply reply = statx_reply_of(&attrs, seconds);

@@ -144,6 +144,8 @@ static void list(fuse_req_t request, fuse_ino_t number, size_t size, off_t posit
     reply.used = 0;
     reply.size = min_u64(size, sizeof reply.bytes);
     inode_resume_notifications(mount, inode_at(mount, number));
+    if (mount->skips_opens)
+        unopened_admit_listing(mount, inode_at(mount, number));
     int error = fill(&reply, (uint64_t)position);
 
     /* Entries that are in the reply have been counted, so the error waits for the next request. */

@@ -137,6 +137,9 @@ int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_fi
     if (try.node == node && try.handle && flags == O_RDONLY) {
         *handle = try.handle;
         try.handle = NULL;
+    } else if (flags == O_RDONLY && try.node != node) {
+        error = node_open_for_reading(node, front_held_stamp(mount_of(request), inode_of(node)),
+                                      paying_user(request), handle);
     } else {
         error = node_open_file(node, flags, paying_user(request), handle);
         if (error == -ESTALE &&

@@ -60,45 +60,78 @@ static void drop_behind_stream(struct mount *mount, struct open_file *file, uint
     }
 }
 
-/* For a budget too small, or too busy, to hold the whole range at once. */
-static void reply_with_copy(fuse_req_t request, struct open_file *file, size_t size,
-                            uint64_t offset)
+struct reading {
+    fuse_req_t request;
+    struct open_file *file;
+    unsigned source_calls; /* of this thread, when it began */
+    int error;
+};
+
+/* Unless they prove to be of another version of the file. */
+static void reply_bytes(void *context, const struct iovec *iov, int count)
 {
+    struct reading *reading = context;
+
+    if (reading->file->mount->skips_opens)
+        reading->error = unopened_admit_read(reading->file, engine_source_calls_of_thread() !=
+                                                                reading->source_calls);
+    if (!reading->error)
+        fuse_reply_iov(reading->request, iov, count);
+}
+
+/* For a budget too small, or too busy, to hold the whole range at once. */
+static int reply_with_copy(struct reading *reading, size_t size, uint64_t offset)
+{
+    struct open_file *file = reading->file;
     struct buffer buffer = buffer_get(size);
     ssize_t len = buffer.bytes ? file->operations->read(file, buffer.bytes, size, offset) : -ENOMEM;
 
-    if (len < 0)
-        reply_status(request, len);
-    else
-        fuse_reply_buf(request, buffer.bytes, (size_t)len);
+    if (len >= 0)
+        reply_bytes(reading, &(struct iovec){buffer.bytes, (size_t)len}, 1);
     buffer_put(buffer);
+    return len < 0 ? (int)len : 0;
 }
 
-static void reply_in_place(void *request, const struct iovec *iov, int count)
+/* Leaves the answer to the caller if it fails. */
+static int serve_read(fuse_req_t request, struct open_file *file, size_t size, uint64_t offset)
 {
-    fuse_reply_iov(request, iov, count);
+    struct mount *mount = file->mount;
+    struct reading reading = {request, file, engine_source_calls_of_thread()};
+
+    if (request_in_service()->is_for_pages) {
+        mount_lock(mount);
+        file->inode->has_pages |= !mount->skips_opens; /* or unopened.c keeps track */
+        if (mount->has_front)
+            drop_behind_stream(mount, file, offset, size);
+        mount_unlock(mount);
+    }
+    int error = file->is_ordinary
+                    ? handle_read_in_place(file->handle, offset, size, reply_bytes, &reading)
+                    : -EAGAIN;
+    if (error == -EAGAIN)
+        error = reply_with_copy(&reading, size, offset);
+    return error ?: reading.error;
 }
 
 static void on_read(fuse_req_t request, fuse_ino_t number, size_t size, off_t offset,
                     struct fuse_file_info *info)
 {
     struct mount *mount = mount_of(request);
+    struct inode *inode = inode_at(mount, number);
     struct open_file *file = open_file_of(info);
+    struct open_file *implicit = NULL;
+    int error = file ? 0 : implicit_open(mount, inode, paying_user(request), &implicit);
 
-    if (request_in_service()->is_for_pages) {
-        mount_lock(mount);
-        file->inode->has_pages = true;
-        if (mount->has_front)
-            drop_behind_stream(mount, file, (uint64_t)offset, size);
-        mount_unlock(mount);
+    if (!error)
+        error = serve_read(request, file ?: implicit, size, (uint64_t)offset);
+    if (error == -ESTALE && !mount->checks_opens) {
+        implicit_close(mount, inode);
+        notify_attributes(mount, inode); /* so the next open finds out, and looks the name up */
     }
-    int error = file->is_ordinary ? handle_read_in_place(file->handle, (uint64_t)offset, size,
-                                                         reply_in_place, request)
-                                  : -EAGAIN;
-    if (error == -EAGAIN)
-        reply_with_copy(request, file, size, (uint64_t)offset);
-    else if (error)
+    if (error)
         reply_status(request, error);
+    if (implicit)
+        open_file_put(implicit);
 }
 
 static void reply_written(fuse_req_t request, const struct open_file *file, off_t offset,

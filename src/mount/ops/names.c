@@ -21,7 +21,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
     struct fuse_entry_param entry;
 
     /* An open must see a new file, and the kernel does not say which lookups are opens. */
-    if (mount->coherence == COHERENCE_TTL)
+    if (mount->coherence == COHERENCE_TTL && mount->checks_opens)
         node_invalidate_absence(node_at(request, parent), name);
     int error = inode_look_up(request, node_at(request, parent), name, true, &entry);
     if (error && error != -ENOENT) {

@@ -28,7 +28,8 @@ bool offline_can_answer(struct mount *mount, const struct request *request)
             node_release(child);
         return child != NULL;
     case FUSE_GETATTR:
-        return inode->opens || node_leads_to_unwritten(node_of(inode));
+        return (inode->opens && node_state(node_of(inode)).has_descriptor) ||
+               node_leads_to_unwritten(node_of(inode));
     case FUSE_GETXATTR:
         if (strcmp(request->xattr, CAPABILITY_XATTR) == 0)
             return inode->opens != NULL;

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 
 #include "mount/ops/ops.h"
+#include "mount/rules/apply.h"
 
 /* The sync flags are obeyed here, since the kernel sends an fsync for most writes by itself. */
 #define PASSED_FLAGS (O_ACCMODE | O_TRUNC | O_APPEND | O_CREAT | O_EXCL)
@@ -137,10 +138,15 @@ static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_inf
 
 static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
 {
+    struct open_file *file = open_file_of(info);
+
     /* First, since the close may wait for the source, and reads queue behind a release. */
     reply_status(request, 0);
-    if (open_file_of(info))
-        open_file_put(open_file_of(info));
+    if (!file)
+        return;
+    if (file->access.writable && (file->rule_flags & RULE_PIN)) /* its tail may have moved */
+        apply_rules_to_open_file(file->mount, file);
+    open_file_put(file);
 }
 
 void add_open_operations(struct fuse_lowlevel_ops *operations)

@@ -35,6 +35,10 @@ static void reply_xattr(fuse_req_t request, char *bytes, ssize_t len, size_t siz
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
 {
+    if (!mount_of(request)->shows_xattrs && strcmp(name, ACCESS_ACL) != 0) {
+        reply_status(request, -EOPNOTSUPP);
+        return;
+    }
     if (strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0)
         inode_resume_notifications(mount_of(request), inode_at(mount_of(request), number));
 

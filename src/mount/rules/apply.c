@@ -45,6 +45,7 @@ static struct {
 
 struct change {
     unsigned old, now;
+    struct file_ends pin_ends;
 };
 
 static unsigned by_rule_of(unsigned flags)
@@ -61,19 +62,50 @@ static int read_flags(struct vmio_file *handle, void *flags)
     return 0;
 }
 
+static int pin_range(struct vmio_file *handle, struct page_range range)
+{
+    return range.first >= range.end || handle_is_pinned(handle, range) ? 0
+                                                                       : handle_pin(handle, range);
+}
+
+static int unpin_range(struct vmio_file *handle, struct page_range range)
+{
+    return range.first < range.end && handle_has_pin(handle, range) ? handle_unpin(handle, range)
+                                                                    : 0;
+}
+
+/* The file's size may have changed, or the rule, so pins between and beyond the ends go. */
+static int pin_ends(struct vmio_file *handle, struct file_ends ends)
+{
+    struct end_pages pages = end_pages_of(ends, handle_size(handle));
+
+    if (handle_is_pinned(handle, ALL_PAGES) &&
+        (handle_by_rule(handle) & (PINNED_BY_RULE | ENDS_BY_RULE)) != PINNED_BY_RULE)
+        return 0; /* by hand */
+    int error = unpin_range(handle, (struct page_range){pages.head.end, pages.tail.first});
+    if (!error)
+        error = unpin_range(handle, (struct page_range){pages.tail.end, END_OF_PAGES});
+    if (!error)
+        error = pin_range(handle, pages.head);
+    return error ?: pin_range(handle, pages.tail);
+}
+
 static int apply_to_file(struct vmio_file *handle, void *context)
 {
     const struct change *change = context;
+    bool pins_ends = (change->now & RULE_PIN) && has_ends(change->pin_ends);
     int error = 0;
 
     if ((change->old | change->now) & RULE_NOSYNC)
         error = handle_advise(handle, ALL_PAGES,
                               change->now & RULE_NOSYNC ? VMIO_NOSYNC : VMIO_AUTOSYNC);
-    if (!error && (change->now & RULE_PIN) && !handle_is_pinned(handle))
-        error = handle_pin(handle, ALL_PAGES);
+    if (!error && (change->now & RULE_PIN))
+        error = pins_ends ? pin_ends(handle, change->pin_ends) : pin_range(handle, ALL_PAGES);
     if (!error && (change->old & ~change->now & RULE_PIN))
         error = handle_unpin(handle, ALL_PAGES);
-    handle_change_by_rule(handle, by_rule_of(change->old), by_rule_of(change->now));
+    handle_change_by_rule(handle,
+                          by_rule_of(change->old) | (change->now & RULE_PIN ? ENDS_BY_RULE : 0U),
+                          by_rule_of(change->now) | (pins_ends ? ENDS_BY_RULE : 0U));
     return error == -ENOBUFS ? 0 : error;
 }
 
@@ -127,13 +159,14 @@ struct path_settings settings_for_node(const struct node *node)
 void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
 {
     char path[PATH_MAX] = "";
-    unsigned flags = flags_for_pages(settings_and_path(node_of(file->inode), path).flags);
+    struct path_settings settings = settings_and_path(node_of(file->inode), path);
+    unsigned flags = flags_for_pages(settings.flags);
     unsigned old = atomic_exchange(&file->rule_flags, flags);
 
     if (!flags && !old)
         return;
     if (handle_advise(file->handle, ALL_PAGES, advice_for(flags)) ||
-        apply_to_file(file->handle, &(struct change){0, flags & LASTING}))
+        apply_to_file(file->handle, &(struct change){0, flags & LASTING, settings.pin_ends}))
         rules_complain(mount, path);
 }
 
@@ -216,13 +249,21 @@ struct rule_walk {
 };
 
 /* What a node may have from rules. Only they keep directories. */
-static unsigned flags_in_force(struct node *node)
+static unsigned flags_in_force(struct mount *mount, struct node *node)
 {
     unsigned flags = S_ISDIR(node_type(node)) ? RULE_KEEP : 0;
 
     if (!S_ISDIR(node_type(node)))
-        with_file(node, read_flags, &flags);
+        with_file(mount, node, read_flags, &flags);
     return flags;
+}
+
+/* Even "ls -l" asks for them. A directory's first listing may clear them, so that comes before. */
+static void load_xattrs(struct node *node)
+{
+    if (S_ISDIR(node_type(node)))
+        tree_list(node, LISTING_START, false, &(struct listed){0}, 1);
+    node_listxattr(node, NULL, 0);
 }
 
 static int visit(struct walk *walk, struct node *node)
@@ -233,13 +274,14 @@ static int visit(struct walk *walk, struct node *node)
     char old_path[2 * PATH_MAX];
 
     snprintf(old_path, sizeof old_path, "%s%s", task->old_path, walk->path + strlen(task->path));
-    unsigned old = task->is_blind ? flags_in_force(node)
+    unsigned old = task->is_blind ? flags_in_force(walk->mount, node)
                                   : flags_for_pages(rules_for(task->old_rules, old_path).flags);
-    unsigned now = flags_for_pages(rules_for(own->rules, walk->path).flags);
-    struct change change = {old & LASTING, now & (wanted | LASTING)};
+    struct path_settings settings = rules_for(own->rules, walk->path);
+    unsigned now = flags_for_pages(settings.flags);
+    struct change change = {old & LASTING, now & (wanted | LASTING), settings.pin_ends};
 
-    if (change.now & RULE_KEEP)
-        node_listxattr(node, NULL, 0); /* loads them: even "ls -l" asks */
+    if ((change.now & RULE_KEEP) && mount_reads_xattrs(walk->mount))
+        load_xattrs(node);
     if (S_ISDIR(node_type(node))) {
         if ((change.old | change.now) & RULE_KEEP)
             node_keep(node, change.now & RULE_KEEP);
@@ -249,7 +291,7 @@ static int visit(struct walk *walk, struct node *node)
                    : WALK_SKIP;
     }
     if (((change.now & wanted) | (change.old & ~change.now)) & ~(unsigned)RULE_KEEP &&
-        with_file(node, apply_to_file, &change))
+        with_file(walk->mount, node, apply_to_file, &change))
         rules_complain(walk->mount, walk->path);
     return 0;
 }
@@ -395,6 +437,7 @@ int read_rules(struct mount *mount, const char *path, struct rules **rules)
 
 void install_rules(struct mount *mount, struct rules *rules)
 {
+    warn_of_conflicts(mount, rules);
     pthread_mutex_lock(&applier.mutex);
     struct rules *old_rules = applier.rules;
     applier.rules = rules;

@@ -33,6 +33,22 @@ unsigned flags_for_pages(unsigned flags);
 /* Counts and logs the last error. */
 void rules_complain(struct mount *mount, const char *path);
 
+/* ---- conflicts.c ---- */
+
+/* Logs the options and rules that defeat each other. */
+void warn_of_conflicts(struct mount *mount, const struct rules *rules);
+
+/* ---- ends.c ---- */
+
+struct end_pages {
+    struct page_range head, tail; /* they do not overlap, and either may be empty */
+};
+
+bool has_ends(struct file_ends ends);
+
+/* Without ends, the head is all of the file. */
+struct end_pages end_pages_of(struct file_ends ends, uint64_t size);
+
 /* ---- walk.c ---- */
 
 #define WALK_SKIP 1 /* from visit: not into this directory */
@@ -45,12 +61,15 @@ struct walk {
     char path[PATH_MAX]; /* of the node that is visited */
 };
 
+/* Takes a path as a command gives it. */
+int walk_set_path(struct walk *walk, const char *path);
+
 /* Starts at walk->path. It visits all whose path fits there, and then fails if any did not. */
 int walk_tree(struct walk *walk);
 
 /* Opens a file for a moment, and gives act's result. A file that has gone gives 0. */
-int with_file(struct node *node, int (*act)(struct vmio_file *handle, void *context),
-              void *context);
+int with_file(struct mount *mount, struct node *node,
+              int (*act)(struct vmio_file *handle, void *context), void *context);
 
 /* ---- warm.c ---- */
 
@@ -59,7 +78,7 @@ struct warming {
     bool is_gentle; /* it takes only free memory, and gives way to the mount's users */
     int (*progress)(void *context, uint64_t bytes); /* may be NULL; an error ends it */
     void *context;
-    uint64_t pages; /* so far */
+    _Atomic uint64_t pages; /* so far, by all the threads that share this */
 };
 
 /* Gives -ENOBUFS when there is no more room. */

@@ -1,9 +1,9 @@
 /* Walks a file or a tree of the source. */
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "mount/kernel_cache/kernel_cache.h"
 #include "mount/rules/apply.h"
 #include "util/error.h"
 
@@ -53,6 +53,15 @@ static int walk_node(struct walk *walk, struct node *node)
     return error;
 }
 
+int walk_set_path(struct walk *walk, const char *path)
+{
+    path += strspn(path, "/");
+    if (strlen(path) >= sizeof walk->path)
+        return fail(-ENAMETOOLONG, "the path is longer than %d bytes", PATH_MAX - 1);
+    memcpy(walk->path, path, strlen(path) + 1);
+    return 0;
+}
+
 int walk_tree(struct walk *walk)
 {
     struct node *node;
@@ -67,14 +76,35 @@ int walk_tree(struct walk *walk)
     return error;
 }
 
-int with_file(struct node *node, int (*act)(struct vmio_file *handle, void *context), void *context)
+static int open_and_act(struct node *node, int (*act)(struct vmio_file *, void *), void *context)
 {
     struct vmio_file *handle;
-    int error = node_open_file(node, O_RDONLY, NO_USER, &handle);
+    int error = node_open_for_reading(node, 0, NO_USER, &handle);
     if (error)
-        return error == -ESTALE ? 0 : error;
+        return error;
 
     error = act(handle, context);
     handle_close(handle, false);
     return error;
+}
+
+int with_file(struct mount *mount, struct node *node,
+              int (*act)(struct vmio_file *handle, void *context), void *context)
+{
+    char name[NAME_MAX + 1];
+    struct node_attributes attrs;
+    struct node *parent = node_parent(node, name);
+    int error = open_and_act(node, act, context);
+
+    /* It has changed since it was cached, so the name may have another node now. */
+    if (error == -ESTALE)
+        notify_attributes(mount, inode_of(node));
+    if (error == -ESTALE && parent && tree_lookup(parent, name, &attrs, &node) == 0) {
+        if (node_type(node) == S_IFREG)
+            error = open_and_act(node, act, context);
+        node_release(node);
+    }
+    if (parent)
+        node_release(parent);
+    return error == -ESTALE ? 0 : error;
 }

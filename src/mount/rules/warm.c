@@ -38,9 +38,9 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
         uint64_t count = min_u64(range.end - range.first, next_step_pages(warming));
         if (count == 0)
             return fail(-ENOBUFS, "the budget is full, so the rest stays cold");
+        warming->pages += count;
         error = handle_load(handle, (struct page_range){range.first, range.first + count});
         range.first += count;
-        warming->pages += count;
         if (!error && warming->progress)
             error = warming->progress(warming->context, count * PAGE_BYTES);
     }
@@ -50,25 +50,34 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
 struct warm_walk {
     struct walk walk;
     const struct rules *rules;
+    struct file_ends ends; /* of the file that is visited */
 };
 
-static int warm_file(struct vmio_file *handle, void *mount)
+static int warm_file(struct vmio_file *handle, void *context)
 {
-    int error = warm_range(&(struct warming){mount, .is_gentle = true}, handle, ALL_PAGES);
+    const struct warm_walk *own = context;
+    struct warming warming = {own->walk.mount, .is_gentle = true};
+    struct end_pages pages = end_pages_of(own->ends, handle_size(handle));
+    int error =
+        warm_range(&warming, handle, pages.head) ?: warm_range(&warming, handle, pages.tail);
 
     return error == -ENOBUFS ? 0 : error;
 }
 
 static int visit(struct walk *walk, struct node *node)
 {
-    const struct rules *rules = ((struct warm_walk *)walk)->rules;
+    struct warm_walk *own = (struct warm_walk *)walk;
+    const struct rules *rules = own->rules;
 
     if (!rules_are_in_force(rules))
         return -ECANCELED;
     if (S_ISDIR(node_type(node)))
         return rules_within(rules, walk->path) & RULE_WARM ? 0 : WALK_SKIP;
-    if ((flags_for_pages(rules_for(rules, walk->path).flags) & RULE_WARM) &&
-        with_file(node, warm_file, walk->mount))
+
+    struct path_settings settings = rules_for(rules, walk->path);
+    own->ends = settings.warm_ends;
+    if ((flags_for_pages(settings.flags) & RULE_WARM) &&
+        with_file(walk->mount, node, warm_file, own))
         rules_complain(walk->mount, walk->path);
     return 0;
 }
