@@ -2,12 +2,16 @@
 
 Each has its default options, and a new mount and source in every round. Between the steps
 everything is synced, so that no step pays for the one before.
+
+The warm rows read a copy of /usr/include again and again, through a read-only mount that hears of
+no opens.
 """
 
 import argparse
 import random
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,11 +30,29 @@ SMALL_CALLS = 8192
 FUSE_PEERS = ("bindfs", "mergerfs")
 GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
 
+WARM_OPTIONS = "ro,open.check=off,xattr=off,memory=1G"
+WARM_PASSES = 5  # in one sample
+READ_ALL = """import os
+for directory, _, names in os.walk("."):
+    for name in names:
+        with open(f"{directory}/{name}", "rb") as file:
+            file.read()"""
+# With the most times of the source's own time. tar would read nothing if it wrote to /dev/null.
+WARM_COMMANDS: dict[str, tuple[list[str], float | None]] = {
+    "grep -r": (["grep", "-rc", "define", "."], 1.2),
+    "tar": (["tar", "cf", "/dev/zero", "."], 1.2),
+    "du": (["du"], 1.2),
+    "ls -lR": (["ls", "-lR"], 1.2),
+    "rg": (["rg", "-c", "define", "."], 2),
+    "Python's open and read": ([sys.executable, "-c", READ_ALL], None),
+}
+
 Timings = dict[str, float]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", choices=("tree", "data"), help="measure one group of rows")
+    parser.add_argument("--only", choices=("tree", "data", "warm"),
+                        help="measure one group of rows")
     parser.add_argument("--mount-options", default="", metavar="OPTIONS", help="of vmio's mount")
 
 
@@ -148,14 +170,40 @@ def rows_of(bench: Bench, steps: Callable[[Trial], None]) -> Iterator[Row]:
                       peer, samples(peer, step))
 
 
+def warm_ms(directory: Path, command: list[str]) -> float:
+    """Its output is read, since grep takes shortcuts for /dev/null."""
+    start = time.monotonic()
+    for _ in range(WARM_PASSES):
+        if subprocess.run(command, cwd=directory, stdout=subprocess.PIPE).returncode:
+            raise BenchError(f"{command[0]} failed")
+    return 1000 * (time.monotonic() - start) / WARM_PASSES
+
+
+def warm_rows(bench: Bench) -> Iterator[Row]:
+    source = bench.scratch / "include"
+    shutil.copytree("/usr/include", source, ignore_dangling_symlinks=True)
+    seconds_of(source, "sync", "--file-system", ".")
+    with served([bench.vmio, "mount", "-f", "-o", WARM_OPTIONS, str(source)]) as mount:
+        seconds_of(mount.path, "diff", "-r", ".", source)
+        for name, (command, bound) in WARM_COMMANDS.items():
+            for directory in mount.path, source:
+                warm_ms(directory, command)
+            ours, native = bench.alternate(partial(warm_ms, mount.path, command),
+                                           partial(warm_ms, source, command))
+            yield Row(f"warm and read-only: {name}", "ms", ours,
+                      times_peer(bound, "<=") if bound else None, "native", native)
+
+
 def run(bench: Bench) -> Iterator[Row]:
-    for peer in FUSE_PEERS:
-        if not shutil.which(peer):
-            raise BenchError(f"{peer} is not installed")
+    for program in (*FUSE_PEERS, "rg"):
+        if not shutil.which(program):
+            raise BenchError(f"{program} is not installed")
     if not can_mount():
         return
-    if bench.arguments.only != "data":
+    if bench.arguments.only in (None, "tree"):
         make_project(bench.scratch)
         yield from rows_of(bench, tree_steps)
-    if bench.arguments.only != "tree":
+    if bench.arguments.only in (None, "data"):
         yield from rows_of(bench, data_steps)
+    if bench.arguments.only in (None, "warm"):
+        yield from warm_rows(bench)
