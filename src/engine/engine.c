@@ -119,6 +119,7 @@ int engine_open_tree(struct vmio_cache *engine, const char *path, struct options
 
     cache_lock(&engine->cache);
     engine->cache.options.values[OPTION_COHERENCE] = options->values[OPTION_COHERENCE];
+    engine->cache.options.values[OPTION_OPEN_CHECK] = options->values[OPTION_OPEN_CHECK];
     cache_unlock(&engine->cache);
     return error;
 }

@@ -56,6 +56,9 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
 {
     struct file *file = handle->file;
     struct backing *backing = handle->backing;
+    if (!backing)
+        return NOT_CONNECTED;
+
     uint64_t offset = range->first * PAGE_BYTES;
     uint64_t end = min_u64(range->end, pages_for(file->disk_size));
     uint32_t length = run_length(range->first, min_u64(end - range->first, MAX_REQUEST_PAGES),

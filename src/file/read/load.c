@@ -151,6 +151,8 @@ static int recover(const struct load *load, int error, uint32_t resizes)
 
     if (error == -ENOBUFS)
         return budget_wait(handle->cache);
+    if (error == NOT_CONNECTED)
+        return handle_connect(handle, CHANGE_REFUSED);
     if (error == -ENODATA) {
         error = file_refresh(file, handle->backing->fd, REFRESH_EARLY_END);
         if (error || file->resizes != resizes)
