@@ -18,6 +18,7 @@ int command_ctl(int argc, char **argv);
 int command_top(int argc, char **argv);
 int command_resident(int argc, char **argv);
 int command_on_paths(int argc, char **argv);
+int command_warm(int argc, char **argv);
 
 /* What umount(8) runs, under this name, for a mount of our type. */
 #define UMOUNT_HELPER_NAME "umount.fuse.vmio"

@@ -47,7 +47,7 @@ static const struct command commands[] = {
     {"resident", "PATH...", command_resident,
      "Draw a map of what is cached, dirty and pinned, of files or trees.",
      "vmio resident /mnt/data/model.gguf"},
-    {"warm", "[--list FILE] [PATH...]", command_on_paths,
+    {"warm", "[--list FILE] [PATH...]", command_warm,
      "Load files or trees, as far as the budget goes. --list takes paths from FILE, one on each\n"
      "line, or from standard input for \"-\".",
      "vmio warm /mnt/data/index"},

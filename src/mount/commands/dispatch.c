@@ -66,6 +66,7 @@ static int set(struct connection *connection)
         rules_put(rules);
         return error;
     }
+    mount_follow_options(mount);
     if (config)
         install_rules(mount, rules);
     for (size_t i = 0; i < count && !error; i++)
@@ -166,9 +167,10 @@ int dispatch_command(struct connection *connection)
         {"resident", 1, act_per_file},
         {"pin", 1, act_per_file},
         {"unpin", 1, act_per_file},
-        {"warm", 1, act_per_file},
+        {"warm", 1, warm_path},
+        {"warm-list", 0, warm_list},
         {"evict", 1, act_per_file},
-        {"refresh", 1, act_per_file},
+        {"refresh", 1, refresh_path},
         {"discard", 1, discard},
     };
     const struct message *request = &connection->request;

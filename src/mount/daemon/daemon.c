@@ -89,6 +89,7 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
     mount->can_reconnect =
         tree_is_remote(mount->tree) && !path_within(plan->source, plan->mountpoint);
     mount->coherence = (enum coherence)options_value(&plan->options, OPTION_COHERENCE, 0);
+    mount_read_options(mount);
     return 0;
 }
 

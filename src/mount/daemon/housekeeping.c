@@ -46,6 +46,7 @@ static void do_chores(struct job *job)
     if (mount->can_reconnect && files_report_failures(mount->files, NULL, NULL) > 0)
         tree_reconnect(mount->tree);
     has_more |= tree_release_idle(mount->tree);
+    has_more |= tree_refill_kept(mount->tree, mount_reads_xattrs(mount));
     if (has_more || (mount->can_reconnect && files_are_being_written(mount->files)))
         housekeeping_plan_chores();
     chores->is_under_way = false;
