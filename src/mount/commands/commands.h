@@ -21,8 +21,15 @@ int dispatch_command(struct connection *connection);
 
 /* ---- per_file.c ---- */
 
-/* resident, pin, unpin, warm and evict. */
+/* resident, pin, unpin and evict. */
 int act_per_file(struct connection *connection);
+
+int refresh_path(struct connection *connection);
+
+/* ---- warm_files.c ---- */
+
+int warm_path(struct connection *connection);
+int warm_list(struct connection *connection);
 
 /* ---- activity.c ---- */
 

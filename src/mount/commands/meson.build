@@ -1,1 +1,1 @@
-command_sources += files('activity.c', 'dispatch.c', 'per_file.c', 'server.c')
+command_sources += files('activity.c', 'dispatch.c', 'per_file.c', 'server.c', 'warm_files.c')
