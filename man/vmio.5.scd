@@ -36,6 +36,10 @@ _exclusive_
 	Not reliably. Use it only if nothing else changes the source, since vmio may
 	overwrite such changes.
 
+With *open.check=off*, an open of a cached file does not ask the source, and so
+sees no change. A read that then finds another version in the source gives
+ESTALE. *vmio refresh* asks the source again.
+
 # COUNTERS
 
 *vmio stat*, *vmio ctl* and *vmio_get*() read these.
