@@ -56,7 +56,8 @@ _exclusive_
 	overwrite such changes.
 
 With *open.check=off*, which is the default under _exclusive_, opening a cached file
-for reading does not ask the source, and so sees no change. With *ttl=forever* nothing
+for reading does not ask the source, and so sees no change. A read that then finds
+another version in the source gives ESTALE. With *ttl=forever* nothing
 expires. *vmio refresh* asks the source again about a file or a tree.
 
 # COUNTERS

@@ -167,9 +167,10 @@ int dispatch_command(struct connection *connection)
         {"resident", 1, act_per_file},
         {"pin", 1, act_per_file},
         {"unpin", 1, act_per_file},
-        {"warm", 1, act_per_file},
+        {"warm", 1, warm_path},
+        {"warm-list", 0, warm_list},
         {"evict", 1, act_per_file},
-        {"refresh", 1, act_per_file},
+        {"refresh", 1, refresh_path},
         {"discard", 1, discard},
     };
 

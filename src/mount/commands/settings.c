@@ -75,6 +75,8 @@ static int apply(struct mount *mount, const struct setting *settings, size_t cou
     }
     memcpy(all + total, settings, count * sizeof *settings);
     error = engine_set(mount->engine, all, total + count);
+    if (!error)
+        mount_follow_options(mount);
     if (!error && config) {
         rules_put(loaded.rules);
         loaded.rules = rules_get(rules);
