@@ -1,1 +1,3 @@
-engine_sources += files('fetch.c', 'load.c', 'read.c', 'readahead.c', 'streams.c')
+engine_sources += files(
+  'chain.c', 'depth.c', 'fetch.c', 'load.c', 'read.c', 'readahead.c', 'streams.c',
+)

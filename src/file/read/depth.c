@@ -1,0 +1,92 @@
+#include "file/read/depth.h"
+
+#include "io/system.h"
+#include "util/page_range.h"
+
+#define TEST_WIDTH 4
+#define OVERLAPPED_READS 8
+#define SINGLE_READS 3
+#define SINGLE_NS (25 * NS_PER_MS)
+#define FROM_MEMORY_NS 300000 /* a store that answers so soon has read ahead by itself */
+#define CLEAR_GAIN 1.5
+#define WATCH_NS (100 * NS_PER_MS)
+#define SINGLE_REST_NS NS_PER_S
+#define FULL_REST_NS (8 * NS_PER_S) /* a test costs such a store more */
+#define MAX_REPEATS 4               /* each doubles the rest */
+
+uint32_t depth_width(const struct depth *depth)
+{
+    if (depth->way == DEPTH_FULL)
+        return UINT32_MAX;
+    return depth->way == DEPTH_TEST_OVERLAPPED ? TEST_WIDTH : 1;
+}
+
+static void clear_sums(struct depth *depth)
+{
+    depth->reads = depth->bytes = depth->busy_ns = 0;
+}
+
+static void change_way(struct depth *depth, enum depth_way way)
+{
+    depth->way = way;
+    depth->phase++;
+    depth->rested_ns = 0;
+    clear_sums(depth);
+}
+
+static void conclude(struct depth *depth, enum depth_way way)
+{
+    depth->repeats =
+        way == depth->last_result ? (uint32_t)min_u64(depth->repeats + 1, MAX_REPEATS) : 0;
+    depth->last_result = way;
+    change_way(depth, way);
+}
+
+static double speed(uint64_t bytes, uint64_t ns)
+{
+    return (double)bytes / (double)max_u64(ns, 1);
+}
+
+static void judge_single(struct depth *depth, uint64_t bytes, uint64_t busy_ns)
+{
+    if (busy_ns < FROM_MEMORY_NS || CLEAR_GAIN * speed(bytes, busy_ns) > depth->overlapped_speed)
+        conclude(depth, DEPTH_SINGLE);
+    else if (depth->reads >= SINGLE_READS && depth->busy_ns >= SINGLE_NS)
+        conclude(depth, DEPTH_FULL);
+}
+
+static void watch_full(struct depth *depth)
+{
+    if (depth->busy_ns < WATCH_NS || depth->reads < OVERLAPPED_READS)
+        return;
+    if (depth->rested_ns >= FULL_REST_NS << depth->repeats ||
+        2 * speed(depth->bytes, depth->busy_ns) < depth->overlapped_speed)
+        change_way(depth, DEPTH_TEST_OVERLAPPED);
+    clear_sums(depth);
+}
+
+void depth_record(struct depth *depth, uint32_t phase, uint64_t bytes, uint64_t busy_ns)
+{
+    if (phase != depth->phase || (depth_is_tested(depth) && bytes > DEPTH_TEST_PAGES * PAGE_BYTES))
+        return;
+    depth->reads++;
+    depth->bytes += bytes;
+    depth->busy_ns += busy_ns;
+    depth->rested_ns += busy_ns;
+    switch (depth->way) {
+    case DEPTH_TEST_OVERLAPPED:
+        depth->overlapped_speed = speed(depth->bytes, depth->busy_ns);
+        if (depth->reads >= OVERLAPPED_READS)
+            change_way(depth, DEPTH_TEST_SINGLE);
+        break;
+    case DEPTH_TEST_SINGLE:
+        judge_single(depth, bytes, busy_ns);
+        break;
+    case DEPTH_SINGLE:
+        if (depth->rested_ns >= SINGLE_REST_NS << depth->repeats)
+            change_way(depth, DEPTH_TEST_OVERLAPPED);
+        break;
+    case DEPTH_FULL:
+        watch_full(depth);
+    }
+}
