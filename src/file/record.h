@@ -10,6 +10,7 @@
 #include "cache/bitset.h"
 #include "cache/cache.h"
 #include "file/api.h"
+#include "file/read/chain.h"
 #include "file/read/readahead.h"
 #include "file/writeback/pace.h"
 #include "util/list.h"
@@ -58,6 +59,8 @@ struct device {
     /* (c) A remote one has threads of its own, so that its stall holds up no other device. */
     struct queue *queue, own_queue;
     uint64_t latency_ns; /* of a remote one's reads, smoothed; 0 until one is made */
+    struct chains chains;
+    uint32_t lone_heads; /* see struct read_event */
 
     struct pace pace;
     struct pace_limits limits;
