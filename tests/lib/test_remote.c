@@ -9,6 +9,9 @@
 static struct system backing;
 static _Atomic bool is_stalled;
 static _Atomic unsigned stalled_reads;
+static _Atomic uint64_t stopped_at_ns;
+static _Atomic off_t download_offset;
+static _Atomic unsigned disorders;
 static struct timespec server_time; /* of every change, unless it is zero */
 
 static bool is_far(int fd)
@@ -47,8 +50,25 @@ static uint64_t far_handle_hash(int fd)
     return fstat(fd, &st) ? 0 : st.st_ino;
 }
 
+/* A download's clock stands still, as if it had every byte at hand. */
+static uint64_t far_monotonic_ns(void)
+{
+    return stopped_at_ns ?: linux_system.monotonic_ns();
+}
+
+static ssize_t download(int fd, const struct iovec *iov, int count, off_t offset)
+{
+    disorders += offset != download_offset;
+    usleep(200);
+    ssize_t len = linux_system.read(fd, iov, count, offset);
+    download_offset = offset + len;
+    return len;
+}
+
 static ssize_t far_read(int fd, const struct iovec *iov, int count, off_t offset)
 {
+    if (stopped_at_ns)
+        return download(fd, iov, count, offset);
     if (is_far(fd)) {
         stalled_reads += is_stalled;
         do
@@ -66,6 +86,7 @@ static void start(const char *options)
     backing.traits = far_traits;
     backing.handle_hash = far_handle_hash;
     backing.read = far_read;
+    backing.monotonic_ns = far_monotonic_ns;
     create_cache_on(&backing, options);
 }
 
@@ -129,6 +150,36 @@ static void latency_widens_the_window(void **state)
     assert_in_range(bytes_ahead_after_2_mib("far"), WINDOW_BYTES, WINDOW_BYTES + 3 * MIB);
 }
 
+static void a_store_that_gains_nothing_from_depth_is_read_in_order(void **state)
+{
+    start("memory=96M");
+    stopped_at_ns = linux_system.monotonic_ns();
+    vmio_file *file = open_empty("far", 48 * MIB);
+    for (uint64_t offset = 0; offset < 48 * MIB; offset += 128 * KIB) {
+        if (offset == 16 * MIB)
+            disorders = 0;
+        expect(file, offset, 128 * KIB, 0);
+    }
+    stopped_at_ns = 0;
+    assert_int_equal(disorders, 0);
+    assert_int_equal(counter("io.read_bytes"), 48 * MIB);
+}
+
+static void a_scanner_of_headers_fetches_little_more(void **state)
+{
+    char path[16];
+
+    start("memory=96M");
+    for (int i = 0; i < 10; i++) {
+        uint64_t before = counter("io.read_bytes");
+        snprintf(path, sizeof path, "far%d", i);
+        vmio_file *file = open_empty(path, 8 * MIB);
+        expect(file, 0, 32 * KIB, 0);
+        expect(file, 32 * KIB, 32 * KIB, 0);
+        assert_true(i < 3 || counter("io.read_bytes") - before == 64 * KIB);
+    }
+}
+
 static void two_changes_in_one_tick_of_a_skewed_clock_are_seen(void **state)
 {
     static const time_t skews[] = {-5, -1, 2, 5};
@@ -153,6 +204,8 @@ int main(void)
         TEST(open_files_with_one_number_stay_apart),
         TEST(a_stalled_store_leaves_threads_for_other_files),
         TEST(latency_widens_the_window),
+        TEST(a_store_that_gains_nothing_from_depth_is_read_in_order),
+        TEST(a_scanner_of_headers_fetches_little_more),
         TEST(two_changes_in_one_tick_of_a_skewed_clock_are_seen),
     };
 

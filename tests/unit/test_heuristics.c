@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "../testing.h"
+#include "file/read/chain.h"
 #include "file/read/readahead.h"
 #include "file/writeback/pace.h"
 #include "io/system.h"
@@ -60,6 +61,110 @@ static void two_neighbouring_records_are_no_stream(void **state)
             &readahead, &(struct read_event){record, record, true, false, WINDOW_MAX});
         assert_int_equal(plan.ahead.end > plan.ahead.first, i == 3);
     }
+}
+
+/* Reads the first pages of a file, four at a time. Returns how many were planned beyond them. */
+static uint64_t read_head(uint32_t *lone_heads, uint64_t pages)
+{
+    struct readahead readahead = {0};
+    uint64_t planned = pages;
+
+    for (uint64_t first = 0; first < pages; first += 4) {
+        struct page_range call = {first, first + 4};
+        struct read_event event = {call, call, .window_max = WINDOW_MAX, .file_pages = GIB};
+        event.lone_heads = lone_heads;
+        planned = max_u64(planned, readahead_plan(&readahead, &event).ahead.end);
+    }
+    return planned - pages;
+}
+
+static void a_scanner_of_headers_gets_what_it_asks_until_a_reader_goes_on(void **state)
+{
+    uint32_t lone_heads = 0;
+
+    for (int file = 0; file < 20; file++)
+        assert_int_equal(read_head(&lone_heads, 16) > 0, file < 3);
+    assert_true(read_head(&lone_heads, UINT64_C(2) * HEAD_PAGES) > HEAD_PAGES);
+    assert_true(read_head(&lone_heads, 16) > 0);
+}
+
+/* ---- Depth ---- */
+
+#define WINDOW_READS 32
+
+static struct {
+    struct chains chains;
+    struct chain_link links[WINDOW_READS];
+    uint64_t ends_ns[WINDOW_READS];
+    uint64_t now_ns, link_free_ns, next_page;
+    bool is_download; /* or else it answers each request after 10 ms */
+    unsigned in_flight, most_in_flight;
+} store;
+
+/* A download arrives in bursts of eight requests. */
+static void begin_read(struct chain_link *link)
+{
+    bool is_buffered = link->pages.first % (UINT64_C(8) * DEPTH_TEST_PAGES) != 0;
+
+    store.link_free_ns =
+        max_u64(store.link_free_ns, store.now_ns) + (is_buffered ? NS_PER_MS / 2 : 20 * NS_PER_MS);
+    store.ends_ns[link - store.links] =
+        store.is_download ? store.link_free_ns : store.now_ns + 10 * NS_PER_MS;
+    store.most_in_flight = (unsigned)max_u64(store.most_in_flight, ++store.in_flight);
+}
+
+/* Keeps a window of reads planned. Returns the most that were at the store together. */
+static unsigned stream_for(uint64_t ms)
+{
+    store.most_in_flight = 0;
+    for (uint64_t end_ns = store.now_ns + ms * NS_PER_MS; store.now_ns < end_ns;) {
+        uint64_t first = store.next_page;
+        size_t slot = first / DEPTH_TEST_PAGES % WINDOW_READS;
+        struct chain_link *link = &store.links[slot];
+        if (link->descriptor) {
+            assert_false(link->is_waiting);
+            store.now_ns = max_u64(store.now_ns, store.ends_ns[slot]);
+            store.in_flight--;
+            chain_leave(&store.chains, link, store.now_ns, false);
+        }
+        store.next_page += DEPTH_TEST_PAGES;
+        *link = (struct chain_link){&store, {first, store.next_page}, begin_read};
+        chain_join(&store.chains, link, store.now_ns);
+        if (!link->is_waiting)
+            begin_read(link);
+    }
+    return store.most_in_flight;
+}
+
+static void depth_is_used_only_while_it_pays(void **state)
+{
+    store.is_download = true;
+    assert_in_range(stream_for(200), 1, 4);
+    assert_int_equal(stream_for(500), 1);
+    assert_in_range(stream_for(100000), 1, 4);
+
+    store.is_download = false;
+    stream_for(17000);
+    assert_int_equal(stream_for(1000), WINDOW_READS);
+
+    store.is_download = true;
+    stream_for(20000);
+    assert_in_range(stream_for(1000), 1, 4);
+}
+
+static void scattered_reads_do_not_wait_for_each_other(void **state)
+{
+    struct chains chains = {.depth.way = DEPTH_SINGLE};
+    struct chain_link links[8];
+
+    for (uint64_t i = 0; i < COUNT_OF(links); i++) {
+        links[i] = (struct chain_link){&chains, {10 * i, 10 * i + 1}};
+        chain_join(&chains, &links[i], 0);
+        assert_false(links[i].is_waiting);
+    }
+    for (size_t i = 0; i < COUNT_OF(links); i++)
+        chain_leave(&chains, &links[i * 3 % COUNT_OF(links)], 1, false);
+    assert_null(chains.lasts);
 }
 
 /* ---- Pacing ---- */
@@ -283,6 +388,9 @@ int main(void)
         cmocka_unit_test(random_reads_load_nothing_ahead),
         cmocka_unit_test(interleaved_streams_each_reach_the_full_window),
         cmocka_unit_test(two_neighbouring_records_are_no_stream),
+        cmocka_unit_test(a_scanner_of_headers_gets_what_it_asks_until_a_reader_goes_on),
+        cmocka_unit_test(depth_is_used_only_while_it_pays),
+        cmocka_unit_test(scattered_reads_do_not_wait_for_each_other),
         cmocka_unit_test(the_limit_is_cautious_and_then_follows_the_speed),
         cmocka_unit_test(limits_are_usable_at_any_speed),
         cmocka_unit_test(a_newcomer_finds_room),

@@ -1,11 +1,14 @@
-"""A source that adds 10 ms to every request: one sequential reader, a cold walk, and epochs.
+"""A source that adds 10 ms to every request: one sequential reader, a cold walk, epochs, and a
+scanner of headers. And rclone's mount of an HTTP server, which suffers from parallel requests.
 
 tests/remote/slow_store.c plays the store, from the kernel's cache of a local directory. Every
 sample has a new mount of it, so nothing is cached on the client's side.
 """
 
 import argparse
+import math
 import random
+import shutil
 import subprocess
 import time
 from collections.abc import Iterator
@@ -14,9 +17,10 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from ..bench import KIB, MIB, Bench, BenchError
+from ..bench import KIB, MIB, Bench, BenchError, skip
 from ..driver import KERNEL, SETTLE_S, do_once, driver
 from ..mount import Mount, can_mount, counters, served
+from ..rclone import backdate, http_server
 from ..table import Row, at_most, times_peer
 
 ROUNDS = 3
@@ -29,10 +33,15 @@ BUDGET_MIB = 256
 EPOCHS = 5
 SET_BYTES = BUDGET_MIB * MIB * 5 // 4
 EPOCH_CASES = ((1, 4 * MIB), (8, 256 * KIB), (8, 4 * MIB))  # readers, and the size of a file
+HEADER_FILES = 100
+HEADER_BYTES = 64 * KIB
+HTTP_BYTES = 512 * MIB
+HTTP_CASES = ((1, 64 * MIB), (4, 16 * MIB), (4, MIB))
+HTTP_LINKS = {"loopback": math.inf, "1 Gbit/s": 125e6}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", choices=("stream", "walk", "epochs"),
+    parser.add_argument("--only", choices=("stream", "walk", "epochs", "headers", "rclone"),
                         help="measure one group of rows")
 
 
@@ -136,6 +145,53 @@ def epochs_row(bench: Bench, readers: int, file_bytes: int, is_shuffled: bool) -
                [max(percents[1:])], at_most(25))
 
 
+# ---- A scanner of headers ----
+
+def headers_row(bench: Bench, front: str) -> Row:
+    do_once(bench, KERNEL, "write", "films", files=HEADER_FILES, bytes=4 * MIB, block=MIB)
+    with store(bench) as source, cached(bench, source, f"front={front}") as mount:
+        do_once(bench, KERNEL, "read", str(mount.path / "films"), files=HEADER_FILES,
+                bytes=HEADER_BYTES, block=16 * KIB)
+        fetched = counters(bench, mount)["io.read_bytes"]
+    return Row(f"the first {HEADER_BYTES // KIB} KiB of {HEADER_FILES} files, front={front}",
+               "% read", [100 * fetched / (HEADER_FILES * HEADER_BYTES)],
+               at_most(200) if front == "off" else None)
+
+
+# ---- rclone's mount of an HTTP server ----
+
+def http_epoch(bench: Bench, link: str, readers: int, file_bytes: int,
+               is_cached: bool) -> tuple[float, float]:
+    """Returns the MiB that the server sent, and the seconds."""
+    share = HTTP_BYTES // file_bytes // readers
+    with http_server(bench.scratch, HTTP_LINKS[link]) as server, server.mount() as source, \
+            ExitStack() as stack, ThreadPoolExecutor(readers) as threads:
+        root = stack.enter_context(cached(bench, source.path)).path if is_cached else source.path
+        loaders = [stack.enter_context(driver(bench, KERNEL)) for _ in range(readers)]
+        start = time.monotonic()
+        list(threads.map(lambda n: loaders[n].do("read", str(root / f"http{file_bytes}"),
+                                                 first=n * share, files=share, bytes=file_bytes,
+                                                 block=MIB), range(readers)))
+        return server.sent_bytes / MIB, time.monotonic() - start
+
+
+def rclone_rows(bench: Bench) -> Iterator[Row]:
+    if not shutil.which("rclone"):
+        skip("rclone's mount", "rclone is not installed")
+        return
+    for readers, file_bytes in HTTP_CASES:
+        do_once(bench, KERNEL, "write", f"http{file_bytes}", files=HTTP_BYTES // file_bytes,
+                bytes=file_bytes, block=MIB, sync=1)
+        backdate(bench.scratch)
+        for link in HTTP_LINKS:
+            epoch = partial(http_epoch, bench, link, readers, file_bytes)
+            ours, theirs = bench.alternate(partial(epoch, True), partial(epoch, False))
+            for index, unit in enumerate(("MiB", "s")):
+                yield Row(f"over rclone, {link}: {readers} reading {file_bytes // MIB} MiB files",
+                          unit, [sample[index] for sample in ours], times_peer(1.1, "<="),
+                          "rclone", [sample[index] for sample in theirs])
+
+
 def run(bench: Bench) -> Iterator[Row]:
     if not can_mount():
         return
@@ -147,3 +203,7 @@ def run(bench: Bench) -> Iterator[Row]:
         for readers, file_bytes in EPOCH_CASES:
             for is_shuffled in (False, True):
                 yield epochs_row(bench, readers, file_bytes, is_shuffled)
+    if bench.arguments.only in (None, "headers"):
+        yield from (headers_row(bench, front) for front in ("off", "on"))
+    if bench.arguments.only in (None, "rclone"):
+        yield from rclone_rows(bench)

@@ -12,6 +12,7 @@ struct fetch {
     struct transfer transfer;
     struct file *file;
     struct backing *backing;
+    struct chain_link link; /* if its device is_fuse */
     size_t expected_bytes;
     uint32_t count;
     uint32_t *frames; /* after iov; each is held */
@@ -51,6 +52,34 @@ static void fill_run(struct fetch *fetch, struct vmio_file *handle, uint64_t fir
     }
 }
 
+static uint64_t now_ns(const struct fetch *fetch)
+{
+    return fetch->transfer.system->monotonic_ns();
+}
+
+static void take_turn(struct chain_link *link)
+{
+    struct fetch *fetch = CONTAINER_OF(link, struct fetch, link);
+
+    if (fetch->transfer.done)
+        queue_transfer(fetch->file->device->queue, &fetch->transfer);
+    else
+        cache_wake(cache_of(fetch->file), fetch);
+}
+
+static void join_chain(struct fetch *fetch, uint64_t first)
+{
+    fetch->link = (struct chain_link){fetch->backing, {first, first + fetch->count}, take_turn};
+    chain_join(&fetch->file->device->chains, &fetch->link, now_ns(fetch));
+}
+
+static uint32_t max_pages(const struct device *device, enum fetch_purpose purpose)
+{
+    if (purpose != FETCH_EXACT && device->traits.is_fuse && depth_is_tested(&device->chains.depth))
+        return DEPTH_TEST_PAGES;
+    return MAX_REQUEST_PAGES;
+}
+
 static int prepare_run(struct vmio_file *handle, struct page_range *range,
                        enum fetch_purpose purpose, struct fetch **result)
 {
@@ -58,8 +87,9 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
     struct backing *backing = handle->backing;
     uint64_t offset = range->first * PAGE_BYTES;
     uint64_t end = min_u64(range->end, pages_for(file->disk_size));
-    uint32_t length = run_length(range->first, min_u64(end - range->first, MAX_REQUEST_PAGES),
-                                 purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
+    uint32_t length =
+        run_length(range->first, min_u64(end - range->first, max_pages(file->device, purpose)),
+                   purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
     struct fetch *fetch =
         malloc(sizeof *fetch + length * (sizeof(struct iovec) + sizeof(uint32_t)));
     if (!fetch)
@@ -78,6 +108,8 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
     }
     fetch->expected_bytes = min_u64(fetch->count * PAGE_BYTES, file->disk_size - offset);
     fetch->transfer.needed_bytes = fetch->expected_bytes;
+    if (file->device->traits.is_fuse)
+        join_chain(fetch, range->first);
     range->first += fetch->count;
 
     file->refs++;
@@ -131,6 +163,8 @@ static int finish(struct fetch *fetch)
     memset(frame_bytes(&cache->arena, fetch->frames[fetch->count - 1]) + PAGE_BYTES - tail_bytes, 0,
            tail_bytes);
     cache_lock(cache);
+    if (fetch->file->device->traits.is_fuse)
+        chain_leave(&fetch->file->device->chains, &fetch->link, now_ns(fetch), error != 0);
     for (uint32_t i = 0; i < fetch->count; i++) {
         struct page *page = &cache->arena.pages[fetch->frames[i]];
         if (error && load_relaxed(&page->file))
@@ -151,17 +185,19 @@ static int finish(struct fetch *fetch)
 
 int fetch_perform(struct fetch *fetch)
 {
-    const struct system *system = fetch->transfer.system;
+    struct cache *cache = cache_of(fetch->file);
     struct device *device = fetch->file->device;
-    uint64_t start_ns = device->traits.local ? 0 : system->monotonic_ns();
 
-    cache_unlock(cache_of(fetch->file));
+    while (fetch->link.is_waiting)
+        cache_sleep(cache, fetch, WAIT_READ);
+    uint64_t start_ns = device->traits.local ? 0 : now_ns(fetch);
+    cache_unlock(cache);
     transfer_perform(&fetch->transfer);
     int error = finish(fetch);
     /* Read-ahead is not timed, since it waits behind itself. */
     if (!device->traits.local && !error)
         device->latency_ns =
-            readahead_latency_ns(device->latency_ns, system->monotonic_ns() - start_ns);
+            readahead_latency_ns(device->latency_ns, cache->system->monotonic_ns() - start_ns);
     return error;
 }
 
@@ -177,7 +213,8 @@ static void finish_on_queue(struct transfer *transfer)
 void fetch_start(struct fetch *fetch)
 {
     fetch->transfer.done = finish_on_queue;
-    queue_transfer(fetch->file->device->queue, &fetch->transfer);
+    if (!fetch->link.is_waiting)
+        queue_transfer(fetch->file->device->queue, &fetch->transfer);
 }
 
 void fetch_range(struct vmio_file *handle, struct page_range range, enum fetch_purpose purpose)

@@ -14,18 +14,29 @@ static struct page *held_page(const struct load *load, uint32_t i)
 
 /* ---- Read-ahead and cache-behind ---- */
 
+static void mark(const struct file *file, uint64_t number)
+{
+    struct page *page = pages_find(file, number);
+
+    if (page)
+        page_set(page, PAGE_MARKED);
+}
+
 static void read_ahead(struct vmio_file *handle, const struct readahead_plan *plan)
 {
-    uint64_t end = min_u64(plan->ahead.end, pages_for(file_size(handle->file)));
+    uint64_t file_pages = pages_for(file_size(handle->file));
+    uint64_t end = min_u64(plan->ahead.end, file_pages);
 
     end = min_u64(end, ranges_next(&handle->random, plan->ahead.first).first);
     for (uint64_t first = plan->ahead.first; first < end; first += plan->step) {
         fetch_range(handle, (struct page_range){first, min_u64(first + plan->step, end)},
                     FETCH_AHEAD);
-        struct page *page = pages_find(handle->file, first);
-        if (page)
-            page_set(page, PAGE_MARKED);
+        mark(handle->file, first);
     }
+    /* Read-ahead must hear of a reader that goes past the head, or to the end. */
+    uint64_t telling = min_u64(HEAD_PAGES, file_pages - 1);
+    if (telling >= plan->ahead.first && telling < end)
+        mark(handle->file, telling);
 }
 
 /* Backwards, so that the frames are evicted, and so reused, in ascending order. */
@@ -43,6 +54,7 @@ void load_demote(struct vmio_file *handle, struct page_range range)
 static void tell_readahead(const struct load *load, bool missed)
 {
     struct vmio_file *handle = load->handle;
+    struct device *device = handle->file->device;
     const struct limits *limits = &handle->cache->limits;
     uint64_t first = load->pages.first;
 
@@ -54,13 +66,15 @@ static void tell_readahead(const struct load *load, bool missed)
         .missed = missed,
         .sequential = ranges_contain(&handle->sequential, first),
         .window_max = streams_window_max(handle, load->count, load->lag_pages),
-        .latency_ns = handle->file->device->latency_ns,
+        .latency_ns = streams_latency_ns(device),
+        .file_pages = pages_for(file_size(handle->file)),
+        .lone_heads = &device->lone_heads,
     };
     struct readahead_plan plan = readahead_plan(&handle->readahead, &event);
 
     if (plan.is_stream)
         streams_join(handle);
-    if (event.pages.end >= pages_for(file_size(handle->file)))
+    if (event.pages.end >= event.file_pages)
         streams_leave(handle);
     if ((plan.full_window && limits->cache_behind) || ranges_contain(&handle->noreuse, first))
         load_demote(handle, (struct page_range){excess(plan.passed.first, load->lag_pages),

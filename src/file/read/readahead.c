@@ -13,6 +13,8 @@
 #define EVIDENCE_SMALL_READS 2
 #define EVIDENCE_LARGE_READS 3
 
+#define SCANNER_HEADS 3
+
 uint64_t readahead_latency_ns(uint64_t latency_ns, uint64_t read_ns)
 {
     /* One read that sat out a stall says little about the next. */
@@ -71,13 +73,32 @@ static struct stream *new_stream(struct readahead *readahead, uint64_t start)
     return stalest;
 }
 
+static void count_heads(const struct stream *stream, const struct read_event *event)
+{
+    uint64_t head_end = min_u64(HEAD_PAGES + 1, event->file_pages);
+
+    if (!event->lone_heads || stream->start > 0 || stream->position >= head_end)
+        return;
+    if (event->pages.end < head_end)
+        *event->lone_heads += stream->position == 0 && *event->lone_heads <= SCANNER_HEADS;
+    else if (stream->position > 0)
+        *event->lone_heads = 0;
+}
+
+static bool may_be_scanner(const struct stream *stream, const struct read_event *event)
+{
+    return event->lone_heads && *event->lone_heads > SCANNER_HEADS &&
+           event->pages.end - stream->start <= HEAD_PAGES;
+}
+
 static uint64_t wanted_window(const struct stream *stream, const struct read_event *event)
 {
     bool is_large = event->call.end - event->call.first >= LARGE_READ_PAGES;
     bool has_evidence = stream->start == 0 ||
                         stream->reads >= (is_large ? EVIDENCE_LARGE_READS : EVIDENCE_SMALL_READS);
     uint64_t grown = 2 * distance(event->latency_ns) * (event->pages.end - stream->start);
-    uint64_t guess = has_evidence ? max_u64(grown, MIN_WINDOW_PAGES) : 0;
+    uint64_t guess =
+        has_evidence && !may_be_scanner(stream, event) ? max_u64(grown, MIN_WINDOW_PAGES) : 0;
     uint64_t certain = event->call.end - event->pages.end;
 
     return event->sequential ? UINT64_MAX : max_u64(guess, certain);
@@ -117,6 +138,7 @@ struct readahead_plan readahead_plan(struct readahead *readahead, const struct r
         stream->reads += stream->reads < EVIDENCE_LARGE_READS;
     if (event->pages.end <= stream->position)
         return plan; /* a straggler */
+    count_heads(stream, event);
     if (event->missed && event->pages.end <= stream->ahead)
         back_off(stream, event);
 

@@ -7,6 +7,9 @@
  * so far, once it begins the file or has gone on for a few calls: random reads pay nothing, and a
  * short run little. A source that takes long to answer gets a window that grows faster, in more
  * requests at a time.
+ *
+ * A scanner reads the head of each file and leaves. After a few such files in a row, beginning a
+ * file is no evidence any more, until some reader goes on again.
  */
 #pragma once
 
@@ -14,6 +17,7 @@
 
 #define MAX_REQUEST_PAGES 256
 #define READAHEAD_STREAMS 8
+#define HEAD_PAGES 128 /* what a scanner may read of a file, with the kernel's own read-ahead */
 
 struct stream {
     uint64_t start;    /* where its evidence begins */
@@ -36,6 +40,8 @@ struct read_event {
     bool sequential; /* by advice */
     uint32_t window_max;
     uint64_t latency_ns; /* of the source, or 0 */
+    uint64_t file_pages;
+    uint32_t *lone_heads; /* counts the source's files in a row that were only begun; or NULL */
 };
 
 struct readahead_plan {

@@ -28,6 +28,11 @@ static uint32_t count_others(struct vmio_file *handle)
     return files->stream_count - !list_is_empty(&handle->stream_link);
 }
 
+uint64_t streams_latency_ns(const struct device *device)
+{
+    return device->chains.depth.last_result == DEPTH_SINGLE ? 0 : device->latency_ns;
+}
+
 uint32_t streams_window_max(struct vmio_file *handle, uint32_t held_pages, uint32_t lag_pages)
 {
     const struct limits *limits = &handle->cache->limits;
@@ -40,7 +45,7 @@ uint32_t streams_window_max(struct vmio_file *handle, uint32_t held_pages, uint3
         room = max_u64(excess(room / (others + 1), held_pages) / 5 * 4, spare);
     room = min_u64(room, limits->window_max_pages);
     /* Only free memory is lent to a distant source. Any other would cost a loop its hits. */
-    if (readahead_is_distant(handle->file->device->latency_ns))
+    if (readahead_is_distant(streams_latency_ns(handle->file->device)))
         room = clamp_u64(spare, room, limits->lent_window_pages);
     return (uint32_t)room;
 }
