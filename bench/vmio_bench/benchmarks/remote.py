@@ -172,7 +172,8 @@ def http_epoch(bench: Bench, link: str, readers: int, file_bytes: int,
         list(threads.map(lambda n: loaders[n].do("read", str(root / f"http{file_bytes}"),
                                                  first=n * share, files=share, bytes=file_bytes,
                                                  block=MIB), range(readers)))
-        return server.sent_bytes / MIB, time.monotonic() - start
+        seconds = time.monotonic() - start
+    return server.sent_bytes / MIB, seconds
 
 
 def rclone_rows(bench: Bench) -> Iterator[Row]:
