@@ -102,7 +102,7 @@ void session_serve(const struct mount *mount, const struct request *request)
     if (!refusal) {
         fuse_session_process_buf(mount->session, &buffer);
     } else if (watchdog_claim_reply(request->header->unique)) {
-        workers_note_reply();
+        workers_note_reply(NULL, 0);
         session_reply(mount, request->header->unique, refusal, NULL, 0);
     }
 }
