@@ -414,9 +414,12 @@ void chunks_resize(struct chunks *chunks, uint64_t capacity)
     uint64_t window = clamp_u64(chunks->capacity / 40, page_of(2 * MIB), page_of(64 * MIB));
     uint64_t extents = chunks->pages ? chunks->capacity * chunks->count / chunks->pages : 0;
     uint64_t fewest = chunks->capacity / CHUNK_PAGES;
+    extents = clamp_u64(extents, fewest, fewest + chunks->files);
+    /* A new size makes the policy forget. */
+    if (extents > UINT64_C(2) * chunks->ghost_extents || extents < chunks->ghost_extents / 2)
+        chunks->ghost_extents = (uint32_t)extents;
     policy_resize_extents(&chunks->policy, (uint32_t)chunks->capacity,
-                          (uint32_t)min_u64(window, chunks->capacity / 4),
-                          (uint32_t)clamp_u64(extents, fewest, fewest + chunks->files));
+                          (uint32_t)min_u64(window, chunks->capacity / 4), chunks->ghost_extents);
     unpin_beyond(chunks, most_pinned(chunks));
     make_room(chunks, 0, POLICY_WINDOW);
 }

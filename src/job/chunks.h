@@ -38,7 +38,8 @@ struct chunks {
     uint32_t highest, room, first_free, count, adopted;
     uint32_t *buckets;
     uint32_t bucket_count;
-    uint32_t files; /* that have any */
+    uint32_t ghost_extents; /* that the policy's ghosts are sized for */
+    uint32_t files;         /* that have any */
     uint64_t capacity, pages, pinned_pages;
     uint64_t evicted_pages;    /* that the job had used, ever */
     uint64_t credit, wariness; /* in pages: see admits_stranger */

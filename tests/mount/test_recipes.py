@@ -41,7 +41,8 @@ class Recipe:
         script = re.sub(r"/(srv|mnt|etc)/", rf"{self.root}/\1/", self.blocks[block])
         result = run("bash", "-ec", script, cwd=self.root,
                      env={**os.environ, "PATH": f"{VMIO.parent}:{os.environ['PATH']}"})
-        assert result.stderr == ""
+        # A recipe's rules name more kinds of file than a test makes.
+        assert [line for line in result.stderr.splitlines() if "come later" not in line] == []
 
 
 def source_calls(path):
