@@ -8,7 +8,8 @@
 /* For programs' code, the kernel's read-ahead, and what is read before we hear of it. */
 static uint64_t reserve_bytes(const struct budget_view *view)
 {
-    return clamp_u64(view->machine.total_bytes / 32, 8 * MIB, 4 * GIB) + view->files * INODE_BYTES;
+    return clamp_u64(view->machine.total_bytes / 32, 10 * MIB, 4 * GIB) +
+           min_u64(view->files * INODE_BYTES, view->machine.available_bytes / 8);
 }
 
 /* Judged after each eighth of the budget from the device. Other programs refault too, hence both
@@ -26,7 +27,7 @@ static void learn_from_losses(struct job_budget *budget, const struct budget_vie
         budget->extra_reserve_bytes = min_u64(budget->extra_reserve_bytes + budget->bytes / 64,
                                               view->machine.available_bytes / 4);
     else
-        budget->extra_reserve_bytes -= budget->extra_reserve_bytes / 16;
+        budget->extra_reserve_bytes -= budget->extra_reserve_bytes / 128;
     budget->mark = *view;
 }
 

@@ -43,7 +43,7 @@ static uint64_t follow_machine(struct governor *governor, uint64_t now_ns)
     struct budget_view view = {
         .machine = machine_memory(),
         .now_ns = now_ns,
-        .files = governor->chunks.files,
+        .files = governor->governed_files,
         .missed_bytes = governor->total.missed_bytes,
         .device_bytes = governor_device_bytes(governor),
         .refaulted_bytes = governor->total.used_bytes ? machine_refaulted_bytes() : 0,
