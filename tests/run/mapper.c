@@ -337,6 +337,32 @@ static void threads_and_forks(void)
         pthread_join(threads[i], NULL);
 }
 
+static void protect_in_child(void)
+{
+    CHECK(!bytes || mprotect(bytes, size, READ_WRITE) == 0);
+}
+
+/* Before vmio's, as a library's would be. */
+static void add_fork_handler(int argc, char **argv, char **environment)
+{
+    if (argc > 1 && strcmp(argv[1], "made_writable_by_a_fork_handler") == 0)
+        pthread_atfork(NULL, NULL, protect_in_child);
+}
+__attribute__((section(".preinit_array"), used)) static __typeof__(&add_fork_handler) early =
+    add_fork_handler;
+
+/* The child must not trust its table, and so has no scanner: unshare works past the hooks. */
+static void made_writable_by_a_fork_handler(void)
+{
+    map(PROT_READ, MAP_PRIVATE);
+    pid_t child = fork();
+    if (child == 0) {
+        store_all_over();
+        _exit(bare_call(SYS_unshare, CLONE_THREAD, 0, 0, 0, 0, 0) != 0);
+    }
+    CHECK(status_of(child) == 0);
+}
+
 static void read_by_a_child(void)
 {
     map(PROT_READ, MAP_SHARED);
@@ -357,7 +383,8 @@ static void mapped_by_a_handler(void)
 {
     struct itimerval often = {{0, 500}, {0, 500}};
 
-    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = map_a_page}, NULL) == 0 && setitimer(ITIMER_REAL, &often, NULL) == 0);
+    CHECK(sigaction(SIGALRM, &(struct sigaction){.sa_handler = map_a_page}, NULL) == 0 &&
+          setitimer(ITIMER_REAL, &often, NULL) == 0);
     for (int round = 0; round < 3000; round++)
         map_a_page(0);
 }
@@ -483,7 +510,7 @@ static const struct scene {
     SCENE(read_by_a_child), SCENE(mapped_by_a_handler), SCENE(closed_descriptors), SCENE(unshared),
     SCENE(last_thread_ends), SCENE(sandboxed), SCENE(populated), SCENE(locked), SCENE(past_the_end),
     SCENE(made_writable_unseen), SCENE(drops_privileges), SCENE(lowers_its_limits),
-    SCENE(owns_its_descriptors), SCENE(exits_by_number),
+    SCENE(owns_its_descriptors), SCENE(exits_by_number), SCENE(made_writable_by_a_fork_handler),
     {0},
 };
 /* clang-format on */

@@ -4,8 +4,8 @@ import os
 import signal
 
 import pytest
-from launcher import (BUDGET, FORBID, MAP, MAPPER, MIB, READER, resident_bytes, run, uncache,
-                      wait_for_cap)
+from launcher import (BUDGET, BUILD, FORBID, MAP, MAPPER, MIB, READER, resident_bytes, run,
+                      uncache, wait_for_cap)
 
 LINES = b"".join(b"%063d\n" % number for number in range(1 << 14)) * 16
 
@@ -30,7 +30,7 @@ def test_reads_are_governed(way):
     "unmapping_parts", "remapped", "not_inherited", "threads_and_forks", "read_by_a_child",
     "mapped_by_a_handler", "closed_descriptors", "unshared", "sandboxed", "populated",
     "made_writable_unseen", "drops_privileges", "lowers_its_limits", "owns_its_descriptors",
-    "exits_by_number"])
+    "exits_by_number", "made_writable_by_a_fork_handler"])
 def test_no_byte_changes_and_no_call_fails(data, scene):
     outcome = run(MAPPER, scene, data)
     assert outcome.status == 0, outcome.errors
@@ -59,6 +59,11 @@ def test_a_containers_profile_allows_all_that_is_needed(data):
 def test_a_process_without_a_scanner_is_reported(data):
     outcome = run(MAPPER, "plain", data, prefix=(FORBID, "close_range"))
     assert outcome.status == 0 and f"read its page map: {data}" in outcome.errors
+
+
+def test_an_allocator_may_keep_its_heap_in_a_file(data):
+    outcome = run(BUILD / "tests/run/file-heap", data)
+    assert outcome.status == 0 and "cannot start a thread" in outcome.errors
 
 
 def test_a_program_that_inherits_a_filter_is_left_alone(data):
