@@ -201,7 +201,11 @@ static DIR *open_directory(struct governor *governor, int parent, const char *na
     governor_unlock(governor);
     int fd = loads ? openat(parent, name, (int)how.flags)
                    : (int)syscall(SYS_openat2, parent, name, &how, sizeof how);
-    DIR *directory = fd < 0 ? NULL : fdopendir(fd);
+    /* In proc and sysfs, an open can have effects. */
+    struct statfs filesystem;
+    DIR *directory = fd >= 0 && fstatfs(fd, &filesystem) == 0 && has_backing_store(&filesystem)
+                         ? fdopendir(fd)
+                         : NULL;
     if (fd >= 0 && !directory)
         close(fd);
     return directory;
