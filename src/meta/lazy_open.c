@@ -13,8 +13,6 @@
 #include "meta/tree.h"
 #include "util/error.h"
 
-#define ANY_TWIN 0
-
 /* Guarded by the cache's lock. */
 struct lazy_reader {
     struct lazy_open lazy;
@@ -23,7 +21,7 @@ struct lazy_reader {
     struct vmio_file *handle;
     unsigned visitors; /* in change_begin, for whom a close waits */
     bool connecting;   /* a sleep lock */
-    bool is_stale;
+    bool is_stale, may_have_twin;
 };
 
 static struct lazy_reader *reader_of(struct lazy_open *lazy)
@@ -111,7 +109,9 @@ static int take_descriptor(struct lazy_reader *reader, enum on_change on_change)
 {
     struct vmio_file *handle = reader->handle;
     struct node *node = reader->node;
-    bool must_be_same = on_change == CHANGE_REFUSED && !handle->file->writes;
+    /* A change of ours to another link of the file moves its times too. */
+    bool may_be_ours = handle->file->writes || (reader->may_have_twin && node->tree->space_changes);
+    bool must_be_same = on_change == CHANGE_REFUSED && !may_be_ours;
     struct vmio_file *opened;
     int error = node_open_unchanged(node, must_be_same ? handle->file : NULL, &opened);
 
@@ -204,27 +204,27 @@ void change_end(struct own_change *change)
     node_put(change->node);
 }
 
-/* Hard links share a number. Nothing tells which spellings, or which places, show one file. */
-static size_t twin_slot(const struct node *node)
+/* Nothing tells which links, which spellings or which places show one file. */
+static enum twin_kind twin_kind(const struct node *node)
 {
     if (node->tree->shows_twice || (node->parent && directory_folds_case(node->parent->directory)))
-        return ANY_TWIN;
-    return ANY_TWIN + 1 + mix64(node->number) % (CHANGE_SLOTS - 1);
+        return TWIN_BY_NAME;
+    return TWIN_BY_LINK;
 }
 
 void node_note_writer(const struct node *node, const struct node_attributes *attrs)
 {
     if (node_may_have_twin(node, attrs))
-        node->tree->has_written_twin[twin_slot(node)] = true;
+        node->tree->has_written_twin[twin_kind(node)] = true;
     if (node_volume(node)->letter_case == CASE_UNKNOWN)
-        node->tree->has_written_twin[ANY_TWIN] = true;
+        node->tree->has_written_twin[TWIN_BY_NAME] = true;
 }
 
 /* Only the source can tell what we have written through another node. */
 static bool may_be_written_elsewhere(const struct node *node, const struct node_attributes *attrs)
 {
     return node_is_mirror(node) ||
-           (node_may_have_twin(node, attrs) && node->tree->has_written_twin[twin_slot(node)]);
+           (node_may_have_twin(node, attrs) && node->tree->has_written_twin[twin_kind(node)]);
 }
 
 static bool is_changing(const struct node *node)
@@ -261,6 +261,7 @@ static struct vmio_file *open_lazily(struct node *node, uint64_t held_stamp, uid
         {connect_reader, revalidate_reader, release_reader,
          .may_have_holes = attrs.st.st_blocks * 512 < attrs.st.st_size},
         .node = node,
+        .may_have_twin = node_may_have_twin(node, &attrs),
         .handle = handle_open_lazy(&known, user, &reader->lazy),
     };
     if (!reader->handle) {

@@ -15,6 +15,12 @@
 
 #define CHANGE_SLOTS 1024
 #define MAX_VOLUMES 32768U
+
+enum twin_kind {
+    TWIN_BY_NAME,
+    TWIN_BY_LINK,
+    TWIN_KINDS,
+};
 #define MAX_NAMELESS_FILES 16
 #define MAX_LISTS_AHEAD 32
 
@@ -73,7 +79,7 @@ struct vmio_tree {
     uint64_t ttl_ns;
     struct list refills;             /* see directory/refill.c */
     struct list lazy_opens, changes; /* see lazy_open.c */
-    bool has_written_twin[CHANGE_SLOTS];
+    bool has_written_twin[TWIN_KINDS];
     uint64_t space_changes; /* rises when we may have taken or freed space */
 
     struct treap *nodes, *bound_nodes, *aliases, *folded_names, *watches;

@@ -51,6 +51,17 @@ def test_hard_links_share_their_bytes(cached):
     assert sh(source.path, "cat b") == "ONE\ntwo\n"
 
 
+@on(LINKS, quick="bindfs mergerfs")
+@pytest.mark.parametrize("change", ["rm b", "chmod 600 b", "echo more >>b; sync b"])
+def test_a_change_to_one_link_does_not_stop_readers_of_another(cached, change):
+    _, mounted = cached("head -c 4M /dev/zero >a; ln a b", options="coherence=exclusive,front=off")
+    sh(mounted.path, "head -c 1 a; sleep 0.05; head -c 1 a")
+    with opened(mounted.path / "a", os.O_RDONLY) as reader:
+        sh(mounted.path, change)
+        assert os.pread(reader, 1, 3 << 20) == b"\0"
+    assert sh(mounted.path, "head -c 4M a | wc -c") == f"{4 << 20}\n"
+
+
 @on(LINKS, quick="xfs bindfs mergerfs")
 def test_writes_through_two_hard_links_both_last(cached):
     source, mounted = cached()
