@@ -50,7 +50,7 @@ static uint64_t far_handle_hash(int fd)
     return fstat(fd, &st) ? 0 : st.st_ino;
 }
 
-/* A download's clock stands still, as if it had every byte at hand. */
+/* A download has the next bytes at hand, so its clock moves only when it must jump. */
 static uint64_t far_monotonic_ns(void)
 {
     return stopped_at_ns ?: linux_system.monotonic_ns();
@@ -58,7 +58,10 @@ static uint64_t far_monotonic_ns(void)
 
 static ssize_t download(int fd, const struct iovec *iov, int count, off_t offset)
 {
-    disorders += offset != download_offset;
+    if (offset != download_offset) {
+        disorders++;
+        stopped_at_ns += 10 * NS_PER_MS;
+    }
     usleep(200);
     ssize_t len = linux_system.read(fd, iov, count, offset);
     download_offset = offset + len;
@@ -165,6 +168,24 @@ static void a_store_that_gains_nothing_from_depth_is_read_in_order(void **state)
     assert_int_equal(counter("io.read_bytes"), 48 * MIB);
 }
 
+static void such_a_store_is_read_across_what_is_cached(void **state)
+{
+    start("memory=96M");
+    stopped_at_ns = linux_system.monotonic_ns();
+    make_file("far", 8 * MIB, 1);
+    vmio_file *file = open_file("far", O_RDONLY);
+    download_offset = -1;
+    for (uint64_t offset = 0; offset < 8 * MIB; offset += 128 * KIB)
+        expect(file, offset, 128 * KIB, 1);
+    for (off_t offset = 0; offset < (off_t)(8 * MIB); offset += (off_t)(256 * KIB))
+        assert_ok(vmio_advise(file, offset, 64 * KIB, VMIO_DONTNEED));
+    disorders = 0;
+    for (uint64_t offset = 0; offset < 8 * MIB; offset += 128 * KIB)
+        expect(file, offset, 128 * KIB, 1);
+    stopped_at_ns = 0;
+    assert_int_equal(disorders, 1);
+}
+
 static void a_scanner_of_headers_fetches_little_more(void **state)
 {
     char path[16];
@@ -205,6 +226,7 @@ int main(void)
         TEST(a_stalled_store_leaves_threads_for_other_files),
         TEST(latency_widens_the_window),
         TEST(a_store_that_gains_nothing_from_depth_is_read_in_order),
+        TEST(such_a_store_is_read_across_what_is_cached),
         TEST(a_scanner_of_headers_fetches_little_more),
         TEST(two_changes_in_one_tick_of_a_skewed_clock_are_seen),
     };

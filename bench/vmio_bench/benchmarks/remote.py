@@ -176,6 +176,28 @@ def http_epoch(bench: Bench, link: str, readers: int, file_bytes: int,
     return server.sent_bytes / MIB, seconds
 
 
+def http_epochs_row(bench: Bench, readers: int, file_bytes: int) -> Row:
+    """A budget that keeps parts of many files leaves holes, and rclone seeks to each."""
+    files, percents = list(range(HTTP_BYTES // file_bytes)), []
+    with http_server(bench.scratch) as server, server.mount() as source, ExitStack() as stack, \
+            cached(bench, source.path, "memory=100M,front=off") as mount, \
+            ThreadPoolExecutor(readers) as threads:
+        loaders = [stack.enter_context(driver(bench, KERNEL)) for _ in range(readers)]
+
+        def load(number: int) -> None:
+            for file in files[number::readers]:
+                loaders[number].do("read", str(mount.path / f"http{file_bytes}"), first=file,
+                                   files=1, bytes=file_bytes, block=MIB)
+
+        for epoch in range(EPOCHS):
+            random.Random(epoch).shuffle(files)
+            before = server.sent_bytes
+            list(threads.map(load, range(readers)))
+            percents.append(100 * (server.sent_bytes - before) / HTTP_BYTES)
+    return Row(f"over rclone, worst epoch: {readers} reading {file_bytes // MIB} MiB files",
+               "% read", [max(percents)], at_most(110))
+
+
 def rclone_rows(bench: Bench) -> Iterator[Row]:
     if not shutil.which("rclone"):
         skip("rclone's mount", "rclone is not installed")
@@ -191,6 +213,7 @@ def rclone_rows(bench: Bench) -> Iterator[Row]:
                 yield Row(f"over rclone, {link}: {readers} reading {file_bytes // MIB} MiB files",
                           unit, [sample[index] for sample in ours], times_peer(1.1, "<="),
                           "rclone", [sample[index] for sample in theirs])
+        yield http_epochs_row(bench, readers, file_bytes)
 
 
 def run(bench: Bench) -> Iterator[Row]:

@@ -14,7 +14,7 @@ static uint64_t pages_of(const struct chain_link *link)
 static bool follows(const struct depth *depth, const struct chain_link *link,
                     const struct chain_link *last)
 {
-    bool may_jump = depth->way != DEPTH_FULL && last->continues;
+    bool may_jump = depth->way != DEPTH_FULL && (link->is_ahead || last->is_ahead);
     uint64_t reach = may_jump ? NEAR_PAGES : 0;
 
     return last->descriptor == link->descriptor && link->pages.first + reach >= last->pages.end &&

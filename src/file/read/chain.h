@@ -18,6 +18,7 @@ struct chain_link {
     const void *descriptor;
     struct page_range pages;
     void (*begin)(struct chain_link *); /* is called when its turn has come, if it had to wait */
+    bool is_ahead;
 
     struct chain_link *before, *after;
     struct chain_link *next_last;

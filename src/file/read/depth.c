@@ -12,13 +12,23 @@
 #define WATCH_NS (100 * NS_PER_MS)
 #define SINGLE_REST_NS NS_PER_S
 #define FULL_REST_NS (8 * NS_PER_S) /* a test costs such a store more */
-#define MAX_REPEATS 4               /* each doubles the rest */
+#define BRIDGE_NS_PER_PAGE 4000
+#define MAX_BRIDGE_PAGES 768 /* with the request's own, as many pieces as one call takes */
+#define MAX_REPEATS 4        /* each doubles the rest */
 
 uint32_t depth_width(const struct depth *depth)
 {
     if (depth->way == DEPTH_FULL)
         return UINT32_MAX;
     return depth->way == DEPTH_TEST_OVERLAPPED ? TEST_WIDTH : 1;
+}
+
+/* A jump starts the download again, and wastes what was on its way. */
+uint32_t depth_bridge_pages(const struct depth *depth, uint64_t latency_ns)
+{
+    if (depth->last_result != DEPTH_SINGLE)
+        return 0;
+    return (uint32_t)min_u64(latency_ns / BRIDGE_NS_PER_PAGE, MAX_BRIDGE_PAGES);
 }
 
 static void clear_sums(struct depth *depth)

@@ -40,5 +40,8 @@ static inline bool depth_is_tested(const struct depth *depth)
 /* How many requests of one stream may be at the store. */
 uint32_t depth_width(const struct depth *depth);
 
+/* How many cached pages are cheaper to read again than to jump over. */
+uint32_t depth_bridge_pages(const struct depth *depth, uint64_t latency_ns);
+
 /* Learns from a read that began in a phase, and added so much to the time of those before it. */
 void depth_record(struct depth *depth, uint32_t phase, uint64_t bytes, uint64_t busy_ns);

@@ -13,6 +13,7 @@ struct fetch {
     struct file *file;
     struct backing *backing;
     struct chain_link link; /* if its device is_fuse */
+    struct page *sink;      /* held, for what is read before its pages; or NULL */
     size_t expected_bytes;
     uint32_t count;
     uint32_t *frames; /* after iov; each is held */
@@ -67,9 +68,11 @@ static void take_turn(struct chain_link *link)
         cache_wake(cache_of(fetch->file), fetch);
 }
 
-static void join_chain(struct fetch *fetch, uint64_t first)
+static void join_chain(struct fetch *fetch, uint64_t first, enum fetch_purpose purpose)
 {
-    fetch->link = (struct chain_link){fetch->backing, {first, first + fetch->count}, take_turn};
+    struct page_range pages = {page_of((uint64_t)fetch->transfer.offset), first + fetch->count};
+
+    fetch->link = (struct chain_link){fetch->backing, pages, take_turn, purpose == FETCH_AHEAD};
     chain_join(&fetch->file->device->chains, &fetch->link, now_ns(fetch));
 }
 
@@ -78,6 +81,40 @@ static uint32_t max_pages(const struct device *device, enum fetch_purpose purpos
     if (purpose != FETCH_EXACT && device->traits.is_fuse && depth_is_tested(&device->chains.depth))
         return DEPTH_TEST_PAGES;
     return MAX_REQUEST_PAGES;
+}
+
+/* The cached pages since the handle's last request, if they are to be read too. */
+static uint32_t bridge_pages(const struct vmio_file *handle, uint64_t first)
+{
+    const struct device *device = handle->file->device;
+    uint64_t gap = excess(first, handle->readahead.fetched_end);
+
+    if (!handle->readahead.fetched_end ||
+        gap > depth_bridge_pages(&device->chains.depth, device->latency_ns) ||
+        !pages_find(handle->file, first - 1))
+        return 0;
+    return (uint32_t)gap;
+}
+
+/* They all go into one frame. */
+static void add_bridge(struct fetch *fetch, uint32_t pages)
+{
+    struct cache *cache = cache_of(fetch->file);
+
+    if (pages == 0 || !(fetch->sink = pages_add_scratch(cache)))
+        return;
+    for (uint32_t i = 0; i < pages; i++)
+        fetch->iov[fetch->transfer.iov_count++] =
+            (struct iovec){page_bytes(&cache->arena, fetch->sink), PAGE_BYTES};
+    fetch->transfer.offset -= (off_t)(pages * PAGE_BYTES);
+    fetch->transfer.needed_bytes = pages * PAGE_BYTES;
+}
+
+static void free_fetch(struct fetch *fetch, struct cache *cache)
+{
+    if (fetch->sink)
+        pages_release(cache, fetch->sink);
+    free(fetch);
 }
 
 static int prepare_run(struct vmio_file *handle, struct page_range *range,
@@ -90,8 +127,9 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
     uint32_t length =
         run_length(range->first, min_u64(end - range->first, max_pages(file->device, purpose)),
                    purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
+    uint32_t bridged = bridge_pages(handle, range->first);
     struct fetch *fetch =
-        malloc(sizeof *fetch + length * (sizeof(struct iovec) + sizeof(uint32_t)));
+        malloc(sizeof *fetch + (bridged + length) * (sizeof(struct iovec) + sizeof(uint32_t)));
     if (!fetch)
         return -ENOMEM;
 
@@ -99,25 +137,27 @@ static int prepare_run(struct vmio_file *handle, struct page_range *range,
         .transfer = backing_transfer(backing, fetch->iov, offset),
         .file = file,
         .backing = backing,
-        .frames = (uint32_t *)(void *)(fetch->iov + length),
+        .frames = (uint32_t *)(void *)(fetch->iov + bridged + length),
     };
+    add_bridge(fetch, bridged);
     fill_run(fetch, handle, range->first, length, purpose);
     if (fetch->count == 0) {
-        free(fetch);
+        free_fetch(fetch, handle->cache);
         return -ENOBUFS;
     }
     fetch->expected_bytes = min_u64(fetch->count * PAGE_BYTES, file->disk_size - offset);
-    fetch->transfer.needed_bytes = fetch->expected_bytes;
+    fetch->transfer.needed_bytes += fetch->expected_bytes;
     if (file->device->traits.is_fuse)
-        join_chain(fetch, range->first);
+        join_chain(fetch, range->first, purpose);
     range->first += fetch->count;
+    handle->readahead.fetched_end = range->first;
 
     file->refs++;
     backing_get(backing);
     file->device->files->fetches++;
     atomic_fetch_add(&handle->cache->brief_holders, 1);
     cache_count(handle->cache, IO_READS, 1);
-    cache_count(handle->cache, IO_READ_BYTES, fetch->expected_bytes);
+    cache_count(handle->cache, IO_READ_BYTES, fetch->transfer.needed_bytes);
     *result = fetch;
     return 0;
 }
@@ -179,7 +219,7 @@ static int finish(struct fetch *fetch)
     atomic_fetch_sub(&cache->brief_holders, 1);
     if (--files->fetches == 0)
         cache_wake(cache, &files->fetches);
-    free(fetch);
+    free_fetch(fetch, cache);
     return error;
 }
 

@@ -31,6 +31,7 @@ struct stream {
 struct readahead {
     struct stream streams[READAHEAD_STREAMS];
     uint32_t events;
+    uint64_t fetched_end; /* of the last read of the source, which the fetcher keeps here */
 };
 
 struct read_event {
