@@ -16,8 +16,10 @@ int command_run(int argc, char **argv);
 int command_stat(int argc, char **argv);
 int command_ctl(int argc, char **argv);
 int command_top(int argc, char **argv);
+int command_rules(int argc, char **argv);
 int command_resident(int argc, char **argv);
 int command_on_paths(int argc, char **argv);
+int command_warm(int argc, char **argv);
 
 /* What umount(8) runs, under this name, for a mount of our type. */
 #define UMOUNT_HELPER_NAME "umount.fuse.vmio"
@@ -33,6 +35,9 @@ void expect_operands(int argc, char **argv, int min, int max);
 
 /* Prints last_error if error is not 0, and returns the exit status. */
 int exit_status(int error);
+
+/* Returns whether a message of an answer was a warning. */
+bool print_if_warning(const char *const *words);
 
 /* ---- program.c ---- */
 
@@ -53,6 +58,12 @@ struct client {
 /* Both give -ENOTCONN if the daemon is dead or out of reach; client->mount is valid then. */
 int client_open_mount(struct client *client, const char *mountpoint);
 int client_open_path(struct client *client, const char *path);
+
+/* For stat, top and ctl: a mount point, or "@NAME" for a job. */
+int client_open_daemon(struct client *client, const char *operand);
+
+/* If it is impatient, each answer must come within seconds. */
+int client_open_job(struct client *client, const char *name, bool is_impatient);
 void client_close(struct client *client);
 
 /* Receives each "+" message of an answer; words[0] is the first after the "+". */
@@ -65,8 +76,6 @@ int client_ask(struct client *client, answer_reader *reader, void *context,
 
 /* The two halves of client_ask, for a caller that does something else meanwhile. */
 int client_read_answer(struct client *client, answer_reader *reader, void *context);
-
-int print_curve(struct client *client);
 
 /* Prints the files whose data cannot be written, or is still waiting too, to standard error. */
 void client_report_failures(struct client *client, bool with_waiting);

@@ -12,7 +12,7 @@ static void print_value(void *context, const char *const *words)
 {
     char escaped[ESCAPED_BYTES];
 
-    if (words[1])
+    if (words[1] && !print_if_warning(words))
         printf("%s = %s\n", words[0], escape(words[1], escaped));
 }
 
@@ -56,7 +56,7 @@ int command_ctl(int argc, char **argv)
 
     next_option(argc, argv, "", NULL);
     expect_operands(argc, argv, 1, -1);
-    int status = exit_status(client_open_mount(&client, argv[optind++]));
+    int status = exit_status(client_open_daemon(&client, argv[optind++]));
     if (status)
         return status;
 
