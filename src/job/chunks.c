@@ -296,6 +296,9 @@ static unsigned use_chunk(struct chunks *chunks, uint32_t file, uint64_t index, 
         make_room(chunks, 0, POLICY_WINDOW);
         return growth;
     }
+    /* While everything fits, no hit in a mapping shows, so it is taken on trust. */
+    if ((flags & USE_MAPPED) && !chunks->keeps_first && chunks->evicted_pages == 0)
+        chunks->credit = min_u64(chunks->credit + CHUNK_PAGES, chunks->capacity);
     enum policy_queue queue = judge_miss(chunks, file, index, pages);
     make_room(chunks, weight_of(pages), queue);
     id = insert(chunks, file, index, pages, queue);
@@ -388,6 +391,7 @@ void chunks_unpin_all(struct chunks *chunks)
 void chunks_keep_first(struct chunks *chunks)
 {
     chunks->credit = 0;
+    chunks->keeps_first = true;
 }
 
 void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
@@ -406,8 +410,6 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
 
 void chunks_resize(struct chunks *chunks, uint64_t capacity)
 {
-    if (chunks->capacity == 0)
-        chunks->credit = capacity;
     chunks->capacity = min_u64(capacity, MAX_CAPACITY);
 
     /* A page is reported at its first touch, and must last while the program works through it. */

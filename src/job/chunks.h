@@ -43,6 +43,7 @@ struct chunks {
     uint64_t capacity, pages, pinned_pages;
     uint64_t evicted_pages;    /* that the job had used, ever */
     uint64_t credit, wariness; /* in pages: see admits_stranger */
+    bool keeps_first;
     uint32_t next_probe, misses_since_page_out;
 };
 

@@ -149,6 +149,13 @@ static void a_loop_of_uneven_files_keeps_the_budget_and_a_new_set_gets_in(void *
     }
 }
 
+/* The next job then begins with hits, even before it has adopted anything. */
+static void a_single_pass_keeps_its_beginning(void **state)
+{
+    read_files(0, 3 * CAPACITY);
+    assert_int_equal(read_files(0, CAPACITY * 9 / 10), 0);
+}
+
 static void two_names_of_an_inode_share_its_chunks(void **state)
 {
     char path[PATH_MAX];
@@ -221,6 +228,7 @@ int main(void)
         cmocka_unit_test(a_writer_that_died_in_mid_event_is_passed_after_a_while),
         cmocka_unit_test_setup_teardown(
             a_loop_of_uneven_files_keeps_the_budget_and_a_new_set_gets_in, make_files, free_files),
+        cmocka_unit_test_setup_teardown(a_single_pass_keeps_its_beginning, make_files, free_files),
         cmocka_unit_test_setup_teardown(two_names_of_an_inode_share_its_chunks, make_files,
                                         free_files),
         cmocka_unit_test_setup_teardown(pins_give_way_only_to_a_smaller_budget, make_files,
