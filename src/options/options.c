@@ -64,6 +64,8 @@ const char *options_path(const struct options *options, enum name_id id)
     switch (id) {
     case OPTION_CONFIG:
         return options->config;
+    case OPTION_TIER_DIR:
+        return options->tier_dir;
     case OPTION_LOG:
         return options->log;
     default:

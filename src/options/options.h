@@ -14,7 +14,7 @@ struct options {
         bool is_given; /* in the text that was parsed */
     } values[OPTION_COUNT];
     bool is_auto; /* memory is; its number is then the budget for now */
-    char config[PATH_MAX], state[PATH_MAX], log[PATH_MAX];
+    char config[PATH_MAX], state[PATH_MAX], log[PATH_MAX], tier_dir[PATH_MAX];
 };
 
 /* Fills options with the defaults, and then with "name=value,...". text may be NULL. */
