@@ -264,6 +264,14 @@ enum policy_queue policy_miss_extent(struct policy *policy, uint64_t key, uint16
                                                                                 : POLICY_WINDOW;
 }
 
+static void choose_tail(struct policy *policy)
+{
+    policy->tail = POLICY_NONE;
+    if (policy_queued(policy) + policy->refused_pages + policy->heaviest > policy->capacity &&
+        policy->queues[POLICY_MAIN].length && hits(policy, hand(policy)) <= 0)
+        policy->tail = policy->queues[POLICY_MAIN].front;
+}
+
 void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
                           enum policy_queue queue)
 {
@@ -274,11 +282,16 @@ void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
     store_relaxed(&node(policy, id)->hits, POLICY_UNUSED);
     node(policy, id)->refused = false;
     push_back(policy, id, queue);
+    choose_tail(policy);
+}
 
-    policy->tail = POLICY_NONE;
-    if (policy_queued(policy) + policy->refused_pages + policy->heaviest > policy->capacity &&
-        policy->queues[POLICY_MAIN].length && hits(policy, hand(policy)) <= 0)
-        policy->tail = policy->queues[POLICY_MAIN].front;
+void policy_pass_extent(struct policy *policy, uint64_t key, uint16_t weight)
+{
+    policy->queues[POLICY_WINDOW].evictions += weight;
+    ghosts_add(&policy->ghosts, key,
+               (struct ghost){.last_use = load_relaxed(&policy->now),
+                              .eviction = coarse_evictions(policy, POLICY_WINDOW)});
+    choose_tail(policy);
 }
 
 /* ---- Eviction ---- */

@@ -103,6 +103,9 @@ void policy_insert_extent(struct policy *policy, uint32_t id, uint16_t weight,
 
 bool policy_main_has_room(const struct policy *policy, uint32_t weight);
 
+/* In place of an insertion, for a miss that the user does not keep: it leaves only its ghost. */
+void policy_pass_extent(struct policy *policy, uint64_t key, uint16_t weight);
+
 /* For an extent that has grown or shrunk. */
 void policy_reweigh(struct policy *policy, uint32_t id, uint16_t weight);
 
