@@ -1,6 +1,7 @@
 /* The real operating system. */
 #include "io/system.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
@@ -8,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/file.h>
 #include <sys/fsuid.h>
 #include <sys/ioctl.h>
 #include <sys/sysmacros.h>
@@ -21,6 +23,7 @@
 #define RESTARTING(call) errno_result(TEMP_FAILURE_RETRY(call))
 
 #define RELEASE_US 50000 /* a FUSE server hears of a close only afterwards */
+#define LOCK_TRIES 20
 
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
 #define BCACHEFS_MAGIC 0xca451a4e
@@ -281,6 +284,37 @@ static void linux_name(int fd, char *buf, size_t size)
         buf[len] = '\0';
 }
 
+static int linux_make_directory(const char *path, mode_t mode)
+{
+    return (int)RESTARTING(mkdir(path, mode));
+}
+
+static int linux_list(int fd, int (*visit)(void *context, const char *name), void *context)
+{
+    char path[FD_PATH_BYTES];
+    DIR *listing = opendir(fd_path(fd, path));
+    int error = 0;
+
+    if (!listing)
+        return -errno;
+    for (const struct dirent *entry; !error && (entry = readdir(listing));)
+        error = visit(context, entry->d_name);
+    closedir(listing);
+    return error;
+}
+
+static int linux_lock(int fd)
+{
+    int error = (int)RESTARTING(flock(fd, LOCK_EX | LOCK_NB));
+
+    /* A process that has been killed or unmounted takes a moment to end. */
+    for (int tries = 1; error == -EWOULDBLOCK && tries < LOCK_TRIES; tries++) {
+        usleep(RELEASE_US);
+        error = (int)RESTARTING(flock(fd, LOCK_EX | LOCK_NB));
+    }
+    return error;
+}
+
 static uint64_t linux_monotonic_ns(void)
 {
     struct timespec now;
@@ -388,6 +422,9 @@ const struct system linux_system = {
     .set_times = linux_set_times,
     .write_as = linux_write_as,
     .name = linux_name,
+    .make_directory = linux_make_directory,
+    .list = linux_list,
+    .lock = linux_lock,
     .monotonic_ns = linux_monotonic_ns,
     .wall_time = linux_wall_time,
     .thread_start = linux_thread_start,

@@ -82,6 +82,13 @@ struct system {
     /* The file's present name, for messages. Never blocks. */
     void (*name)(int fd, char *buf, size_t size);
 
+    /* The tier's directory. */
+    int (*make_directory)(const char *path, mode_t mode);
+    /* Stops at the first name for which visit returns an error. */
+    int (*list)(int fd, int (*visit)(void *context, const char *name), void *context);
+    /* Until the descriptor is closed. Gives -EWOULDBLOCK if another keeps the lock. */
+    int (*lock)(int fd);
+
     /* Time. Deadlines are on the monotonic clock. */
     uint64_t (*monotonic_ns)(void);
     struct timespec (*wall_time)(void);

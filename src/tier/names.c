@@ -1,0 +1,206 @@
+/* Which file, and which version of it, an extent is of; and changes that put that in doubt. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tier/state.h"
+#include "util/path.h"
+
+/* Linux sets a file's times before it moves the data, and a write may take this long. */
+#define LONG_WRITE_NS NS_PER_S
+#define DELETED_SUFFIX " (deleted)"
+
+/* Returns NULL if it is not in the source, or is no file's name any more. */
+static const char *within_source(const struct tier *tier, const char *path)
+{
+    size_t len = strlen(path);
+    size_t suffix_len = strlen(DELETED_SUFFIX);
+
+    if (*path != '/' || len >= PATH_MAX - 1 ||
+        (len > suffix_len && strcmp(path + len - suffix_len, DELETED_SUFFIX) == 0))
+        return NULL;
+    return path_within(path, tier->owner.source);
+}
+
+/* ---- Extents ---- */
+
+struct extent *name_extent_from(struct tier_name *name, uint64_t page)
+{
+    struct extents *extents = &name->tier->extents;
+    struct extent *extent;
+
+    while ((extent = extents_from(extents, name->key, page)) &&
+           (extent->tag != (uint32_t)name->version || extent->kind != TIER_FILE_DATA))
+        extents_drop(extents, extent);
+    record_soon(name->tier);
+    return extent;
+}
+
+void tier_note_use(struct tier_name *name)
+{
+    const struct policy *policy = &name->tier->extents.policy;
+
+    for (struct extent *extent = name_extent_from(name, 0);
+         extent && extent->state == EXTENT_STORED;
+         extent = name_extent_from(name, extent_pages(extent).end)) {
+        uint32_t last_use = load_relaxed(&extent->policy.last_use);
+        policy_touch(policy, &extent->policy);
+        if (load_relaxed(&extent->policy.last_use) == last_use)
+            return; /* it was used only just now, and the rest with it */
+    }
+}
+
+void tier_want(struct tier_name *name, struct page_range range, bool is_kept)
+{
+    name->is_wanted = true;
+    name->is_kept |= is_kept;
+    for (struct extent *extent; is_kept && (extent = name_extent_from(name, range.first)) &&
+                                extent_pages(extent).first < range.end;
+         range.first = extent_pages(extent).end)
+        extents_keep(&name->tier->extents, extent);
+}
+
+void tier_keep_none(struct tier *tier)
+{
+    list_for_each (struct tier_name, name, &tier->names, link)
+        name->is_kept = false;
+    extents_keep_none(&tier->extents);
+}
+
+void tier_drop(struct tier_name *name)
+{
+    struct extents *extents = &name->tier->extents;
+    uint64_t page = 0;
+
+    for (struct extent *extent; (extent = extents_from(extents, name->key, page));) {
+        page = extent_pages(extent).end;
+        if (extent->tag == (uint32_t)name->version)
+            extents_drop(extents, extent);
+    }
+    record_soon(name->tier);
+}
+
+/* ---- Names ---- */
+
+static bool is_changing(const struct tier *tier, const char *path)
+{
+    list_for_each (struct tier_change, change, &tier->changes, link)
+        if (path_within(path, change->path))
+            return true;
+    return false;
+}
+
+/* A time far in the future comes from another clock, and says nothing about a write. */
+static uint64_t settled_ns(const struct tier *tier, struct timespec ctime)
+{
+    struct timespec now = tier->cache->system->wall_time();
+    double age_ns = ((double)now.tv_sec - (double)ctime.tv_sec) * NS_PER_S +
+                    (double)(now.tv_nsec - ctime.tv_nsec);
+
+    if (age_ns >= LONG_WRITE_NS || age_ns <= -(double)LONG_WRITE_NS)
+        return 0;
+    return tier_now_ns(tier) + (uint64_t)(LONG_WRITE_NS - age_ns);
+}
+
+struct tier_name *tier_name_path(struct tier *tier, const char *path,
+                                 const struct tier_version *version)
+{
+    size_t path_bytes = strlen(path) + 1;
+    struct tier_name *name = is_changing(tier, path) ? NULL : malloc(sizeof *name + path_bytes);
+    if (!name)
+        return NULL;
+
+    *name = (struct tier_name){
+        .tier = tier,
+        .key = format_key(tier->prefix, path),
+        .version = format_version(tier->prefix, path, version->stamp, version->number),
+        .stamp = version->stamp,
+        .settled_ns = settled_ns(tier, version->ctime),
+        .refs = 1,
+    };
+    memcpy(name->path, path, path_bytes);
+    list_init(&name->link);
+    list_move_back(&tier->names, &name->link);
+    return name;
+}
+
+struct tier_name *tier_name_descriptor(struct tier *tier, int fd,
+                                       const struct tier_version *version)
+{
+    char whole[PATH_MAX];
+
+    tier->cache->system->name(fd, whole, sizeof whole);
+    const char *path = within_source(tier, whole);
+    return path ? tier_name_path(tier, path, version) : NULL;
+}
+
+void tier_name_get(struct tier_name *name)
+{
+    name->refs++;
+}
+
+void tier_name_put(struct tier_name *name)
+{
+    if (!name || --name->refs)
+        return;
+    list_remove(&name->link);
+    free(name);
+}
+
+bool tier_name_is_valid(const struct tier_name *name, uint64_t stamp)
+{
+    return !name->is_void && name->stamp == stamp;
+}
+
+bool tier_name_is_settled(const struct tier_name *name)
+{
+    return !name->settled_ns || tier_now_ns(name->tier) >= name->settled_ns;
+}
+
+/* ---- Changes ---- */
+
+static bool find_path(const struct tier *tier, struct tier_change *change)
+{
+    char whole[PATH_MAX];
+
+    tier->cache->system->name(change->fd, whole, sizeof whole);
+    const char *path = within_source(tier, whole);
+    if (!path)
+        return false;
+    return (size_t)snprintf(change->path, sizeof change->path, "%s%s%s", path,
+                            *path && change->name ? "/" : "",
+                            change->name ?: "") < sizeof change->path;
+}
+
+void tier_forget_path(struct tier *tier, const char *path)
+{
+    uint64_t key = format_key(tier->prefix, path);
+
+    list_for_each (struct tier_name, name, &tier->names, link)
+        name->is_void |= path_within(name->path, path) != NULL;
+    for (struct extent *extent; (extent = extents_from(&tier->extents, key, 0));)
+        extents_drop(&tier->extents, extent);
+    record_soon(tier);
+}
+
+void tier_begin_change(struct tier *tier, struct tier_change *change)
+{
+    list_init(&change->link);
+    if (!tier || !find_path(tier, change))
+        return;
+    list_move_back(&tier->changes, &change->link);
+    tier_forget_path(tier, change->path);
+    if (!change->must_last)
+        return;
+    /* The files below it cannot be found from here. A new salt makes them all another version. */
+    if (change->is_directory) {
+        tier->prefix->salts[format_salt_index(tier->prefix, change->path, strlen(change->path))]++;
+        tier->has_new_salts = true;
+    }
+    record_drops(tier);
+}
+
+void tier_end_change(struct tier_change *change)
+{
+    list_remove(&change->link);
+}

@@ -1,0 +1,320 @@
+/* The tier's start, its size and its end. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tier/state.h"
+#include "util/error.h"
+#include "util/machine.h"
+#include "util/units.h"
+
+#define MIN_TIER_BYTES MIB
+#define MAX_TIER_BYTES (TIER_MAX_PAGES * PAGE_BYTES)
+#define BUDGET_ONE_IN 2 /* the most that the tier takes of it */
+#define MIN_STAGING_PAGES (UINT64_C(4) * TIER_BLOCK_PAGES)
+#define MAX_STAGING_PAGES 8192
+#define MIN_GROWTH 16384
+#define GROWTH_RETRY_NS (60 * NS_PER_S)
+
+void tier_warn(struct tier *tier, enum trouble trouble, const char *format, ...)
+{
+    char what[256];
+    char text[PATH_MAX + sizeof what + 16];
+    va_list arguments;
+
+    if (!tier->owner.warn || (tier->troubles & 1U << trouble))
+        return;
+    tier->troubles |= 1U << trouble;
+    va_start(arguments, format);
+    vsnprintf(what, sizeof what, format, arguments);
+    va_end(arguments);
+    snprintf(text, sizeof text, "the tier in %s %s", tier->cache->options.tier_dir, what);
+    tier->owner.warn(text);
+}
+
+int tier_check_options(const struct options *options)
+{
+    uint64_t size = options_value(options, OPTION_TIER_SIZE, 0);
+
+    if (!*options->tier_dir)
+        return size ? fail(-EINVAL, "tier.size needs tier.dir, a directory on a local disk") : 0;
+    if (!size)
+        return fail(-EINVAL, "tier.dir needs tier.size, such as tier.size=100G");
+    if (size < MIN_TIER_BYTES || size > MAX_TIER_BYTES)
+        return fail(-EINVAL, "tier.size must lie between 1M and 16T");
+    return 0;
+}
+
+uint64_t tier_capacity_pages(const struct tier *tier)
+{
+    return tier->extents.space.slots;
+}
+
+uint64_t tier_used_bytes(const struct tier *tier)
+{
+    return (tier->extents.space.slots - tier->extents.space.free_slots) * PAGE_BYTES;
+}
+
+uint64_t tier_memory_bytes(const struct tier *tier)
+{
+    return tier->memory_bytes;
+}
+
+/* ---- Size ---- */
+
+static uint64_t buffer_bytes(const struct tier *tier)
+{
+    return sizeof *tier->prefix + (INDEX_BUFFER_PAGES + tier->staging.length) * PAGE_BYTES;
+}
+
+static uint64_t memory_for(const struct tier *tier, uint64_t slots, uint64_t capacity)
+{
+    return buffer_bytes(tier) + tier->staging.length * sizeof(struct staged) +
+           slots / TIER_BLOCK_PAGES * sizeof(struct space_group) + capacity * BYTES_PER_EXTENT;
+}
+
+/* The nearest that the budget allows, and that the slots can use. It may be 0. */
+static uint32_t capacity_near(const struct tier *tier, uint32_t slots, uint64_t wanted)
+{
+    uint64_t room =
+        excess(tier->cache->limits.budget_bytes / BUDGET_ONE_IN, memory_for(tier, slots, 0));
+    uint64_t most = min_u64(room / BYTES_PER_EXTENT, tier->extents.max_capacity);
+
+    return (uint32_t)min_u64(round_up(min_u64(wanted, slots), ENTRIES_PER_PAGE),
+                             round_down(most, ENTRIES_PER_PAGE));
+}
+
+/* Sleeps. */
+static int set_memory(struct tier *tier, uint64_t bytes)
+{
+    int64_t change = (int64_t)(bytes - tier->memory_bytes);
+
+    cache_unlock(tier->cache);
+    int error = change ? tier->owner.set_aside(tier->cache, change) : 0;
+    cache_lock(tier->cache);
+    if (!error)
+        tier->memory_bytes = bytes;
+    return error;
+}
+
+/* Sleeps. */
+static int resize_extents(struct tier *tier, uint32_t slots, uint32_t capacity)
+{
+    struct extents *extents = &tier->extents;
+    uint64_t bytes = memory_for(tier, slots, capacity);
+
+    if (!capacity || set_memory(tier, max_u64(bytes, tier->memory_bytes)))
+        return fail(
+            -ENOMEM, "the budget is too small for this tier.size, which needs memory=%s",
+            ROUGH_SIZE(BUDGET_ONE_IN * memory_for(tier, slots, slots / TIER_BLOCK_PAGES) + MIB));
+    int error = extents_resize(extents, slots, capacity);
+    set_memory(tier, memory_for(tier, extents->space.slots, extents->capacity));
+    return error ? fail_errno(error, "cannot make the tier's index") : 0;
+}
+
+void tier_grow_index(struct tier *tier)
+{
+    const struct extents *extents = &tier->extents;
+
+    if (!tier->wants_growth)
+        return;
+    uint64_t wanted = extents->capacity + max_u64(extents->capacity / 4, MIN_GROWTH);
+    uint32_t capacity = capacity_near(tier, extents->space.slots, wanted);
+
+    if (capacity <= extents->capacity || resize_extents(tier, extents->space.slots, capacity)) {
+        tier->next_growth_ns = tier_now_ns(tier) + GROWTH_RETRY_NS;
+        if (extents->capacity < extents->space.slots)
+            tier_warn(tier, TROUBLE_MEMORY,
+                      "can hold only %u pieces of files; a larger memory= lets its index grow",
+                      extents->capacity);
+    }
+    tier->wants_growth = false;
+    cache_wake(tier->cache, &tier->staging);
+}
+
+void tier_stop_growing(struct tier *tier)
+{
+    sleep_lock(tier->cache, &tier->recording);
+    tier->wants_growth = false;
+    tier->next_growth_ns = NEVER;
+    sleep_unlock(tier->cache, &tier->recording);
+}
+
+/* There are ids for large files to fill it, and for at least so many extents. Sleeps. */
+static int set_size(struct tier *tier, uint64_t size_bytes, uint64_t least_capacity)
+{
+    uint32_t slots = format_data_pages(size_bytes);
+    uint64_t blocks = slots / TIER_BLOCK_PAGES;
+    uint32_t capacity = capacity_near(tier, slots, max_u64(blocks + blocks / 16, least_capacity));
+
+    /* A budget that has shrunk since is no reason to give up what is held. */
+    capacity =
+        (uint32_t)clamp_u64(capacity, tier->extents.capacity, round_up(slots, ENTRIES_PER_PAGE));
+    int error = resize_extents(tier, slots, capacity);
+    if (!error)
+        tier->size_bytes = size_bytes;
+    return error;
+}
+
+/* Both files are sparse. One that is longer than it need be would break the limit. Sleeps. */
+static int fit_files(struct tier *tier)
+{
+    const struct extents *extents = &tier->extents;
+    uint64_t entry_pages = round_up(extents->highest, ENTRIES_PER_PAGE) / ENTRIES_PER_PAGE;
+    int error = tier_file_truncate(tier, &tier->data, extents->space.slots)
+                    ?: tier_file_truncate(tier, &tier->index, INDEX_ENTRIES_PAGE + entry_pages);
+
+    /* The entries that were cut off must not return. */
+    tier->extents.has_changes = tier->extents.has_drops = true;
+    record_soon(tier);
+    return error ? fail_errno(error, "cannot resize the files in tier.dir %s",
+                              tier->cache->options.tier_dir)
+                 : 0;
+}
+
+int tier_follow_options(struct tier *tier)
+{
+    struct cache *cache = tier->cache;
+    int error = 0;
+
+    if (options_value(&cache->options, OPTION_TIER_SIZE, 0) == tier->size_bytes)
+        return 0;
+    sleep_lock(cache, &tier->recording);
+    tier->is_resizing = true;
+    fill_await(tier, NEVER);
+    error = set_size(tier, options_value(&cache->options, OPTION_TIER_SIZE, 0), 0);
+    if (error)
+        cache->options.values[OPTION_TIER_SIZE].number = tier->size_bytes;
+    else
+        error = fit_files(tier);
+    tier->next_growth_ns = 0;
+    tier->is_resizing = false;
+    sleep_unlock(cache, &tier->recording);
+    return error;
+}
+
+/* ---- Start and end ---- */
+
+static int allocate(struct tier *tier)
+{
+    uint64_t budget_bytes = tier->cache->limits.budget_bytes;
+    struct staging *staging = &tier->staging;
+    uint64_t bytes_per_id = BUDGET_ONE_IN * BYTES_PER_EXTENT;
+
+    staging->length =
+        (uint32_t)clamp_u64(page_of(budget_bytes) / 16, MIN_STAGING_PAGES, MAX_STAGING_PAGES);
+    staging->pages = calloc(staging->length, sizeof *staging->pages);
+    tier->owner.source = strdup(tier->owner.source);
+    if (!staging->pages || !tier->owner.source ||
+        region_reserve(&tier->buffers, buffer_bytes(tier)))
+        return fail(-ENOMEM, "out of memory");
+
+    region_use(&tier->buffers, buffer_bytes(tier));
+    tier->prefix = (void *)tier->buffers.base;
+    tier->index_buffer = (char *)(tier->prefix + 1);
+    staging->bytes = tier->index_buffer + INDEX_BUFFER_PAGES * PAGE_BYTES;
+    /* Room to grow with the budget, unless ulimit -v or strict overcommit forbids it. */
+    if (extents_init(&tier->extents,
+                     (uint32_t)min_u64(machine_ram_bytes() / bytes_per_id, INT32_MAX)) &&
+        extents_init(&tier->extents, (uint32_t)min_u64(budget_bytes / bytes_per_id, INT32_MAX)))
+        return fail(-ENOMEM, "cannot reserve address space for the tier's index");
+    return 0;
+}
+
+static int load(struct tier *tier)
+{
+    struct cache *cache = tier->cache;
+    uint64_t entry_pages = 0;
+
+    cache_lock(cache);
+    int error = record_load_prefix(tier, &entry_pages);
+    if (!error)
+        error = set_size(tier, options_value(&cache->options, OPTION_TIER_SIZE, 0),
+                         entry_pages * ENTRIES_PER_PAGE);
+    if (!error) {
+        record_load_entries(tier, entry_pages);
+        error = fit_files(tier);
+    }
+    cache_unlock(cache);
+    return error;
+}
+
+static void stop_thread(struct tier *tier, pthread_t thread, bool *stops, pthread_cond_t *work)
+{
+    cache_lock(tier->cache);
+    *stops = true;
+    tier->cache->system->wake_one(work);
+    cache_unlock(tier->cache);
+    tier->cache->system->thread_join(thread);
+}
+
+static int start_threads(struct tier *tier)
+{
+    const struct system *system = tier->cache->system;
+    int error = system->thread_start(&tier->filler, "vmio-tier", fill_run, tier);
+
+    if (!error && (error = system->thread_start(&tier->recorder, "vmio-index", record_run, tier)))
+        stop_thread(tier, tier->filler, &tier->stops_filling, &tier->filler_work);
+    return error ? fail_errno(error, "cannot start the tier's threads") : 0;
+}
+
+static void destroy(struct tier *tier)
+{
+    directory_release(tier);
+    extents_destroy(&tier->extents);
+    region_free(&tier->buffers);
+    free(tier->staging.pages);
+    free((char *)tier->owner.source);
+    free(tier);
+}
+
+/* Not a mistake in the options, and so no reason to refuse them. */
+static bool is_failing_disk(int error)
+{
+    return error == -EIO || error == -ENOSPC || error == -EDQUOT || error == -EROFS ||
+           error == -EUCLEAN || error == -EBADMSG;
+}
+
+int tier_open(struct cache *cache, const struct tier_owner *owner, struct tier **result)
+{
+    *result = NULL;
+    if (!*cache->options.tier_dir)
+        return 0;
+    struct tier *tier = aligned_alloc(_Alignof(struct tier), sizeof *tier);
+    if (!tier)
+        return fail(-ENOMEM, "out of memory");
+
+    *tier = (struct tier){
+        .cache = cache,
+        .owner = *owner,
+        .directory = -1,
+        .index.fd = -1,
+        .data.fd = -1,
+        .filler_work = PTHREAD_COND_INITIALIZER,
+        .recorder_work = PTHREAD_COND_INITIALIZER,
+    };
+    list_init(&tier->names);
+    list_init(&tier->changes);
+    int error;
+    if (!(error = allocate(tier)) && !(error = directory_claim(tier, cache->options.tier_dir)) &&
+        !(error = load(tier)) && !(error = start_threads(tier))) {
+        *result = tier;
+        return 0;
+    }
+    if (is_failing_disk(error)) {
+        tier->troubles = 0;
+        tier_warn(tier, TROUBLE_WRITE, "is not used: %s", strerror(-error));
+        owner->set_aside(cache, -(int64_t)tier->memory_bytes);
+        error = 0;
+    }
+    destroy(tier);
+    return error;
+}
+
+void tier_close(struct tier *tier)
+{
+    stop_thread(tier, tier->filler, &tier->stops_filling, &tier->filler_work);
+    stop_thread(tier, tier->recorder, &tier->stops_recording, &tier->recorder_work);
+    destroy(tier);
+}

@@ -1,0 +1,151 @@
+/*
+ * The tier: a second level of the cache, in a directory on a local disk. docs/tier.md has its
+ * format.
+ *
+ * It holds only copies of what the source has. Each extent's checksum is seeded with the file, its
+ * version and the offset, and is checked at every read. So nothing needs a journal or an order of
+ * writes: a torn, lost, reused or misplaced extent is a miss.
+ *
+ * Every call needs the cache's lock, and keeps it, unless it says otherwise.
+ */
+#pragma once
+
+#include "cache/cache.h"
+#include "util/list.h"
+
+#define TIER_BLOCK_PAGES 32 /* an extent lies within one such block of its file */
+#define TIER_READ_EXTENTS 16
+
+struct tier;
+
+struct tier_owner {
+    const char *source;             /* the directory whose files it holds, or "" for any */
+    void (*warn)(const char *text); /* hears once of each kind of trouble; may be NULL */
+    /* Takes memory out of the budget, or gives it back. Is called without the lock. */
+    int (*set_aside)(struct cache *cache, int64_t bytes);
+};
+
+/* ---- tier.c ---- */
+
+/* These two are called without the lock. *result is NULL if there is to be no tier. */
+int tier_open(struct cache *cache, const struct tier_owner *owner, struct tier **result);
+void tier_close(struct tier *tier);
+
+int tier_check_options(const struct options *options);
+
+/* Grows or shrinks to the cache's options. On failure, they get the old size again. Sleeps. */
+int tier_follow_options(struct tier *tier);
+
+/* It will not call set_aside again. Sleeps. */
+void tier_stop_growing(struct tier *tier);
+
+uint64_t tier_capacity_pages(const struct tier *tier);
+uint64_t tier_used_bytes(const struct tier *tier);
+uint64_t tier_memory_bytes(const struct tier *tier);
+
+/* ---- record.c ---- */
+
+/* Makes what it holds last through a crash, unless its disk takes too long. Sleeps. */
+void tier_flush(struct tier *tier);
+
+/* ---- names.c ---- */
+
+/* One version of the file at one path. */
+struct tier_name;
+
+struct tier_version {
+    uint64_t stamp;
+    uint64_t number; /* of the inode, where that lasts; otherwise 0 */
+    struct timespec ctime;
+};
+
+/* Returns NULL if the tier cannot hold the file. */
+struct tier_name *tier_name_path(struct tier *tier, const char *path,
+                                 const struct tier_version *version);
+struct tier_name *tier_name_descriptor(struct tier *tier, int fd,
+                                       const struct tier_version *version);
+void tier_name_get(struct tier_name *name);
+void tier_name_put(struct tier_name *name); /* may be NULL */
+
+/* Whether it is still the name of the version that has this stamp. */
+bool tier_name_is_valid(const struct tier_name *name, uint64_t stamp);
+
+/* Whether no write can be under way that the version's times already show. */
+bool tier_name_is_settled(const struct tier_name *name);
+
+/* For a file whose reads are served above the tier, which should still have it after a restart. */
+void tier_note_use(struct tier_name *name);
+
+/*
+ * From now on its pages enter whatever the policy thinks, and their reader waits for the disk. If
+ * is_kept, they are never evicted, and neither are those of the range that are held already.
+ */
+void tier_want(struct tier_name *name, struct page_range range, bool is_kept);
+void tier_keep_none(struct tier *tier);
+
+/* Drops what is held of this version. */
+void tier_drop(struct tier_name *name);
+
+/*
+ * A change at a path. Afterwards another file may be there with the same size and times, so what
+ * was held for the path is dropped, and nothing is named there until the change has ended.
+ */
+struct tier_change {
+    int fd;
+    const char *name; /* in the directory fd, or NULL for the file fd itself */
+    bool is_directory;
+    bool must_last; /* the source's times and numbers may not show it after a crash */
+
+    struct list link;
+    char path[PATH_MAX];
+};
+
+/* tier may be NULL. Sleeps if the change must last. */
+void tier_begin_change(struct tier *tier, struct tier_change *change);
+void tier_end_change(struct tier_change *change);
+
+/* For a change that has happened already. path is within the source. */
+void tier_forget_path(struct tier *tier, const char *path);
+
+/* ---- read.c ---- */
+
+/* Whole extents that follow each other, both in their file and in the tier. */
+struct tier_read {
+    struct page_range pages;
+    uint32_t slot;
+    uint32_t count;
+    struct tier_read_extent {
+        uint64_t checksum;
+        uint32_t id;
+        uint8_t pages;
+        bool is_sound;
+    } extents[TIER_READ_EXTENTS];
+};
+
+/* The first page of the range that can be read, or its end. */
+uint64_t tier_next_held(struct tier_name *name, struct page_range range);
+
+/* The first page of the range that is neither held nor on its way, or its end. */
+uint64_t tier_next_missing(struct tier_name *name, struct page_range range);
+
+/* Begins with the extent of the range's first page. Returns false if there is none. */
+bool tier_plan_read(struct tier_name *name, struct page_range range, uint32_t max_pages,
+                    struct tier_read *read);
+
+/* The read's transfer, with no memory yet. */
+struct transfer tier_transfer(const struct tier_name *name, const struct tier_read *read,
+                              struct iovec *iov);
+
+/* Needs no lock. frames has one for each page of the read. */
+void tier_check_read(const struct tier_name *name, struct tier_read *read, const uint32_t *frames);
+
+/* Returns whether all of it may be used. What failed is no longer held. */
+bool tier_end_read(struct tier_name *name, const struct tier_read *read, int error);
+
+/* ---- fill.c ---- */
+
+/* Waits for room, as far as that costs the readers little. Returns what to offer next. Sleeps. */
+struct page_range tier_await_room(struct tier_name *name, struct page_range pages);
+
+/* Offers pages as the source has them. Drops the lock to copy those that it takes. */
+void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames);
