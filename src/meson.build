@@ -1,18 +1,19 @@
 engine_sources = []
 command_sources = []
 foreach folder : [
-  'util', 'io', 'options', 'policy', 'cache', 'file', 'meta', 'map', 'engine', 'lib',
+  'util', 'io', 'options', 'policy', 'cache', 'tier', 'file', 'meta', 'map', 'engine', 'lib',
   'run', 'control', 'rules', 'job', 'mount', 'cli',
 ]
   subdir(folder)
 endforeach
 
 engine_needs = [dependency('liburing', version: '>= 2.3'), dependency('threads')]
+xxhash_header = dependency('libxxhash').partial_dependency(compile_args: true, includes: true)
 private_headers = [public_headers, include_directories('.')]
 
 engine = static_library('vmio-engine', engine_sources,
   include_directories: private_headers,
-  dependencies: engine_needs,
+  dependencies: [engine_needs, xxhash_header],
   gnu_symbol_visibility: 'hidden',
   pic: true,
 )

@@ -97,6 +97,17 @@ int handle_read_in_place(struct vmio_file *handle, uint64_t offset, size_t len,
                          void (*use)(void *context, const struct iovec *iov, int count),
                          void *context);
 
+/* ---- read/tier_advice.c: without a tier, these do nothing ---- */
+
+/* Fetches what the tier lacks of a range, past its policy. A kept range is never evicted. */
+int handle_fill_tier(struct vmio_file *handle, struct page_range range, bool is_kept);
+void files_keep_none_in_tier(struct files *files);
+
+/* Drops the file from the tier, and adds nothing through this handle. */
+void handle_leave_tier(struct vmio_file *handle);
+
+uint64_t handle_bytes_in_tier(struct vmio_file *handle);
+
 /* ---- write/, writeback/sync.c ---- */
 
 /* *offset is where to write, or if append, receives where the bytes went. */

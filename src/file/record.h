@@ -13,6 +13,7 @@
 #include "file/read/chain.h"
 #include "file/read/readahead.h"
 #include "file/writeback/pace.h"
+#include "tier/tier.h"
 #include "util/list.h"
 
 #define RETIRE_SLOTS 256
@@ -21,6 +22,7 @@
 /* All the files of one cache. */
 struct files {
     struct cache *cache; /* (c) */
+    struct tier *tier;   /* (c) or NULL */
     struct list devices, handles;
     struct list streams; /* handles that have been reading ahead lately, stalest first */
     uint32_t stream_count;
@@ -148,6 +150,7 @@ struct vmio_file {
     struct list stream_link;
     uint32_t streamed_at; /* on the policy's clock */
     struct ranges sequential, random, noreuse;
+    struct tier_name *tier_name; /* or NULL */
 };
 
 static inline struct cache *cache_of(const struct file *file)
