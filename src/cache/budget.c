@@ -319,7 +319,8 @@ static int adopt(struct cache *cache, const struct options *options, uint64_t bu
     if (new.frames < old.frames &&
         (new.frames < frames_in(MIN_BUDGET_BYTES) ||
          (uint64_t)cache->pinned_pages + cache->promised_pages + new.data_min_frames > new.frames))
-        return fail(-ENOMEM, "the budget is too small for what is pinned");
+        return fail(-ENOMEM, "the budget is too small for what is pinned%s",
+                    *options->tier_dir ? ", and the tier's index" : "");
 
     int error = resize(cache, &new);
     if (error)

@@ -54,11 +54,35 @@ static bool reclaim_nodes(struct cache *cache)
 
 int engine_check_options(const struct options *options, uint64_t *budget_bytes)
 {
-    return budget_check_options(options, budget_bytes);
+    return budget_check_options(options, budget_bytes) ?: tier_check_options(options);
+}
+
+static int set_aside_for_tier(struct cache *cache, int64_t bytes)
+{
+    return engine_set_aside(engine_of(cache), bytes);
+}
+
+static int open_tier(struct vmio_cache *engine, const char *source, void (*warn)(const char *))
+{
+    struct tier *tier = NULL;
+    int error =
+        tier_open(&engine->cache, &(struct tier_owner){source, warn, set_aside_for_tier}, &tier);
+
+    cache_lock(&engine->cache);
+    engine->files.tier = tier;
+    cache_unlock(&engine->cache);
+    return error;
 }
 
 int engine_create(const struct system *system, const struct options *options,
                   struct vmio_cache **result)
+{
+    return engine_create_for(system, options, "", NULL, result);
+}
+
+int engine_create_for(const struct system *system, const struct options *options,
+                      const char *source, void (*warn)(const char *text),
+                      struct vmio_cache **result)
 {
     static const struct reclaim_ops reclaim_ops = {pages_key, pages_evict, pages_move,
                                                    launder,   evict_meta,  reclaim_nodes};
@@ -73,7 +97,8 @@ int engine_create(const struct system *system, const struct options *options,
     struct options chosen = *options;
     struct machine_memory machine = machine_memory();
     auto_budget_choose(engine, &machine, &chosen);
-    int error = cache_init(&engine->cache, system, &chosen, &reclaim_ops);
+    int error =
+        tier_check_options(options) ?: cache_init(&engine->cache, system, &chosen, &reclaim_ops);
     if (!error && (error = files_start(&engine->files, &engine->cache)))
         cache_destroy(&engine->cache);
     if (error) {
@@ -84,8 +109,10 @@ int engine_create(const struct system *system, const struct options *options,
     pthread_mutex_lock(&engines_mutex);
     list_move_back(&engines, &engine->link);
     pthread_mutex_unlock(&engines_mutex);
+    error = open_tier(engine, source, warn);
     cache_lock(&engine->cache);
-    error = auto_budget_follow(engine);
+    if (!error)
+        error = auto_budget_follow(engine);
     cache_unlock(&engine->cache);
     if (error)
         engine_free(engine);
@@ -100,9 +127,15 @@ void engine_free(struct vmio_cache *engine)
     list_remove(&engine->link);
     pthread_mutex_unlock(&engines_mutex);
     auto_budget_stop(engine);
+    cache_lock(&engine->cache);
+    if (engine->files.tier)
+        tier_stop_growing(engine->files.tier);
+    cache_unlock(&engine->cache);
     maps_stop(&engine->maps);
     meta_stop(&engine->meta);
     files_stop(&engine->files);
+    if (engine->files.tier)
+        tier_close(engine->files.tier);
     cache_destroy(&engine->cache);
     free(engine);
 }
@@ -175,11 +208,13 @@ int engine_set(struct vmio_cache *engine, const struct setting *settings, size_t
     int error = 0;
     for (size_t i = 0; i < count && !error; i++)
         error = options_assign(&options, settings[i].id, settings[i].value);
-    if (!error) {
+    if (!error && !(error = tier_check_options(&options))) {
         auto_budget_choose(engine, &machine, &options);
         error = engine_configure(engine, &options) ?: auto_budget_follow(engine);
     }
     sleep_unlock(cache, &cache->resizing);
+    if (!error && engine->files.tier)
+        error = tier_follow_options(engine->files.tier);
     cache_unlock(cache);
     return error;
 }

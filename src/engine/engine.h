@@ -13,6 +13,11 @@ int engine_check_options(const struct options *options, uint64_t *budget_bytes);
 int engine_create(const struct system *system, const struct options *options,
                   struct vmio_cache **result);
 
+/* The same for the files of one source. warn hears once of each kind of trouble with the tier. */
+int engine_create_for(const struct system *system, const struct options *options,
+                      const char *source, void (*warn)(const char *text),
+                      struct vmio_cache **result);
+
 /* Gives up whatever is not written; vmio_destroy syncs first. */
 void engine_free(struct vmio_cache *engine);
 
@@ -48,6 +53,7 @@ struct capacity {
     uint64_t budget_bytes;
     uint32_t frames, readahead_pages;
     uint64_t data_pages; /* the most that can be loaded before the first of it is evicted */
+    uint64_t tier_pages;
     uint64_t free_pages; /* the most that can be loaded without an eviction */
 };
 

@@ -6,6 +6,9 @@
 static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
 {
     struct cache *cache = &engine->cache;
+    const struct tier *tier = engine->files.tier;
+    uint64_t tier_bytes = tier ? tier_memory_bytes(tier) : 0;
+    uint64_t aside_bytes = excess(cache->aside_bytes, tier_bytes);
     uint64_t value;
     uint64_t miss_bytes;
 
@@ -16,18 +19,22 @@ static uint64_t value_of(struct vmio_cache *engine, enum name_id id)
     case MEMORY_USED:
         return budget_used_bytes(cache);
     case MEMORY_DATA:
-        return budget_data_frames(cache) * PAGE_BYTES + cache->aside_bytes;
+        return budget_data_frames(cache) * PAGE_BYTES + aside_bytes;
     case MEMORY_META:
         return cache->meta.frames * PAGE_BYTES;
+    case TIER_MEMORY:
+        return tier_bytes;
+    case TIER_USED:
+        return tier ? tier_used_bytes(tier) : 0;
     case OPTION_MEMORY_MIN:
     case OPTION_MEMORY_MAX:
         return options_value(&cache->options, id, machine_usable_bytes());
     case MEMORY_PINNED:
-        return cache->pinned_pages * PAGE_BYTES + cache->aside_bytes;
+        return cache->pinned_pages * PAGE_BYTES + aside_bytes;
     case MEMORY_SWAPPABLE:
-        return cache->aside_bytes + (cache->is_locked && !cache->has_swappable_pins
-                                         ? 0
-                                         : cache->pinned_pages * PAGE_BYTES);
+        return aside_bytes + (cache->is_locked && !cache->has_swappable_pins
+                                  ? 0
+                                  : cache->pinned_pages * PAGE_BYTES);
     case READ_HIT_BYTES:
     case READ_MISS_BYTES:
         tally_sum(&cache->tally, &value, &miss_bytes);
@@ -86,6 +93,7 @@ struct capacity engine_capacity(struct vmio_cache *engine)
         .frames = limits->frames,
         .readahead_pages = limits->readahead_pages,
         .data_pages = excess(limits->frames, limits->data_min_frames + cache->meta.frames),
+        .tier_pages = engine->files.tier ? tier_capacity_pages(engine->files.tier) : 0,
         .free_pages = excess(cache->arena.free_frames, limits->readahead_pages),
     };
     cache_unlock(cache);

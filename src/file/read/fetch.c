@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "file/read/tiered.h"
 #include "file/run.h"
 
 #define MAX_GAP_PAGES 8
@@ -11,10 +12,15 @@
 struct fetch {
     struct transfer transfer;
     struct file *file;
-    struct backing *backing;
-    struct chain_link link; /* if its device is_fuse */
-    struct page *sink;      /* held, for what is read before its pages; or NULL */
+    struct backing *backing; /* NULL if it reads the tier */
+    struct chain_link link;  /* if it reads a FUSE store */
+    struct tier_name *name;  /* if it reads the tier, or may fill it */
+    struct tier_read from_tier;
+    struct page *sink; /* held, for what is read before first; or NULL */
+    uint64_t first;
+    uint64_t start_ns; /* if it measures the source's latency */
     size_t expected_bytes;
+    uint32_t data_generation;
     uint32_t count;
     uint32_t *frames; /* after iov; each is held */
     struct iovec iov[];
@@ -25,6 +31,8 @@ static enum placement placement_for(const struct vmio_file *handle, uint64_t num
 {
     if (purpose == FETCH_KEEP)
         return PLACE_KEEP;
+    if (purpose == FETCH_PASSING)
+        return PLACE_PASSING;
     return ranges_contain(&handle->noreuse, number) ? PLACE_PASSING : PLACE_BY_POLICY;
 }
 
@@ -33,17 +41,18 @@ static enum run_page classify(const void *file, uint64_t number)
     return pages_find(file, number) ? RUN_GAP : RUN_WANTED;
 }
 
-static void fill_run(struct fetch *fetch, struct vmio_file *handle, uint64_t first, uint32_t length,
-                     enum fetch_purpose purpose)
+static void fill_run(struct fetch *fetch, struct vmio_file *handle, struct page_range kept,
+                     uint32_t length, enum fetch_purpose purpose)
 {
     struct arena *arena = &handle->cache->arena;
 
-    for (uint64_t number = first; number < first + length; number++) {
+    for (uint64_t number = fetch->first; number < fetch->first + length; number++) {
         /* Each page of a gap gets a frame of its own, since Btrfs checks what it has read. */
-        struct page *page = pages_find(fetch->file, number)
-                                ? pages_add_scratch(handle->cache)
-                                : pages_add(fetch->file, number, PAGE_READING,
-                                            placement_for(handle, number, purpose));
+        struct page *page =
+            number < kept.first || number >= kept.end || pages_find(fetch->file, number)
+                ? pages_add_scratch(handle->cache)
+                : pages_add(fetch->file, number, PAGE_READING,
+                            placement_for(handle, number, purpose));
         if (!page)
             return;
         fetch->frames[fetch->count++] = frame_of(arena, page);
@@ -68,9 +77,10 @@ static void take_turn(struct chain_link *link)
         cache_wake(cache_of(fetch->file), fetch);
 }
 
-static void join_chain(struct fetch *fetch, uint64_t first, enum fetch_purpose purpose)
+static void join_chain(struct fetch *fetch, enum fetch_purpose purpose)
 {
-    struct page_range pages = {page_of((uint64_t)fetch->transfer.offset), first + fetch->count};
+    struct page_range pages = {page_of((uint64_t)fetch->transfer.offset),
+                               fetch->first + fetch->count};
 
     fetch->link = (struct chain_link){fetch->backing, pages, take_turn, purpose == FETCH_AHEAD};
     chain_join(&fetch->file->device->chains, &fetch->link, now_ns(fetch));
@@ -110,6 +120,21 @@ static void add_bridge(struct fetch *fetch, uint32_t pages)
     fetch->transfer.needed_bytes = pages * PAGE_BYTES;
 }
 
+static struct fetch *new_fetch(struct file *file, uint64_t first, uint32_t length)
+{
+    struct fetch *fetch =
+        malloc(sizeof *fetch + length * (sizeof(struct iovec) + sizeof(uint32_t)));
+
+    if (fetch)
+        *fetch = (struct fetch){
+            .file = file,
+            .first = first,
+            .data_generation = file->data_generation,
+            .frames = (uint32_t *)(void *)(fetch->iov + length),
+        };
+    return fetch;
+}
+
 static void free_fetch(struct fetch *fetch, struct cache *cache)
 {
     if (fetch->sink)
@@ -117,52 +142,117 @@ static void free_fetch(struct fetch *fetch, struct cache *cache)
     free(fetch);
 }
 
-static int prepare_run(struct vmio_file *handle, struct page_range *range,
-                       enum fetch_purpose purpose, struct fetch **result)
+/* name may be NULL. */
+static void begin(struct fetch *fetch, struct tier_name *name)
+{
+    struct file *file = fetch->file;
+
+    fetch->expected_bytes =
+        min_u64(fetch->count * PAGE_BYTES, file->disk_size - fetch->first * PAGE_BYTES);
+    if ((fetch->name = name))
+        tier_name_get(name);
+    file->refs++;
+    file->device->files->fetches++;
+    atomic_fetch_add(&cache_of(file)->brief_holders, 1);
+}
+
+static int prepare_from_source(struct vmio_file *handle, struct tier_name *name,
+                               struct page_range range, enum fetch_purpose purpose,
+                               struct fetch **result)
 {
     struct file *file = handle->file;
     struct backing *backing = handle->backing;
     if (!backing)
         return NOT_CONNECTED;
 
-    uint64_t offset = range->first * PAGE_BYTES;
-    uint64_t end = min_u64(range->end, pages_for(file->disk_size));
-    uint32_t length =
-        run_length(range->first, min_u64(end - range->first, max_pages(file->device, purpose)),
-                   purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
-    uint32_t bridged = bridge_pages(handle, range->first);
-    struct fetch *fetch =
-        malloc(sizeof *fetch + (bridged + length) * (sizeof(struct iovec) + sizeof(uint32_t)));
+    uint64_t end = min_u64(range.end, range.first + max_pages(file->device, purpose));
+
+    if (name)
+        end = tier_next_held(name, (struct page_range){range.first + 1, end});
+    uint32_t length = run_length(range.first, end - range.first,
+                                 purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
+    uint32_t bridged = bridge_pages(handle, range.first);
+    struct fetch *fetch = new_fetch(file, range.first, bridged + length);
     if (!fetch)
         return -ENOMEM;
 
-    *fetch = (struct fetch){
-        .transfer = backing_transfer(backing, fetch->iov, offset),
-        .file = file,
-        .backing = backing,
-        .frames = (uint32_t *)(void *)(fetch->iov + bridged + length),
-    };
+    fetch->transfer = backing_transfer(backing, fetch->iov, range.first * PAGE_BYTES);
     add_bridge(fetch, bridged);
-    fill_run(fetch, handle, range->first, length, purpose);
+    fill_run(fetch, handle, ALL_PAGES, length, purpose);
     if (fetch->count == 0) {
         free_fetch(fetch, handle->cache);
         return -ENOBUFS;
     }
-    fetch->expected_bytes = min_u64(fetch->count * PAGE_BYTES, file->disk_size - offset);
+    begin(fetch, name && tier_name_is_settled(name) ? name : NULL);
     fetch->transfer.needed_bytes += fetch->expected_bytes;
+    handle->readahead.fetched_end = fetch->first + fetch->count;
+    backing_get(fetch->backing = backing);
     if (file->device->traits.is_fuse)
-        join_chain(fetch, range->first, purpose);
-    range->first += fetch->count;
-    handle->readahead.fetched_end = range->first;
-
-    file->refs++;
-    backing_get(backing);
-    file->device->files->fetches++;
-    atomic_fetch_add(&handle->cache->brief_holders, 1);
+        join_chain(fetch, purpose);
     cache_count(handle->cache, IO_READS, 1);
     cache_count(handle->cache, IO_READ_BYTES, fetch->transfer.needed_bytes);
     *result = fetch;
     return 0;
+}
+
+static void release_frames(const struct fetch *fetch, bool are_sound)
+{
+    struct cache *cache = cache_of(fetch->file);
+
+    for (uint32_t i = 0; i < fetch->count; i++) {
+        struct page *page = &cache->arena.pages[fetch->frames[i]];
+        if (!are_sound && load_relaxed(&page->file))
+            pages_drop(page, DROP_CLEAN);
+        pages_make_readable(cache, page);
+    }
+}
+
+/*
+ * The tier checks whole extents, so it may read more than is wanted. Only a stream keeps the rest.
+ * Returns NULL if the source must be read.
+ */
+static struct fetch *prepare_from_tier(struct vmio_file *handle, struct tier_name *name,
+                                       struct page_range range, enum fetch_purpose purpose)
+{
+    struct file *file = handle->file;
+    struct page_range run = {range.first, min_u64(range.end, range.first + MAX_REQUEST_PAGES)};
+    struct tier_read read;
+
+    run.end = run.first + run_length(run.first, run.end - run.first, 0, classify, file);
+    if (!tier_plan_read(name, run, MAX_REQUEST_PAGES, &read) ||
+        read.pages.end > pages_for(file->disk_size))
+        return NULL;
+    uint32_t length = (uint32_t)(read.pages.end - read.pages.first);
+    struct fetch *fetch = new_fetch(file, read.pages.first, length);
+    if (!fetch)
+        return NULL;
+
+    fetch->from_tier = read;
+    fetch->transfer = tier_transfer(name, &read, fetch->iov);
+    if (purpose == FETCH_AHEAD)
+        range.end = END_OF_PAGES;
+    fill_run(fetch, handle, range, length, purpose);
+    if (fetch->count < length) {
+        release_frames(fetch, false);
+        free(fetch);
+        return NULL;
+    }
+    begin(fetch, name);
+    return fetch;
+}
+
+static int prepare_run(struct vmio_file *handle, struct page_range *range,
+                       enum fetch_purpose purpose, struct fetch **result)
+{
+    struct tier_name *name = tiered_name(handle);
+    struct page_range wanted = {range->first,
+                                min_u64(range->end, pages_for(handle->file->disk_size))};
+
+    *result = name ? prepare_from_tier(handle, name, wanted, purpose) : NULL;
+    int error = *result ? 0 : prepare_from_source(handle, name, wanted, purpose, result);
+    if (!error)
+        range->first = (*result)->first + (*result)->count;
+    return error;
 }
 
 struct page *fetch_zeros(struct vmio_file *handle, uint64_t number, enum fetch_purpose purpose)
@@ -195,29 +285,77 @@ int fetch_prepare(struct vmio_file *handle, struct page_range *range, enum fetch
     return 0;
 }
 
-/* Takes the lock. */
-static int finish(struct fetch *fetch)
+/* Whether the file has stayed the version that the tier knows, for as long as the read took. */
+static bool is_of_named_version(const struct fetch *fetch)
 {
-    struct files *files = fetch->file->device->files;
-    struct cache *cache = files->cache;
+    return fetch->name && tiered_is_current(fetch->file, fetch->name) &&
+           fetch->data_generation == fetch->file->data_generation;
+}
+
+/* Sleeps. */
+static void offer_to_tier(const struct fetch *fetch)
+{
+    struct page_range rest = {fetch->first, fetch->first + fetch->count};
+
+    while (rest.first < rest.end && is_of_named_version(fetch)) {
+        struct page_range part = tier_await_room(fetch->name, rest);
+        if (is_of_named_version(fetch))
+            tier_offer(fetch->name, part, fetch->frames + (part.first - fetch->first));
+        rest.first = part.end;
+    }
+}
+
+/* Takes the lock. Returns whether the bytes are sound. */
+static bool end_source_read(struct fetch *fetch)
+{
+    struct device *device = fetch->file->device;
+    struct cache *cache = cache_of(fetch->file);
     int error = fetch->transfer.error;
     size_t tail_bytes = fetch->count * PAGE_BYTES - fetch->expected_bytes;
 
     memset(frame_bytes(&cache->arena, fetch->frames[fetch->count - 1]) + PAGE_BYTES - tail_bytes, 0,
            tail_bytes);
     cache_lock(cache);
-    if (fetch->file->device->traits.is_fuse)
-        chain_leave(&fetch->file->device->chains, &fetch->link, now_ns(fetch), error != 0);
-    for (uint32_t i = 0; i < fetch->count; i++) {
-        struct page *page = &cache->arena.pages[fetch->frames[i]];
-        if (error && load_relaxed(&page->file))
-            pages_drop(page, DROP_CLEAN);
-        pages_make_readable(cache, page);
-    }
+    if (device->traits.is_fuse)
+        chain_leave(&device->chains, &fetch->link, now_ns(fetch), error != 0);
+    if (fetch->start_ns && !error)
+        device->latency_ns =
+            readahead_latency_ns(device->latency_ns, now_ns(fetch) - fetch->start_ns);
     if (error && error != -ENODATA)
         cache_count(cache, READ_ERRORS, 1);
     backing_note_transfer(fetch->backing, &fetch->transfer);
     backing_put(cache, fetch->backing);
+
+    if (!error)
+        offer_to_tier(fetch);
+    return !error;
+}
+
+/* The same. Its failure is no error: the pages are absent again, and then come from the source. */
+static bool end_tier_read(struct fetch *fetch)
+{
+    struct cache *cache = cache_of(fetch->file);
+
+    if (!fetch->transfer.error)
+        tier_check_read(fetch->name, &fetch->from_tier, fetch->frames);
+    cache_lock(cache);
+    bool is_sound = tier_end_read(fetch->name, &fetch->from_tier, fetch->transfer.error);
+    for (uint32_t i = 0; is_sound && i < fetch->count; i++)
+        if (load_relaxed(&cache->arena.pages[fetch->frames[i]].file))
+            cache_count(cache, TIER_HIT_BYTES,
+                        min_u64(fetch->expected_bytes - i * PAGE_BYTES, PAGE_BYTES));
+    return is_sound;
+}
+
+/* Takes the lock. */
+static int finish(struct fetch *fetch)
+{
+    struct files *files = fetch->file->device->files;
+    struct cache *cache = files->cache;
+    int error = fetch->backing ? fetch->transfer.error : 0;
+
+    release_frames(fetch, fetch->backing ? end_source_read(fetch) : end_tier_read(fetch));
+    tier_name_put(fetch->name);
     file_put(fetch->file);
     atomic_fetch_sub(&cache->brief_holders, 1);
     if (--files->fetches == 0)
@@ -229,19 +367,15 @@ static int finish(struct fetch *fetch)
 int fetch_perform(struct fetch *fetch)
 {
     struct cache *cache = cache_of(fetch->file);
-    struct device *device = fetch->file->device;
 
     while (fetch->link.is_waiting)
         cache_sleep(cache, fetch, WAIT_READ);
-    uint64_t start_ns = device->traits.local ? 0 : now_ns(fetch);
+    /* Read-ahead is not timed, since it waits behind itself. */
+    if (fetch->backing && !fetch->file->device->traits.local)
+        fetch->start_ns = now_ns(fetch);
     cache_unlock(cache);
     transfer_perform(&fetch->transfer);
-    int error = finish(fetch);
-    /* Read-ahead is not timed, since it waits behind itself. */
-    if (!device->traits.local && !error)
-        device->latency_ns =
-            readahead_latency_ns(device->latency_ns, cache->system->monotonic_ns() - start_ns);
-    return error;
+    return finish(fetch);
 }
 
 static void finish_on_queue(struct transfer *transfer)
@@ -256,7 +390,9 @@ static void finish_on_queue(struct transfer *transfer)
 void fetch_start(struct fetch *fetch)
 {
     fetch->transfer.done = finish_on_queue;
-    if (!fetch->link.is_waiting)
+    if (!fetch->backing)
+        queue_transfer(&cache_of(fetch->file)->queue, &fetch->transfer);
+    else if (!fetch->link.is_waiting)
         queue_transfer(fetch->file->device->queue, &fetch->transfer);
 }
 

@@ -4,9 +4,10 @@
 #include "file/pages.h"
 
 enum fetch_purpose {
-    FETCH_EXACT, /* pages that a caller asked for */
-    FETCH_AHEAD, /* a guess, which may read across small cached islands */
-    FETCH_KEEP,  /* the same, for pages that the user says will be needed */
+    FETCH_EXACT,   /* pages that a caller asked for */
+    FETCH_AHEAD,   /* a guess, which may read across small cached islands */
+    FETCH_KEEP,    /* the same, for pages that the user says will be needed */
+    FETCH_PASSING, /* the same, for pages on their way to the tier */
 };
 
 struct fetch;

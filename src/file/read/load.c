@@ -233,7 +233,8 @@ void load_end(struct load *load, uint32_t kept)
     atomic_fetch_sub(&load->cache->brief_holders, 1);
 }
 
-int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_all)
+static int load_for(struct vmio_file *handle, struct page_range range, enum fetch_purpose purpose,
+                    bool wait_for_all)
 {
     struct load load = {.handle = handle};
     uint64_t started = range.first;
@@ -241,7 +242,7 @@ int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_
     for (range.end = min_u64(range.end, pages_for(file_size(handle->file)));
          range.first < range.end; range.first += load.count) {
         uint64_t ahead = min_u64(range.first + RANGE_DEPTH_PAGES, range.end);
-        fetch_range(handle, (struct page_range){started, ahead}, FETCH_KEEP);
+        fetch_range(handle, (struct page_range){started, ahead}, purpose);
         started = ahead;
         if (ahead == range.end && !wait_for_all)
             break;
@@ -253,4 +254,14 @@ int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_
         load_end_locked(&load);
     }
     return 0;
+}
+
+int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_all)
+{
+    return load_for(handle, range, FETCH_KEEP, wait_for_all);
+}
+
+int load_in_passing(struct vmio_file *handle, struct page_range range)
+{
+    return load_for(handle, range, FETCH_PASSING, true);
 }

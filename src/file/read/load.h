@@ -33,5 +33,8 @@ void load_end(struct load *load, uint32_t kept);
 /* Loads a range in large requests, and returns when all but its last pages are in. Sleeps. */
 int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_all);
 
+/* The same, to the end, for pages that only the tier is to keep. */
+int load_in_passing(struct vmio_file *handle, struct page_range range);
+
 /* Cache-behind: makes the pages that a stream has passed the next victims. */
 void load_demote(struct vmio_file *handle, struct page_range range);

@@ -1,0 +1,89 @@
+/* What users say about files in the tier. */
+#include "file/files.h"
+#include "file/mapped.h"
+#include "file/read/tiered.h"
+#include "util/error.h"
+
+#define STEP_PAGES page_of(64 * MIB)
+
+static struct page_range within_file(const struct vmio_file *handle, struct page_range range)
+{
+    return (struct page_range){range.first, min_u64(range.end, pages_for(handle->file->disk_size))};
+}
+
+/* The first run of pages in a range that the tier lacks. It is empty if there is none. */
+static struct page_range next_hole(struct tier_name *name, struct page_range range)
+{
+    range.first = tier_next_missing(name, range);
+    return (struct page_range){range.first, tier_next_held(name, range)};
+}
+
+/* Only what comes from the source enters, so pages that are in RAM are read again. Sleeps. */
+static int fill(struct vmio_file *handle, struct page_range range, bool is_kept)
+{
+    struct tier_name *name = tiered_name(handle);
+
+    if (name)
+        tier_want(name, range, is_kept);
+    while (name && tier_name_is_settled(name)) {
+        struct page_range hole = next_hole(name, range);
+        hole.end = min_u64(hole.end, hole.first + STEP_PAGES);
+        if (hole.first >= hole.end)
+            return 0;
+        int error = handle_connect(handle, CHANGE_REFUSED);
+        if (!error) {
+            pages_drop_range(handle->file, hole, DROP_UNPINNED);
+            mapped_flush(handle->file->device->files);
+            error = load_in_passing(handle, hole);
+        }
+        if (error)
+            return error;
+        if ((name = tiered_name(handle)) && !handle->file->pins.root &&
+            tier_next_missing(name, hole) < hole.end)
+            return fail(-ENOSPC, "the tier has no room for it, or takes nothing now");
+        range.first = hole.end;
+    }
+    return 0; /* it is changing */
+}
+
+int handle_fill_tier(struct vmio_file *handle, struct page_range range, bool is_kept)
+{
+    cache_lock(handle->cache);
+    int error = fill(handle, within_file(handle, range), is_kept);
+    cache_unlock(handle->cache);
+    return error;
+}
+
+void handle_leave_tier(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    if (handle->tier_name)
+        tier_drop(handle->tier_name);
+    tier_name_put(handle->tier_name);
+    handle->tier_name = NULL;
+    cache_unlock(handle->cache);
+}
+
+uint64_t handle_bytes_in_tier(struct vmio_file *handle)
+{
+    uint64_t bytes = 0;
+
+    cache_lock(handle->cache);
+    struct tier_name *name = tiered_name(handle);
+    for (struct page_range rest = within_file(handle, ALL_PAGES); name && rest.first < rest.end;) {
+        uint64_t first = rest.first = tier_next_held(name, rest);
+        rest.first = tier_next_missing(name, rest);
+        bytes +=
+            excess(min_u64(rest.first * PAGE_BYTES, handle->file->disk_size), first * PAGE_BYTES);
+    }
+    cache_unlock(handle->cache);
+    return bytes;
+}
+
+void files_keep_none_in_tier(struct files *files)
+{
+    cache_lock(files->cache);
+    if (files->tier)
+        tier_keep_none(files->tier);
+    cache_unlock(files->cache);
+}
