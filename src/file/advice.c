@@ -2,6 +2,7 @@
 #include "cache/budget.h"
 #include "file/files.h"
 #include "file/mapped.h"
+#include "file/read/tiered.h"
 #include "file/writeback/sweep.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -89,7 +90,8 @@ int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_a
 static int connect_for_load(struct vmio_file *handle, struct page_range range)
 {
     range.end = min_u64(range.end, pages_for(file_size(handle->file)));
-    while (!handle->backing && range.first < range.end && pages_find(handle->file, range.first))
+    while (!handle->backing && range.first < range.end &&
+           (pages_find(handle->file, range.first) || tiered_holds(handle, range.first)))
         range.first++;
     return range.first < range.end ? handle_connect(handle, CHANGE_REFUSED) : 0;
 }

@@ -6,6 +6,7 @@
 
 #include "file/files.h"
 #include "file/read/streams.h"
+#include "file/read/tiered.h"
 #include "file/write/state.h"
 #include "util/error.h"
 
@@ -166,6 +167,7 @@ static int set_up(struct files *files, struct vmio_file *handle, const struct op
     handle->backing->only_appends = is_limited && (handle->flags & O_APPEND);
     handle->is_fresh = (handle->flags & O_TRUNC) || ((handle->flags & O_CREAT) && st->st_size == 0);
     cache_lock(files->cache);
+    struct stat as_in_source = *st;
     void *owner = NULL;
     if (request->identify)
         error = request->identify(request->context, handle->backing->fd, &sample.status, &owner);
@@ -173,6 +175,8 @@ static int set_up(struct files *files, struct vmio_file *handle, const struct op
         request->is_exclusive || options_value(&files->cache->options, OPTION_WRITE_EXCLUSIVE, 0);
     if (!error)
         error = attach(files, handle, &sample, owner);
+    if (!error)
+        tiered_open(handle, &as_in_source);
     if (!error && !request->identify) /* a tree knows when it gives a file a name */
         handle->file->is_anonymous |= st->st_nlink == 0;
     cache_unlock(files->cache);
@@ -273,6 +277,7 @@ int handle_close(struct vmio_file *handle, bool write_first)
         handle->lazy->release(handle->lazy);
     list_remove(&handle->link);
     streams_leave(handle);
+    tier_name_put(handle->tier_name);
     if (--file->handles == 0 && handle->backing &&
         ((file->writes && !handle->is_borrowed) || file->may_be_deleted))
         file_drop_if_deleted(file, handle->backing);

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "file/read/tiered.h"
 #include "meta/tree.h"
 #include "util/error.h"
 
@@ -237,6 +238,16 @@ static bool is_changing(const struct node *node)
 
 /* ---- Opening ---- */
 
+static struct tier_name *name_in_tier(const struct node *node, struct stat st)
+{
+    char path[PATH_MAX];
+
+    if (!node->tree->meta->files->tier || node_path_locked(node, path, sizeof path))
+        return NULL;
+    st.st_ino = node->number;
+    return tiered_name_of_path(node_volume(node)->device, path, &st);
+}
+
 /* Returns NULL if the source must be asked. */
 static struct vmio_file *open_lazily(struct node *node, uint64_t held_stamp, uid_t user)
 {
@@ -256,7 +267,9 @@ static struct vmio_file *open_lazily(struct node *node, uint64_t held_stamp, uid
         return NULL;
 
     struct known_file known = known_file_of(node, &attrs);
-    known.is_held_elsewhere = held_stamp == stamp_of(&attrs.st);
+    struct tier_name *name = name_in_tier(node, attrs.st);
+    known.is_held_elsewhere = held_stamp == stamp_of(&attrs.st) ||
+                              (name && tier_next_held(name, ALL_PAGES) < END_OF_PAGES);
     *reader = (struct lazy_reader){
         {connect_reader, revalidate_reader, release_reader,
          .may_have_holes = attrs.st.st_blocks * 512 < attrs.st.st_size},
@@ -265,9 +278,11 @@ static struct vmio_file *open_lazily(struct node *node, uint64_t held_stamp, uid
         .handle = handle_open_lazy(&known, user, &reader->lazy),
     };
     if (!reader->handle) {
+        tier_name_put(name);
         free(reader);
         return NULL;
     }
+    tiered_attach(reader->handle, name);
     node_get(node);
     list_init(&reader->link);
     list_move_back(&tree->lazy_opens, &reader->link);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "file/read/tiered.h"
 #include "meta/tree.h"
 #include "util/error.h"
 
@@ -428,6 +429,9 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
         begin_change_at(&change, &place);
         let_go_of_victim(&place);
         bool is_local = node_volume(directory)->device->traits.local;
+        struct tier_change leaving;
+        tiered_begin_change(node_volume(directory)->device, &leaving, place.descriptor->fd, name,
+                            false);
         struct move move;
         begin_move(tree, &move);
         error = is_directory ? SOURCE_CALL(tree, remove_directory(&place, is_local))
@@ -436,6 +440,7 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
         if (!error)
             note_removal(&place, !S_ISREG(place.record.st_mode));
         end_move(tree, &move);
+        tier_end_change(&leaving);
         change_end(&change);
     }
     if (error)
@@ -521,6 +526,12 @@ static bool are_one_name(const struct place *a, const struct place *b)
            (are_one_file(a, b) || strcasecmp(a->key.name, b->key.name) == 0);
 }
 
+static void leave_tier(const struct place *place, struct tier_change *change)
+{
+    tiered_begin_change(node_volume(place->directory)->device, change, place->descriptor->fd,
+                        place->key.name, place->exists && S_ISDIR(place->record.st_mode));
+}
+
 /* Afterwards, to->exists says whether something lost its name there. */
 static int rename_places(struct place *from, struct place *to, unsigned flags)
 {
@@ -539,6 +550,9 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
             let_go_of_victim(to);
     }
 
+    struct tier_change leaving[2];
+    leave_tier(from, &leaving[0]);
+    leave_tier(to, &leaving[1]);
     struct move move;
     begin_move(tree, &move);
     int error = BACKING_CALL(tree, renameat2(from->descriptor->fd, from->key.name,
@@ -546,6 +560,8 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     if (!error && !is_same_file)
         note_rename(from, to, exchanges);
     end_move(tree, &move);
+    tier_end_change(&leaving[0]);
+    tier_end_change(&leaving[1]);
     struct node *moved = error ? NULL : node_bound_to(to->directory, to->key.name);
     if (moved)
         node_confirm_move(moved);

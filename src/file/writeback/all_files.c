@@ -42,6 +42,8 @@ int files_sync(struct files *files)
             writes_get(CONTAINER_OF(link, struct writes, all_link));
         writes_put(writes);
     }
+    if (files->tier)
+        tier_flush(files->tier);
     cache_unlock(files->cache);
     if (failures > 1)
         return fail(error, "%u files failed; the first: %s", failures, first_failure);

@@ -3,6 +3,7 @@
  * only a hint: it invalidates an entry, and a stat says what is true.
  */
 #include <poll.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -170,6 +171,18 @@ static void invalidate(struct vmio_tree *tree, const struct inotify_event *event
     }
 }
 
+static void directory_drop_from_tier(const struct directory *directory, const char *name)
+{
+    struct tier *tier = directory->node->tree->meta->files->tier;
+    char path[PATH_MAX + NAME_MAX + 1];
+
+    if (!tier || node_path_locked(directory->node, path, PATH_MAX))
+        return;
+    size_t len = strlen(path);
+    snprintf(path + len, sizeof path - len, "%s%s", len ? "/" : "", name);
+    tier_forget_path(tier, path);
+}
+
 static void examine_name(struct directory *directory, const struct inotify_event *event)
 {
     struct vmio_tree *tree = directory->node->tree;
@@ -193,6 +206,8 @@ static void examine_name(struct directory *directory, const struct inotify_event
         struct stat record = directory_record_of(directory, key.hash, &attrs);
         was_written = files_suspect(tree->meta->files, &record, true);
     }
+    if (was_written)
+        directory_drop_from_tier(directory, event->name);
     if (node) {
         node_get(node);
         if (node->directory && node->is_bound && (event->mask & NAME_EVENTS) &&

@@ -64,6 +64,11 @@ static void prepare_process(sigset_t *awaited)
     fuse_set_log_func(log_for_libfuse);
 }
 
+static void warn_of_tier(const char *text)
+{
+    log_line(LOG_WARNING, "%s", text);
+}
+
 static int open_engine(struct mount *mount, struct mount_plan *plan)
 {
     struct tree_observer observer = changes_observer(mount);
@@ -71,7 +76,8 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
     mount->system = linux_system;
     mount->system.thread_start = start_thread_as_self;
     int error = mount->acts_for_others ? prepare_to_act_for_others() : 0;
-    if (error || (error = engine_create(&mount->system, &plan->options, &mount->engine)))
+    if (error || (error = engine_create_for(&mount->system, &plan->options, plan->source,
+                                            warn_of_tier, &mount->engine)))
         return error;
 
     mount->files = engine_files(mount->engine);
