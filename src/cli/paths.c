@@ -83,8 +83,12 @@ static void print_resident(void *context, const char *const *words)
     totals->resident_bytes += resident;
     totals->dirty_bytes += strtoull(words[3], NULL, 10);
     totals->pinned_bytes += strtoull(words[4], NULL, 10);
-    printf("%s\n  %6s of %6s [%s]\n", escape(words[0], path), ROUGH_SIZE(resident),
-           ROUGH_SIZE(size), words[5]);
+    printf("%s\n  %6s of %6s [%s]", escape(words[0], path), ROUGH_SIZE(resident), ROUGH_SIZE(size),
+           words[5]);
+    uint64_t in_tier = words[6] ? strtoull(words[6], NULL, 10) : 0;
+    if (in_tier)
+        printf(" %s in the tier", ROUGH_SIZE(in_tier));
+    putchar('\n');
 }
 
 int command_resident(int argc, char **argv)

@@ -34,6 +34,7 @@ struct path_settings rules_for(const struct rules *rules, const char *path)
         settings.commit_ms = section->has_commit ? section->commit_ms : settings.commit_ms;
         settings.pin_ends = section->on & RULE_PIN ? section->ends : settings.pin_ends;
         settings.warm_ends = section->on & RULE_WARM ? section->ends : settings.warm_ends;
+        settings.tier_ends = section->on & RULE_TIER_KEEP ? section->ends : settings.tier_ends;
     }
     return settings;
 }
@@ -215,7 +216,7 @@ static int take_other_setting(struct reader *reader, const char *name, const cha
     return fail(
         -EINVAL,
         "unknown setting \"%.64s\"; there are path, ignore-case, pin, nosync, random, sequential, "
-        "noreuse, write-through, warm, keep, fastmap, commit, head and tail",
+        "noreuse, write-through, warm, keep, fastmap, commit, tier, head and tail",
         name);
 }
 
@@ -272,7 +273,8 @@ static int set_end(struct reader *reader, uint64_t *bytes, const char *name, con
     if (!parse_size(value, bytes) || *bytes == 0)
         return fail(-EINVAL, "bad value \"%.64s\": %s takes a size, such as 64K", value, name);
     return note_setting(
-        reader, (struct written_setting){name, value, .qualified_flags = RULE_PIN | RULE_WARM});
+        reader, (struct written_setting){name, value,
+                                         .qualified_flags = RULE_PIN | RULE_WARM | RULE_TIER_KEEP});
 }
 
 static int set_commit(struct reader *reader, const char *value)
@@ -286,6 +288,19 @@ static int set_commit(struct reader *reader, const char *value)
             "bad value \"%.64s\": commit takes a duration of up to 49 days, such as 30s or 5m",
             value);
     return note_setting(reader, (struct written_setting){"commit", value});
+}
+
+static int set_tier(struct reader *reader, const char *value)
+{
+    const unsigned both = RULE_TIER_KEEP | RULE_TIER_NEVER;
+    bool keeps = is_named(value, "keep");
+
+    if (!keeps && !is_named(value, "never"))
+        return fail(-EINVAL, "bad value \"%.64s\": tier takes keep or never", value);
+    reader->section->off |= both;
+    reader->section->on =
+        (reader->section->on & ~both) | (keeps ? RULE_TIER_KEEP : RULE_TIER_NEVER);
+    return note_setting(reader, (struct written_setting){"tier", keeps ? "keep" : "never", both});
 }
 
 static int set_ignore_case(struct section *section, const char *value)
@@ -317,6 +332,8 @@ static int take_setting(struct reader *reader, const char *name, char *value)
         return set_end(reader, &section->ends.head_bytes, "head", value);
     if (is_named(name, "tail"))
         return set_end(reader, &section->ends.tail_bytes, "tail", value);
+    if (is_named(name, "tier"))
+        return set_tier(reader, value);
     if (is_named(name, "commit"))
         return set_commit(reader, value);
     return set_switch(reader, name, value);

@@ -13,6 +13,8 @@ enum rule_flag {
     RULE_WARM = 64,
     RULE_KEEP = 128,
     RULE_FASTMAP = 256,
+    RULE_TIER_KEEP = 512,
+    RULE_TIER_NEVER = 1024,
 };
 
 struct file_ends {
@@ -22,8 +24,8 @@ struct file_ends {
 struct path_settings {
     unsigned flags;
     uint64_t commit_ms; /* 0 for never */
-    /* If either is not 0, pin or warm applies only to so many bytes at the ends of the file. */
-    struct file_ends pin_ends, warm_ends;
+    /* If either is not 0, its rule applies only to so many bytes at the ends of the file. */
+    struct file_ends pin_ends, warm_ends, tier_ends;
 };
 
 struct rules;

@@ -29,7 +29,7 @@ static char sign_of(unsigned any_states, uint64_t present_pages, uint64_t pages)
     return present_pages == pages ? '#' : '+';
 }
 
-/* Sends: the path, its size, how much of it is resident, dirty and pinned, and a map of that. */
+/* Sends: the path, its size, the bytes resident, dirty and pinned, a map, and those in the tier. */
 static int describe(struct vmio_file *handle, void *context)
 {
     const struct per_file *own = context;
@@ -64,7 +64,8 @@ static int describe(struct vmio_file *handle, void *context)
         map[cell] = sign_of(any[cell], present[cell], cell_pages);
     }
     return SEND(own->connection->socket, MORE_FOLLOWS, own->walk.path, DECIMAL(size),
-                DECIMAL(resident), DECIMAL(dirty), DECIMAL(pinned), map);
+                DECIMAL(resident), DECIMAL(dirty), DECIMAL(pinned), map,
+                DECIMAL(handle_bytes_in_tier(handle)));
 }
 
 /* A fastmap is all in memory of its own, and nobody knows what is dirty until the next commit. */
@@ -103,6 +104,7 @@ static int evict(struct vmio_file *handle, void *context)
     const struct per_file *own = context;
 
     front_drop(own->walk.mount, inode_of(own->node));
+    handle_leave_tier(handle);
     return handle_evict(handle) ?: send_progress(context, handle_size(handle));
 }
 

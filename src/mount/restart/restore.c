@@ -47,6 +47,8 @@ static void restore_path(struct restorer *restorer, const struct state_line *lin
     else if (node_type(node) == S_IFREG &&
              node_open_file(node, O_RDONLY, NO_USER, &restorer->handle))
         restorer->handle = NULL;
+    if (restorer->handle && (settings_for_node(node).flags & RULE_TIER_NEVER))
+        handle_leave_tier(restorer->handle);
     node_release(node);
 }
 

@@ -165,6 +165,8 @@ void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
 
     if (!flags && !old)
         return;
+    if (flags & RULE_TIER_NEVER)
+        handle_leave_tier(file->handle);
     if (handle_advise(file->handle, ALL_PAGES, advice_for(flags)) ||
         apply_to_file(file->handle, &(struct change){0, flags & LASTING, settings.pin_ends}))
         rules_complain(mount, path);
@@ -438,10 +440,11 @@ int read_rules(struct mount *mount, const char *path, struct rules **rules)
 void install_rules(struct mount *mount, struct rules *rules)
 {
     warn_of_conflicts(mount, rules);
+    files_keep_none_in_tier(mount->files);
     pthread_mutex_lock(&applier.mutex);
     struct rules *old_rules = applier.rules;
     applier.rules = rules;
-    applier.wants_warming = (rules_within(rules, "") & RULE_WARM) != 0;
+    applier.wants_warming = (rules_within(rules, "") & (RULE_WARM | RULE_TIER_KEEP)) != 0;
     if (rules || old_rules)
         add_task(mount, (struct task){.old_rules = old_rules,
                                       .wanted = APPLIED_UNASKED,

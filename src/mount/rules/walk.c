@@ -83,6 +83,8 @@ static int open_and_act(struct node *node, int (*act)(struct vmio_file *, void *
     if (error)
         return error;
 
+    if (settings_for_node(node).flags & RULE_TIER_NEVER)
+        handle_leave_tier(handle);
     error = act(handle, context);
     handle_close(handle, false);
     return error;

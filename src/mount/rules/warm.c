@@ -26,6 +26,24 @@ static uint64_t next_step_pages(const struct warming *warming)
     return min_u64(excess(capacity.data_pages, warming->pages), STEP_PAGES);
 }
 
+static int warm_beyond_budget(struct warming *warming, struct vmio_file *handle,
+                              struct page_range range)
+{
+    uint64_t tier_pages = engine_capacity(warming->mount->engine).tier_pages;
+
+    if (warming->is_gentle || !tier_pages)
+        return fail(-ENOBUFS, "the budget is full, so the rest stays cold");
+    uint64_t count = min_u64(range.end - range.first, excess(tier_pages, warming->pages));
+    warming->pages += count;
+    int error =
+        handle_fill_tier(handle, (struct page_range){range.first, range.first + count}, false);
+    if (!error && warming->progress)
+        error = warming->progress(warming->context, count * PAGE_BYTES);
+    if (!error && range.first + count < range.end)
+        return fail(-ENOBUFS, "the budget and the tier are full, so the rest stays cold");
+    return error;
+}
+
 int warm_range(struct warming *warming, struct vmio_file *handle, struct page_range range)
 {
     uint64_t missed = engine_get(warming->mount->engine, READ_MISS_BYTES);
@@ -37,7 +55,7 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
             missed = give_way(warming->mount->engine, missed);
         uint64_t count = min_u64(range.end - range.first, next_step_pages(warming));
         if (count == 0)
-            return fail(-ENOBUFS, "the budget is full, so the rest stays cold");
+            return warm_beyond_budget(warming, handle, range);
         warming->pages += count;
         error = handle_load(handle, (struct page_range){range.first, range.first + count});
         range.first += count;
@@ -64,6 +82,13 @@ static int warm_file(struct vmio_file *handle, void *context)
     return error == -ENOBUFS ? 0 : error;
 }
 
+static int keep_in_tier(struct vmio_file *handle, void *ends)
+{
+    struct end_pages pages = end_pages_of(*(struct file_ends *)ends, handle_size(handle));
+
+    return handle_fill_tier(handle, pages.head, true) ?: handle_fill_tier(handle, pages.tail, true);
+}
+
 static int visit(struct walk *walk, struct node *node)
 {
     struct warm_walk *own = (struct warm_walk *)walk;
@@ -72,10 +97,13 @@ static int visit(struct walk *walk, struct node *node)
     if (!rules_are_in_force(rules))
         return -ECANCELED;
     if (S_ISDIR(node_type(node)))
-        return rules_within(rules, walk->path) & RULE_WARM ? 0 : WALK_SKIP;
+        return rules_within(rules, walk->path) & (RULE_WARM | RULE_TIER_KEEP) ? 0 : WALK_SKIP;
 
     struct path_settings settings = rules_for(rules, walk->path);
     own->ends = settings.warm_ends;
+    if ((flags_for_pages(settings.flags) & RULE_TIER_KEEP) &&
+        with_file(walk->mount, node, keep_in_tier, &settings.tier_ends))
+        rules_complain(walk->mount, walk->path);
     if ((flags_for_pages(settings.flags) & RULE_WARM) &&
         with_file(walk->mount, node, warm_file, own))
         rules_complain(walk->mount, walk->path);
