@@ -20,6 +20,8 @@ def endure(arguments, scratch, chance):
 
     for number in range(arguments.count):
         options = pick_options(number, chance)
+        if number % 2:
+            options += f",tier.dir={scratch / 'tier'},tier.size=4M"
         print(f"kill {number + 1}: {options}")
         write = writer_command(scratch, path, chance, can_map(options), arguments.skip_syncs)
         mount = Mount(source, path, options, ())

@@ -42,7 +42,8 @@ class Subject:
         if name != "library":
             path = directory / "mount"
             path.mkdir()
-            self.mount = Mount(source, path, f"{OPTIONS},{name}", ())
+            tier = f"tier.dir={directory / 'tier'},tier.size=2M," if "front=off" in name else ""
+            self.mount = Mount(source, path, f"{OPTIONS},{tier}{name}", ())
             cleanup.callback(self.mount.finish)
             self.mount.start()
         self.load = subprocess.Popen(

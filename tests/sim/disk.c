@@ -329,7 +329,7 @@ static int disk_status(int fd, struct file_status *status)
         .st.st_uid = geteuid(),
         .st.st_size = (off_t)file->size,
         .st.st_mtim = file->mtime,
-        .st.st_ctim = file->ctime,
+        .st.st_ctim = file->device->is_fuse ? file->mtime : file->ctime,
         .direct_alignment = file->device->alignment,
     };
     return leave(fd, fault_strikes(FAULT_META) ? -EIO : 0);
@@ -339,8 +339,9 @@ static int disk_traits(int fd, struct filesystem_traits *traits)
 {
     const struct disk_device *device = descriptors[fd].file->device;
 
-    *traits =
-        (struct filesystem_traits){.local = !device->is_remote, .reservation = device->reservation};
+    *traits = (struct filesystem_traits){.local = !device->is_remote,
+                                         .is_fuse = device->is_fuse,
+                                         .reservation = device->reservation};
     return leave(fd, fault_strikes(FAULT_META) ? -EIO : 0);
 }
 

@@ -17,6 +17,7 @@ struct disk_device {
     uint32_t alignment; /* 0 if it has no direct I/O */
     bool cuts_transfers_short;
     bool is_remote;
+    bool is_fuse; /* and shows the modification time as the change time */
     enum reservation reservation;
     bool is_full; /* writes to pages that have no space yet give -ENOSPC */
     uint64_t busy_until_ns;

@@ -6,12 +6,13 @@ foreach function : ['malloc', 'heap_alloc', 'pthread_mutex_lock', 'pthread_mutex
 endforeach
 
 sim_world = static_library('sim-world',
-  'disk.c', 'faults.c', 'invariants.c', 'model.c', 'operations.c', 'scheduler.c', 'world.c',
+  'disk.c', 'faults.c', 'invariants.c', 'model.c', 'operations.c', 'scheduler.c',
+  'tier_disk.c', 'world.c',
   dependencies: test_deps,
 )
 sim_runs = {'none': 150, 'thread': 10}.get(get_option('b_sanitize'), 40)
 
-foreach name : ['random', 'scripted']
+foreach name : ['random', 'scripted', 'tier']
   test('sim-' + name,
     executable('test_' + name, 'test_' + name + '.c',
       c_args: '-DDEFAULT_RUNS=@0@'.format(sim_runs),
