@@ -112,8 +112,12 @@ path of the source or of the mount point. _\*.{nfo,jpg}_ stands for both choices
 *warm*
 	vmio loads the files into free memory, at the mount and at each reload.
 
+*tier* = *keep* | *never*
+	vmio fetches the files into the tier and never evicts them there, or never
+	stores them there.
+
 *head* = _SIZE_, *tail* = _SIZE_
-	The section's *pin* and *warm* apply only to so many bytes at the start or
+	The section's *pin*, *warm* and *tier* = *keep* apply only to so many bytes at the start or
 	the end of each file.
 
 *keep*
