@@ -46,22 +46,22 @@ static void say_working_set(struct answer *answer, const struct sample *sample)
             ROUGH_SIZE(working_set), ROUGH_SIZE(budget));
 }
 
-static void say_verdict(struct answer *answer, const struct sample *sample, uint64_t memory,
+static void say_verdict(struct answer *answer, const struct sample *sample, uint64_t cached,
                         uint64_t source)
 {
-    uint64_t all = memory + source;
+    uint64_t all = cached + source;
     uint64_t lru = sampled(sample, RECENT_LRU_BYTES);
     bool is_hidden = hides_reads(sample, all);
     bool is_repeated = !is_slight(sampled(sample, RECENT_REPEATED_BYTES), all);
 
-    if (is_repeated && is_slight(memory, all))
+    if (is_repeated && is_slight(cached, all))
         say(answer, "vmio is not helping: too little of what is read again fits in the budget.");
     else if (is_repeated)
         say(answer,
             "An LRU cache of this size would have read about %s (an estimate); vmio read %s%s.",
             ROUGH_SIZE(lru), ROUGH_SIZE(source),
             is_slight(excess(lru, source), lru) ? ", so it does no better here" : "");
-    else if (!is_hidden)
+    else if (!is_hidden && is_slight(cached, all))
         say(answer, "vmio is not helping yet: nearly everything was read only once.");
 
     if (is_hidden && sample_is_on(sample, OPTION_FRONT))
@@ -77,7 +77,9 @@ struct answer plain_answer(const struct sample *sample)
     bool is_recent = sample->values[RECENT_SOURCE_BYTES].is_known;
     uint64_t memory = sampled(sample, is_recent ? RECENT_MEMORY_BYTES : READ_HIT_BYTES);
     uint64_t source = sampled(sample, is_recent ? RECENT_SOURCE_BYTES : READ_MISS_BYTES);
-    uint64_t all = memory + source;
+    uint64_t tier = sampled(sample, RECENT_TIER_BYTES);
+    uint64_t all = memory + tier + source;
+    char of_tier[32] = "";
     const char *when = is_recent ? "lately" : "so far";
 
     if (all == 0) {
@@ -85,12 +87,14 @@ struct answer plain_answer(const struct sample *sample)
             is_recent ? "lately, or since its budget changed" : when);
         return answer;
     }
-    say(&answer, "Of %s%s %s %s, %.1f%% came from memory and %.1f%% from the source.",
+    if (sampled(sample, OPTION_TIER_SIZE))
+        snprintf(of_tier, sizeof of_tier, ", %.1f%% from the tier", percent(tier, all));
+    say(&answer, "Of %s%s %s %s, %.1f%% came from memory%s and %.1f%% from the source.",
         ROUGH_SIZE(all), all < KIB ? " bytes" : "",
         hides_reads(sample, all) ? "that reached vmio" : "read", when, percent(memory, all),
-        percent(source, all));
+        of_tier, percent(source, all));
     say_working_set(&answer, sample);
     if (sample->values[RECENT_LRU_BYTES].is_known)
-        say_verdict(&answer, sample, memory, source);
+        say_verdict(&answer, sample, memory + tier, source);
     return answer;
 }

@@ -45,7 +45,7 @@ struct answer plain_answer(const struct sample *sample);
 
 /* ---- stat_*.c ---- */
 
-int print_curve(struct client *client);
+int print_curve(struct client *client, uint64_t tier_bytes);
 int print_wakeups(struct client *client, uint64_t idle_ms);
 void print_prometheus(const struct sample *sample, const char *mountpoint);
 void print_openmetrics(const struct sample *sample, const char *mountpoint);

@@ -118,7 +118,7 @@ static int print_sample(struct client *client, const struct view *view, const st
         return print_wakeups(client, view->idle_ms);
     case FORMAT_CURVE:
         print_answer(sample);
-        return print_curve(client);
+        return print_curve(client, sampled(sample, OPTION_TIER_SIZE));
     default:
         print_answer(sample);
         print_table(sample);

@@ -17,6 +17,7 @@ static bool only_rises(enum name_id id)
     case MEMORY_SWAPPABLE:
     case MEMORY_PINNED:
     case RECENT_MEMORY_BYTES:
+    case RECENT_TIER_BYTES:
     case RECENT_SOURCE_BYTES:
     case RECENT_REPEATED_BYTES:
     case RECENT_FRONT_BYTES:
@@ -26,6 +27,8 @@ static bool only_rises(enum name_id id)
     case WRITEBACK_ERRNO:
     case WRITEBACK_BACKLOG:
     case RULES_BUSY:
+    case TIER_USED:
+    case TIER_MEMORY:
         return false;
     default:
         return !names[id].scope; /* only options have one */

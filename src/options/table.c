@@ -90,6 +90,7 @@ const struct name names[NAME_COUNT] = {
         "read from pages that had to be loaded, on demand or ahead"},
     [READ_ERRORS] = {"read.errors", UNIT_COUNT, "backing reads that failed"},
     [RECENT_MEMORY_BYTES] = {"recent.memory_bytes", UNIT_BYTES, "read from memory lately"},
+    [RECENT_TIER_BYTES] = {"recent.tier_bytes", UNIT_BYTES, "read from the tier lately"},
     [RECENT_SOURCE_BYTES] = {"recent.source_bytes", UNIT_BYTES, "read from the source lately"},
     [RECENT_REPEATED_BYTES] = {"recent.repeated_bytes", UNIT_BYTES,
         "read lately, and not for the first time; an estimate"},

@@ -414,6 +414,7 @@ static struct curve_report make_report(const struct curve *curve, const struct c
     };
     uint64_t first = first_bytes(curve, &report);
 
+    report.tier_bytes = min_u64(excess(cache->tier_bytes, start->tier_bytes), report.source_bytes);
     report.repeated_bytes = report.memory_bytes + report.source_bytes - first;
     report.lru_bytes =
         first + whole_bytes(curve->period.counts.lru_misses + curve->last_period.counts.lru_misses,
@@ -438,9 +439,10 @@ struct curve_report curve_report(struct curve *curve, const struct curve_cache *
 
 bool curve_counter(const struct curve_report *report, enum name_id id, uint64_t *value)
 {
-    const uint64_t values[] = {report->memory_bytes,   report->source_bytes,
-                               report->repeated_bytes, report->front_bytes,
-                               report->lru_bytes,      report->working_set_bytes};
+    const uint64_t values[] = {
+        report->memory_bytes,     report->tier_bytes,  report->source_bytes - report->tier_bytes,
+        report->repeated_bytes,   report->front_bytes, report->lru_bytes,
+        report->working_set_bytes};
     static_assert(COUNT_OF(values) == RECENT_WORKING_SET - RECENT_MEMORY_BYTES + 1, "in order");
 
     if (id < RECENT_MEMORY_BYTES || id > RECENT_WORKING_SET)

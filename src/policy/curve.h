@@ -26,15 +26,16 @@ struct curve_cache {
     uint32_t pages, readahead_pages; /* that the budget holds; as for policy_resize */
     uint64_t memory_bytes, source_bytes;
     uint64_t front_bytes; /* of those two, read into a copy whose hits the curve is not told of */
+    uint64_t tier_bytes;  /* of source_bytes, what a second level had */
 };
 
 /* All of it is about the reads made lately. */
 struct curve_report {
-    uint64_t memory_bytes, source_bytes, front_bytes; /* exact */
-    uint64_t repeated_bytes;                          /* not read for the first time */
-    uint64_t lru_bytes;                               /* that LRU would have read from the source */
-    uint64_t working_set_bytes;                       /* the budget that would hold it all */
-    int point_count;                                  /* 0 if too little was repeated */
+    uint64_t memory_bytes, source_bytes, front_bytes, tier_bytes; /* exact */
+    uint64_t repeated_bytes;                                      /* not read for the first time */
+    uint64_t lru_bytes;         /* that LRU would have read from the source */
+    uint64_t working_set_bytes; /* the budget that would hold it all */
+    int point_count;            /* 0 if too little was repeated */
     struct curve_point {
         uint64_t budget_bytes;
         uint64_t hit_bytes; /* of repeated_bytes */

@@ -64,6 +64,18 @@ def make_set(scene, name, count, size=256 * KIB):
 
 # ---- What it serves ----
 
+def test_the_plain_answer_and_the_curve_count_it(scene):
+    names = make_set(scene, "set", 64)
+    mounted = scene.mount()
+    for _ in range(3):
+        scene.fetched_by_reading(names)
+    assert mounted.counter("recent.tier_bytes") > 8 * MIB
+    assert mounted.counter("recent.source_bytes") < 20 * MIB
+    text = vmio("stat", mounted.path, "--curve").stdout
+    assert "% from the tier and" in text and "its 64.0M can serve about 100%" in text
+    assert "# TYPE vmio_tier_used gauge" in vmio("stat", mounted.path, "--prometheus").stdout
+
+
 def test_files_of_all_sizes_survive_a_restart_and_a_kill(scene):
     sizes = [1, 4095, 4096, 4097, 128 * KIB, 128 * KIB + 1, 300 * KIB + 7]
     names = [f"d/{size}" for size in sizes]

@@ -20,6 +20,7 @@ static struct curve_cache describe_cache(struct vmio_cache *engine)
         .readahead_pages = capacity.readahead_pages,
         .memory_bytes = engine_get(engine, READ_HIT_BYTES),
         .source_bytes = engine_get(engine, READ_MISS_BYTES),
+        .tier_bytes = engine_get(engine, TIER_HIT_BYTES),
         .front_bytes = load_relaxed(&estimate.front_bytes),
     };
 }
