@@ -38,15 +38,24 @@ void mount_wake(struct mount *mount, const void *channel)
     wake_sleepers(&mount->sleep_queues, &linux_system, channel);
 }
 
-void mount_sleep_lock(struct mount *mount, bool *taken)
+void mount_sleep_lock(struct mount *mount, struct turns *turns)
 {
-    while (*taken)
-        mount_sleep(mount, taken);
-    *taken = true;
+    uint16_t own = turns->next++;
+
+    while (turns->current != own)
+        mount_sleep(mount, turns);
 }
 
-void mount_sleep_unlock(struct mount *mount, bool *taken)
+void mount_sleep_unlock(struct mount *mount, struct turns *turns)
 {
-    *taken = false;
-    mount_wake(mount, taken);
+    turns->current++;
+    mount_wake(mount, turns);
+}
+
+void mount_await_owner(struct mount *mount, const struct turns *turns)
+{
+    uint16_t owner = turns->current;
+
+    while (turns->current == owner && turns->next != owner)
+        mount_sleep(mount, turns);
 }

@@ -94,6 +94,16 @@ void mount_sleep(struct mount *mount, const void *channel);
 void mount_sleep_until(struct mount *mount, const void *channel, uint64_t deadline_ns);
 void mount_wake(struct mount *mount, const void *channel);
 
-/* A sleep lock may be kept across sleeps and I/O. It is a flag that the lock guards. */
-void mount_sleep_lock(struct mount *mount, bool *taken);
-void mount_sleep_unlock(struct mount *mount, bool *taken);
+/*
+ * A sleep lock may be kept across sleeps and I/O. It goes to those who wait for it in the order of
+ * their coming. Under the lock; zeros are a free one.
+ */
+struct turns {
+    uint16_t next, current;
+};
+
+void mount_sleep_lock(struct mount *mount, struct turns *turns);
+void mount_sleep_unlock(struct mount *mount, struct turns *turns);
+
+/* Waits for whoever has the sleep lock now, but not for those in line. */
+void mount_await_owner(struct mount *mount, const struct turns *turns);

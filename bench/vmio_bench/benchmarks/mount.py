@@ -19,14 +19,16 @@ from functools import partial
 from pathlib import Path
 
 from ..bench import KIB, MIB, Bench, BenchError
+from ..crowd import PROCESSES, longest_call_s
 from ..driver import KERNEL, SETTLE_S, do_once, make_file
 from ..mount import can_mount, served
-from ..table import Row, times_peer
+from ..table import Row, at_most, times_peer
 
 DIRECTORIES = 100
 FILES = 2000
 LARGE_BYTES = 256 * MIB
 SMALL_CALLS = 8192
+LONGEST_CALL_MS = 1000
 FUSE_PEERS = ("bindfs", "mergerfs")
 GIT = ["git", "-c", "user.name=bench", "-c", "user.email=bench@localhost", "-c", "gc.auto=0"]
 
@@ -51,7 +53,7 @@ Timings = dict[str, float]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--only", choices=("tree", "data", "warm"),
+    parser.add_argument("--only", choices=("tree", "data", "crowd", "warm"),
                         help="measure one group of rows")
     parser.add_argument("--mount-options", default="", metavar="OPTIONS", help="of vmio's mount")
 
@@ -170,6 +172,21 @@ def rows_of(bench: Bench, steps: Callable[[Trial], None]) -> Iterator[Row]:
                       peer, samples(peer, step))
 
 
+def crowd_steps(trial: Trial) -> None:
+    name = f"longest call of {PROCESSES} processes on one file"
+    trial.timings[name] = longest_call_s(trial.root / "alone", None)
+    trial.timings["the same, while it grows in the source"] = longest_call_s(
+        trial.root / "growing", trial.source / "growing")
+
+
+def crowd_rows(bench: Bench) -> Iterator[Row]:
+    ours, native = bench.alternate(partial(try_steps, bench, crowd_steps, "vmio"),
+                                   partial(try_steps, bench, crowd_steps, "native"))
+    for step in ours[0]:
+        yield Row(step, "ms", [1000 * timings[step] for timings in ours], at_most(LONGEST_CALL_MS),
+                  "native", [1000 * timings[step] for timings in native])
+
+
 def warm_ms(directory: Path, command: list[str]) -> float:
     """Its output is read, since grep takes shortcuts for /dev/null."""
     start = time.monotonic()
@@ -205,5 +222,7 @@ def run(bench: Bench) -> Iterator[Row]:
         yield from rows_of(bench, tree_steps)
     if bench.arguments.only in (None, "data"):
         yield from rows_of(bench, data_steps)
+    if bench.arguments.only in (None, "crowd"):
+        yield from crowd_rows(bench)
     if bench.arguments.only in (None, "warm"):
         yield from warm_rows(bench)

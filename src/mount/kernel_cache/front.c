@@ -196,8 +196,7 @@ void front_end_fsync(struct mount *mount, struct inode *inode)
 {
     mount_lock(mount);
     inode->is_syncing = false;
-    while (inode->blocks_writers) /* a drop may be counting on it */
-        mount_sleep(mount, &inode->blocks_writers);
+    mount_await_owner(mount, &inode->blocks_writers); /* a drop may be counting on it */
     mount_unlock(mount);
 }
 

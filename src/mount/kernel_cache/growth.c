@@ -15,14 +15,27 @@ void growth_note(struct mount *mount, struct inode *inode, uint64_t size)
     mount_unlock(mount);
 }
 
-/* One may have stored to that byte through a mapping, without our knowledge. */
-static bool await_other_writers(struct mount *mount, const struct open_file *file)
+static bool needs_byte(const struct open_file *file)
+{
+    return handle_size(file->handle) > file->inode->least_size && file->access.readable &&
+           !file->inode->fastmap;
+}
+
+static bool other_writers_may_be_closed(const struct open_file *file)
+{
+    for (const struct open_file *other = file->inode->opens; other; other = other->next)
+        if (other != file && other->access.writable && !other->may_be_closed)
+            return false;
+    return front_has_writer(file->inode, file);
+}
+
+/* Without the sleep lock, or the waits of all who open the file would add up. */
+static void await_releases(struct mount *mount, const struct open_file *file)
 {
     uint64_t deadline_ns = monotonic_ns() + RELEASE_PATIENCE_NS;
 
-    while (front_has_writer(file->inode, file) && monotonic_ns() < deadline_ns)
+    while (needs_byte(file) && other_writers_may_be_closed(file) && monotonic_ns() < deadline_ns)
         mount_sleep_until(mount, &file->inode->opens, deadline_ns);
-    return !front_has_writer(file->inode, file);
 }
 
 void growth_announce(const struct open_file *file)
@@ -31,10 +44,10 @@ void growth_announce(const struct open_file *file)
     struct inode *inode = file->inode;
     char byte;
 
+    await_releases(mount, file);
     mount_sleep_lock(mount, &inode->blocks_writers);
-    bool has_grown = handle_size(file->handle) > inode->least_size;
-    bool may_store =
-        has_grown && file->access.readable && !inode->fastmap && await_other_writers(mount, file);
+    /* A writer may have stored to that byte through a mapping, without our knowledge. */
+    bool may_store = needs_byte(file) && !front_has_writer(inode, file);
     uint64_t size = handle_size(file->handle);
     inode->least_size = size;
     if (may_store && size) {

@@ -33,12 +33,12 @@ struct inode {
     uid_t uid;                      /* with gid and mode, the rights that the kernel has */
     gid_t gid;
     pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
+    struct turns blocks_writers; /* no open for writing completes meanwhile */
+    struct turns writing; /* see direct_write.c */
+    struct turns opening; /* see implicit.c */
     uint16_t mode;
     uint8_t renewals;      /* see generation_for */
     bool mode_is_news;     /* see inode_announce_mode */
-    bool blocks_writers;   /* a sleep lock: no open for writing completes meanwhile */
-    bool writing;          /* a sleep lock: see direct_write.c */
-    bool opening;          /* a sleep lock: see implicit.c */
     bool has_pages;        /* the kernel may have, if only for a mapping */
     bool size_is_withheld; /* it has ignored told_size: see admit_size in front.c */
     bool shows_no_blocks;

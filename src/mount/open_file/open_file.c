@@ -24,10 +24,12 @@ static bool enlist(struct mount *mount, struct open_file *file)
     node_retain(node_of(inode));
     node_keep_open(node_of(inode), file->handle);
     mount_lock(mount);
-    while (inode->blocks_writers && file->access.writable)
-        mount_sleep(mount, &inode->blocks_writers);
+    if (file->access.writable)
+        mount_sleep_lock(mount, &inode->blocks_writers);
     file->next = inode->opens;
     inode->opens = file;
+    if (file->access.writable)
+        mount_sleep_unlock(mount, &inode->blocks_writers);
     list_init(&file->link);
     list_move_back(&mount->opens, &file->link);
     if (mount->next_poll_ns == NEVER && !mount->skips_opens &&
@@ -120,6 +122,7 @@ int open_file_for_change(struct mount *mount, struct inode *inode, struct vmio_f
     if (!(*file = make_file(mount, inode, handle, 0, true)))
         return -ENOMEM;
     (*file)->writes_on_close = false;
+    (*file)->may_be_closed = true;
     enlist(mount, *file);
     fastmap_join(*file);
     return 0;

@@ -32,6 +32,7 @@ struct open_file {
     struct list link;       /* of the mount */
     _Atomic unsigned rule_flags;
     _Atomic bool is_ordinary; /* known not to pass through */
+    _Atomic bool may_be_closed; /* a descriptor of this writer has been, so its release may be due */
     unsigned refs;
     struct job poll_job;
     bool needs_second_look; /* though it is watched */

@@ -133,7 +133,12 @@ static void on_flush(fuse_req_t request, fuse_ino_t number, struct fuse_file_inf
 {
     struct open_file *file = open_file_of(info);
 
-    reply_status(request, file && file->access.writable ? file->operations->flush(file) : 0);
+    if (!file || !file->access.writable) {
+        reply_status(request, 0);
+        return;
+    }
+    file->may_be_closed = true;
+    reply_status(request, file->operations->flush(file));
 }
 
 static void on_release(fuse_req_t request, fuse_ino_t number, struct fuse_file_info *info)
