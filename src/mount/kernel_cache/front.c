@@ -20,6 +20,7 @@ struct pending_drop {
     struct mount *mount;
     struct front_range range;     /* its inode has a reference */
     uint64_t wanted, begun, done; /* tickets */
+    uint64_t since_ns; /* when the helper was called, or last finished a drop */
 };
 
 /* ---- Which contents it has ---- */
@@ -122,6 +123,7 @@ static void drop_on_pool(struct job *job)
         else if (range.len == 0)
             front_invalidate(inode); /* polls try again, and new opens go round the copy */
         pending->done = pending->begun;
+        pending->since_ns = monotonic_ns();
         mount_wake(mount, &inode->pending_drop);
     }
     inode->pending_drop = NULL;
@@ -139,7 +141,7 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
         if (!(pending = malloc(sizeof *pending)))
             return 0;
         uint64_t last = mount->drop_tickets;
-        *pending = (struct pending_drop){{.run = drop_on_pool}, mount, range, last, last, last};
+        *pending = (struct pending_drop){{.run = drop_on_pool}, mount, range, last, last, last, monotonic_ns()};
         range.inode->pending_drop = pending;
         node_retain(node_of(range.inode));
         pool_submit(&mount->helpers, &pending->job);
@@ -151,9 +153,8 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
 }
 
 /* Has a helper drop all the pages. Returns whether it has done so in time. */
-static bool drop_by_helper(struct mount *mount, struct inode *inode, uint64_t patience_ns)
+static bool drop_by_helper(struct mount *mount, struct inode *inode, uint64_t deadline_ns)
 {
-    uint64_t deadline_ns = monotonic_ns() + patience_ns;
     uint64_t ticket = request_drop(mount, (struct front_range){inode});
 
     while (ticket && inode->pending_drop && inode->pending_drop->done < ticket) {
@@ -167,7 +168,7 @@ static bool drop_by_helper(struct mount *mount, struct inode *inode, uint64_t pa
 static bool drop_all(struct mount *mount, struct inode *inode, const struct open_file *opening)
 {
     return drop_if_still(mount, &(struct front_range){inode}, opening) ||
-           drop_by_helper(mount, inode, PATIENCE_NS);
+           drop_by_helper(mount, inode, monotonic_ns() + PATIENCE_NS);
 }
 
 void front_drop(struct mount *mount, struct inode *inode)
@@ -221,6 +222,17 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
     return is_fit;
 }
 
+/*
+ * Whoever asks for the size may have the inode's lock, for which the helper is waiting. So all who
+ * ask share one deadline, or each of those in line for that lock would add a wait of its own.
+ */
+static uint64_t deadline_for_size(const struct inode *inode)
+{
+    const struct pending_drop *pending = inode->pending_drop;
+
+    return (pending ? pending->since_ns : monotonic_ns()) + SIZE_PATIENCE_NS;
+}
+
 /* The kernel drops the copy by itself when it hears of another size, and holds no writer still. */
 static void admit_size(struct mount *mount, pid_t asker, struct inode *inode, uint64_t size)
 {
@@ -231,7 +243,7 @@ static void admit_size(struct mount *mount, pid_t asker, struct inode *inode, ui
                    !has_cached_writer(inode, NULL) || quiesce_has_server(mount, asker);
     /* The helper asks too, when it opens the file, and does not hold the writers still yet. */
     if (!is_safe && !quiesce_has_caller(mount, asker))
-        is_safe = drop_by_helper(mount, inode, SIZE_PATIENCE_NS);
+        is_safe = drop_by_helper(mount, inode, deadline_for_size(inode));
     inode->size_is_withheld = !is_safe;
     mount_unlock(mount);
     if (!is_safe) /* it ignores an answer that a notification overtakes */
