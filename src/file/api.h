@@ -97,6 +97,10 @@ int handle_read_in_place(struct vmio_file *handle, uint64_t offset, size_t len,
                          void (*use)(void *context, const struct iovec *iov, int count),
                          void *context);
 
+/* The same without any lock, if the whole range is a hit. Returns whether it has called use. */
+bool handle_read_hit(struct vmio_file *handle, uint64_t offset, size_t len,
+                     void (*use)(void *context, const struct iovec *iov, int count), void *context);
+
 /* ---- write/, writeback/sync.c ---- */
 
 /* *offset is where to write, or if append, receives where the bytes went. */

@@ -180,6 +180,37 @@ int handle_read_in_place(struct vmio_file *handle, uint64_t offset, size_t len,
     return is_whole ? 0 : -EAGAIN;
 }
 
+bool handle_read_hit(struct vmio_file *handle, uint64_t offset, size_t len,
+                     void (*use)(void *context, const struct iovec *iov, int count), void *context)
+{
+    struct cache *cache = handle->cache;
+    struct iovec iov[MAX_REQUEST_PAGES];
+    struct load load = {.handle = handle};
+
+    len = bytes_before_end(handle->file, offset, len);
+    struct page_range range = pages_of_bytes(offset, len);
+    if (len == 0 || range.end - range.first > MAX_REQUEST_PAGES)
+        return false;
+
+    atomic_fetch_add(&cache->brief_holders, 1);
+    for (uint64_t number = range.first; number < range.end; number++) {
+        struct page *page = find_unlocked(handle, number * PAGE_BYTES);
+        uint64_t state = page ? hit_state(page, handle->file, number) : 0;
+        if (!state || !page_try_hold(page, state))
+            break;
+        load.frames[load.count++] = frame_of(&cache->arena, page);
+    }
+    /* A truncation meanwhile may have zeroed the end. */
+    bool is_hit =
+        load.count == range.end - range.first && bytes_before_end(handle->file, offset, len) == len;
+    if (is_hit)
+        use(context, iov, use_loaded(&load, offset, len, iov));
+    for (uint32_t i = 0; i < load.count; i++)
+        pages_release_unlocked(cache, &cache->arena.pages[load.frames[i]]);
+    atomic_fetch_sub(&cache->brief_holders, 1);
+    return is_hit;
+}
+
 /* ---- Lending ---- */
 
 /* Holds the hits that lie side by side from page on, and returns their number. */
