@@ -1,4 +1,4 @@
 slow_store = executable('slow-store', 'slow_store.c', dependencies: dependency('fuse3'))
-foreach name : ['gate', 'shortage']
+foreach name : ['count_locks', 'fail_nth', 'gate', 'shortage']
   shared_module(name, name + '.c', name_prefix: '', override_options: ['b_sanitize=none'])
 endforeach
