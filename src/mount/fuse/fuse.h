@@ -17,11 +17,14 @@ void session_unmount(struct mount *mount);
 int session_receive(const struct mount *mount, void *buffer, struct request *request);
 
 /* Has libfuse call the handler. */
-void session_serve(const struct mount *mount, const struct request *request);
+void session_serve(struct mount *mount, const struct request *request);
 
 /* Answers a request behind libfuse's back. */
 int session_reply(const struct mount *mount, uint64_t unique, int error, const void *bytes,
                   size_t len);
+
+/* The same for this thread's own request, with the bytes that it asks for. */
+void session_reply_pieces(void *mount, const struct iovec *pieces, int count);
 
 /* Has this thread's next reply, which is to an open, pass the file through; 0 for none. */
 void session_pass_through(int backing_id);

@@ -94,11 +94,13 @@ static int refusal_of(const struct mount *mount, const struct request *request)
     }
 }
 
-void session_serve(const struct mount *mount, const struct request *request)
+void session_serve(struct mount *mount, const struct request *request)
 {
     struct fuse_buf buffer = {.size = request->header->len, .mem = (void *)request->header};
     int refusal = refusal_of(mount, request);
 
+    if (request->kernel_opcode == FUSE_READ && serve_read_hit(mount, request))
+        return;
     if (!refusal) {
         fuse_session_process_buf(mount->session, &buffer);
     } else if (watchdog_claim_reply(request->header->unique)) {
@@ -166,6 +168,19 @@ static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
     if (header->unique)
         workers_note_reply(iov, count);
     return writev(((const struct mount *)userdata)->channel, iov, count);
+}
+
+void session_reply_pieces(void *mount, const struct iovec *pieces, int count)
+{
+    struct fuse_out_header header = {sizeof header, 0, request_in_service()->header->unique};
+    struct iovec iov[IOV_MAX];
+
+    iov[0] = (struct iovec){&header, sizeof header};
+    for (int i = 0; i < count; i++) {
+        iov[i + 1] = pieces[i];
+        header.len += (uint32_t)pieces[i].iov_len;
+    }
+    write_reply(-1, iov, count + 1, mount);
 }
 
 static void on_init(void *userdata, struct fuse_conn_info *connection)

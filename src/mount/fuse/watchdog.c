@@ -10,15 +10,17 @@
 #define TICKS_FOR_THE_ASKED 5 /* programs do not expect EINTR from a disk that is merely busy */
 #define MAX_RETRIED 256       /* a program that tries again leaves a thread behind each time */
 
-/* Guarded by mutex, under which no other lock is taken. */
+/*
+ * Written under mutex, under which no other lock is taken. A request reads the atomic ones without
+ * it, and takes it only if they are not as usual.
+ */
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t work, change;
     struct list services;
-    const struct service *examined; /* by the watchdog, so it must not end */
-    unsigned abandoned;
+    _Atomic unsigned abandoned;
     unsigned answered_offline; /* of those: so the source is still not answering */
-    bool is_watching;
+    _Atomic bool is_watching;
 } watchdog = {PTHREAD_MUTEX_INITIALIZER,
               PTHREAD_COND_INITIALIZER,
               PTHREAD_COND_INITIALIZER,
@@ -53,8 +55,9 @@ static void take_references(struct mount *mount, struct service *service)
     const struct request *request = service->request;
 
     for (size_t i = 0; i < COUNT_OF(request->inodes); i++) {
-        if (request->inodes[i])
-            node_retain(node_of(service->inodes[i] = inode_at(mount, request->inodes[i])));
+        service->inodes[i] = request->inodes[i] ? inode_at(mount, request->inodes[i]) : NULL;
+        if (service->inodes[i])
+            node_retain(node_of(service->inodes[i]));
         if ((service->files[i] = open_file_of(&(struct fuse_file_info){.fh = request->files[i]})))
             service->files[i]->refs++;
     }
@@ -135,16 +138,36 @@ void watchdog_wake(void)
     pthread_mutex_unlock(&watchdog.mutex);
 }
 
-bool watchdog_begin(struct mount *mount, struct service *service, const struct request *request)
+void watchdog_add(struct service *service, const struct request *request)
 {
     *service = (struct service){.request = request};
     list_init(&service->link);
+    pthread_mutex_lock(&watchdog.mutex);
+    list_move_back(&watchdog.services, &service->link);
+    pthread_mutex_unlock(&watchdog.mutex);
+}
+
+void watchdog_remove(struct service *service)
+{
+    pthread_mutex_lock(&watchdog.mutex);
+    list_remove(&service->link);
+    pthread_mutex_unlock(&watchdog.mutex);
+}
+
+bool watchdog_begin(struct mount *mount, struct service *service)
+{
     if (service->request->effect == UNTOUCHABLE)
         return true;
 
     own_service = service;
+    service->ticks = 0;
+    store_relaxed(&service->is_answered, false);
+    service->state = SERVICE_BUSY;
+    /* The watchdog looks at all services after it has cleared is_watching. */
+    if (watchdog.is_watching && !watchdog.abandoned)
+        return true;
+
     pthread_mutex_lock(&watchdog.mutex);
-    list_move_back(&watchdog.services, &service->link);
     start_watching();
     while (must_wait(service))
         pthread_cond_wait(&watchdog.change, &watchdog.mutex);
@@ -185,16 +208,24 @@ void watchdog_end(struct mount *mount, struct service *service)
     if (own_service != service)
         return;
     own_service = NULL;
+    /* Not if the thread itself has given it up, to answer from memory. */
+    if (!service->is_abandoned &&
+        atomic_compare_exchange_strong(&service->state, &(enum service_state){SERVICE_BUSY},
+                                       SERVICE_IDLE))
+        return;
+
     pthread_mutex_lock(&watchdog.mutex);
-    while (watchdog.examined == service)
+    while (service->state == SERVICE_EXAMINED)
         pthread_cond_wait(&watchdog.change, &watchdog.mutex);
-    list_remove(&service->link);
-    watchdog.abandoned -= service->is_abandoned;
-    watchdog.answered_offline -= service->is_answered_offline;
-    if (service->is_abandoned)
+    service->state = SERVICE_IDLE;
+    bool was_abandoned = atomic_exchange(&service->is_abandoned, false);
+    if (was_abandoned) {
+        watchdog.abandoned--;
+        watchdog.answered_offline -= service->is_answered_offline;
         pthread_cond_broadcast(&watchdog.change);
+    }
     pthread_mutex_unlock(&watchdog.mutex);
-    if (service->is_abandoned)
+    if (was_abandoned)
         clean_up(mount, service);
 }
 
@@ -214,7 +245,6 @@ static void examine(struct mount *mount, struct service *service)
                         service->request->effect == QUESTION;
     bool is_overdue = service->ticks >= TICKS_FOR_OFFLINE;
 
-    watchdog.examined = service;
     pthread_mutex_unlock(&watchdog.mutex);
     enum signal_state signal_state = signal_state_of((pid_t)service->request->header->pid);
     if (signal_state == SIGNAL_FATAL || (signal_state == SIGNAL_CAUGHT_STOP && may_be_asked))
@@ -222,7 +252,19 @@ static void examine(struct mount *mount, struct service *service)
     else if (is_overdue)
         answer_offline(mount, service);
     pthread_mutex_lock(&watchdog.mutex);
-    watchdog.examined = NULL;
+}
+
+/* Called with the mutex, which it may drop. */
+static void tick(struct mount *mount, struct service *service)
+{
+    if (!atomic_compare_exchange_strong(&service->state, &(enum service_state){SERVICE_BUSY},
+                                        SERVICE_EXAMINED))
+        return;
+    watchdog.is_watching = true;
+    if (++service->ticks >= TICKS_FOR_THE_DYING && !service->is_answered &&
+        !must_be_answered(mount, service->request))
+        examine(mount, service);
+    service->state = service->is_abandoned ? SERVICE_ABANDONED : SERVICE_BUSY;
     pthread_cond_broadcast(&watchdog.change);
 }
 
@@ -238,10 +280,9 @@ static void *watch(void *argument)
         bool lacks_worker = workers_replenish(argument);
         pthread_mutex_lock(&watchdog.mutex);
         list_for_each (struct service, service, &watchdog.services, link)
-            if (++service->ticks >= TICKS_FOR_THE_DYING && !service->is_answered &&
-                !must_be_answered(argument, service->request))
-                examine(argument, service);
-        watchdog.is_watching |= lacks_worker || !list_is_empty(&watchdog.services);
+            tick(argument, service);
+        if (lacks_worker)
+            watchdog.is_watching = true;
     }
     return NULL;
 }

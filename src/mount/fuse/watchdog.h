@@ -7,12 +7,21 @@
 
 #include "mount/fuse/fuse.h"
 
-/* A request, on the stack of the thread that serves it. */
+enum service_state {
+    SERVICE_IDLE, /* or its request cannot be abandoned */
+    SERVICE_BUSY,
+    SERVICE_EXAMINED, /* by the watchdog, so it must not end */
+    SERVICE_ABANDONED,
+};
+
+/* A thread, and the request that it serves. Only it may leave SERVICE_IDLE, or return there. */
 struct service {
-    struct list link; /* empty unless it can be abandoned */
+    struct list link;
+    _Atomic enum service_state state;
     const struct request *request;
     atomic_bool is_answered; /* by its thread or by the watchdog, whichever is first */
-    bool is_abandoned, is_answered_offline;
+    atomic_bool is_abandoned;
+    bool is_answered_offline;
     unsigned ticks;
     struct inode *inodes[2]; /* these have references once it is abandoned */
     struct open_file *files[2];
@@ -23,8 +32,12 @@ int watchdog_start(struct mount *mount);
 /* Has the watchdog look after the workers too. */
 void watchdog_wake(void);
 
+/* request is where the thread keeps each of its requests. */
+void watchdog_add(struct service *service, const struct request *request);
+void watchdog_remove(struct service *service);
+
 /* Returns false if the request has been answered already. It must be ended either way. */
-bool watchdog_begin(struct mount *mount, struct service *service, const struct request *request);
+bool watchdog_begin(struct mount *mount, struct service *service);
 void watchdog_end(struct mount *mount, struct service *service);
 
 /* Whether this thread may send the reply with this number. */

@@ -5,6 +5,10 @@
  * The kernel gives each request to the reader that has slept longest, and waking it takes longer
  * than most requests do. So while there is one caller, one thread reads and serves, and stays awake
  * for a moment in between. A spare one steps in if that thread is held up.
+ *
+ * A thread that goes from reading to serving and back takes no lock. It changes its own count first
+ * and then looks at the others, so of two that pass each other, one sees the other.
+ * tests/models/workers.pml checks that no request is then left without a reader.
  */
 #include <fcntl.h>
 #include <poll.h>
@@ -17,7 +21,10 @@
 #include "mount/fuse/watchdog.h"
 
 #define MAX_WORKERS 1024
-#define MAX_IDLE_WORKERS 6 /* each keeps a buffer for the largest write */
+#define MAX_READERS 32
+#define MAX_IDLE_WORKERS 6       /* that stay for good, or keep a buffer for the largest write */
+#define LINGER_NS (3 * NS_PER_S) /* for which the others wait for the next burst */
+#define BUFFER_STEP_BYTES (64 * KIB)
 #define MAX_FINISHING_WORKERS 6
 #define DRAIN_POLLS 1000
 #define DRAIN_POLL_MS 1
@@ -39,27 +46,29 @@
 
 struct worker {
     struct mount *mount;
-    char *buffer; /* of REQUEST_BYTES */
+    char *buffer;         /* of REQUEST_BYTES */
+    size_t touched_bytes; /* of those */
     struct request request;
+    struct service service;
     uint32_t replied_bytes; /* after the header */
     bool is_finishing;
 };
 
-/* Guarded by mutex. */
+/* (m) mutex; (a) atomic; (w) atomic, and written under the mutex; (c) constant */
 static struct {
     pthread_mutex_t mutex;
     pthread_cond_t change, call, room;
-    unsigned reading, spare;
-    _Atomic unsigned busy; /* read without the mutex too */
-    _Atomic unsigned
-        finishing;     /* of those, the ones that have answered, and will soon read again */
-    uint64_t requests; /* ever */
-    uint64_t concurrent_until_ns;
-    uint64_t write_bytes;                     /* in the requests that are being served */
-    uint64_t written_bytes, written_since_ns; /* by the engine, and since when that is so */
-    uint32_t last_caller;
-    bool has_timed_spare, lacks_spare, halted, ended;
-    bool may_busy_poll; /* constant */
+    unsigned spare;                 /* (m) */
+    _Atomic unsigned reading, busy; /* (a) */
+    _Atomic unsigned finishing;     /* (a) busy ones that have answered, and will soon read again */
+    _Atomic uint64_t requests;      /* (a) ever */
+    _Atomic uint64_t concurrent_until_ns;     /* (a) only a guess, so an update may be lost */
+    _Atomic uint32_t last_caller;             /* (a) */
+    _Atomic uint64_t write_bytes;             /* (a) in the requests that are being served */
+    uint64_t written_bytes, written_since_ns; /* (m) by the engine, and since when that is so */
+    _Atomic bool has_timed_spare, halted;     /* (w) */
+    bool lacks_spare, ended;                  /* (m) */
+    bool may_busy_poll;                       /* (c) */
 } workers = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, PTHREAD_COND_INITIALIZER,
              PTHREAD_COND_INITIALIZER};
 
@@ -127,7 +136,8 @@ static bool may_overlap(const struct request *request)
 
 static void expect_concurrency(uint64_t for_ns)
 {
-    workers.concurrent_until_ns = max_u64(workers.concurrent_until_ns, monotonic_ns() + for_ns);
+    store_relaxed(&workers.concurrent_until_ns,
+                  max_u64(workers.concurrent_until_ns, monotonic_ns() + for_ns));
 }
 
 static void note_caller(const struct mount *mount, const struct request *request)
@@ -144,7 +154,7 @@ static void note_caller(const struct mount *mount, const struct request *request
         expect_concurrency(MANY_CALLERS_NS);
     else if (may_overlap(request))
         expect_concurrency(OVERLAP_NS);
-    workers.last_caller = header->pid;
+    store_relaxed(&workers.last_caller, header->pid);
 }
 
 static uint64_t write_bytes_of(const struct fuse_in_header *header)
@@ -152,29 +162,43 @@ static uint64_t write_bytes_of(const struct fuse_in_header *header)
     return header->opcode == FUSE_WRITE ? header->len : 0;
 }
 
-/* Returns false if no more requests are served. */
-static bool begin_request(struct mount *mount, const struct request *request)
+static void call_spare(struct mount *mount)
 {
     bool needs_watchdog = false;
 
     pthread_mutex_lock(&workers.mutex);
+    if (workers.spare)
+        pthread_cond_signal(&workers.call);
+    else if (!workers.reading && workers.busy < MAX_WORKERS &&
+             workers.finishing < MAX_FINISHING_WORKERS)
+        needs_watchdog = add_spare(mount) != 0;
+    pthread_mutex_unlock(&workers.mutex);
+    if (needs_watchdog)
+        watchdog_wake();
+}
+
+static void stop_being_busy(void)
+{
+    if (--workers.busy || !workers.halted)
+        return;
+    pthread_mutex_lock(&workers.mutex);
+    pthread_cond_broadcast(&workers.change);
+    pthread_mutex_unlock(&workers.mutex);
+}
+
+/* Returns false if no more requests are served. */
+static bool begin_request(struct mount *mount, const struct request *request)
+{
+    workers.busy++;
     if (workers.halted) {
-        pthread_mutex_unlock(&workers.mutex);
+        stop_being_busy();
         return false;
     }
     note_caller(mount, request);
     workers.requests++;
-    workers.busy++;
     workers.write_bytes += write_bytes_of(request->header);
-    if (--workers.reading == 0 && (is_concurrent() || !workers.has_timed_spare)) {
-        if (workers.spare)
-            pthread_cond_signal(&workers.call);
-        else if (workers.busy < MAX_WORKERS && workers.finishing < MAX_FINISHING_WORKERS)
-            needs_watchdog = add_spare(mount) != 0;
-    }
-    pthread_mutex_unlock(&workers.mutex);
-    if (needs_watchdog)
-        watchdog_wake();
+    if (--workers.reading == 0 && (is_concurrent() || !workers.has_timed_spare))
+        call_spare(mount);
     return true;
 }
 
@@ -211,31 +235,21 @@ static bool source_has_stalled(const struct mount *mount)
 
 static void await_room(const struct mount *mount)
 {
+    if (workers.write_bytes <= MAX_WAITING_WRITE_BYTES)
+        return;
+    pthread_mutex_lock(&workers.mutex);
     while (workers.write_bytes > MAX_WAITING_WRITE_BYTES && !source_has_stalled(mount))
         linux_system.wait(&workers.room, &workers.mutex, workers.written_since_ns + STALL_NS);
+    pthread_mutex_unlock(&workers.mutex);
 }
 
-/*
- * Returns when this spare thread should read. While requests are coming, one spare has a timeout,
- * and steps in when none has been taken for a whole period.
- */
-static void stand_by(void)
+static void make_room(uint64_t write_bytes)
 {
-    uint64_t seen = workers.requests - 1;
-
-    for (;;) {
-        bool is_quiet = seen == workers.requests;
-        if (workers.reading == 0 && (is_concurrent() || workers.busy == 0 || is_quiet))
-            break;
-        bool is_timed = !workers.has_timed_spare && !is_quiet;
-        seen = workers.requests;
-        workers.has_timed_spare |= is_timed;
-        linux_system.wait(&workers.call, &workers.mutex,
-                          is_timed ? monotonic_ns() + SPARE_TIMEOUT_NS : NEVER);
-        workers.has_timed_spare &= !is_timed;
-    }
-    workers.spare--;
-    workers.reading++;
+    pthread_mutex_lock(&workers.mutex);
+    workers.write_bytes -= write_bytes;
+    workers.written_since_ns = 0;
+    pthread_cond_broadcast(&workers.room);
+    pthread_mutex_unlock(&workers.mutex);
 }
 
 enum next_step {
@@ -244,36 +258,75 @@ enum next_step {
     STEP_READ_ALONE,
 };
 
+/*
+ * Returns when this spare thread should read, or is no longer needed. While requests are coming,
+ * one spare has a timeout, and steps in when none has been taken for a whole period. Needs the
+ * mutex.
+ */
+static enum next_step stand_by(void)
+{
+    uint64_t seen = workers.requests - 1;
+    uint64_t leave_ns = monotonic_ns() + LINGER_NS;
+
+    for (;;) {
+        uint64_t requests = workers.requests;
+        bool is_quiet = seen == requests;
+        if (workers.reading == 0 && (is_concurrent() || workers.busy == 0 || is_quiet)) {
+            workers.spare--;
+            workers.reading++;
+            return STEP_READ;
+        }
+        seen = requests;
+        if (!workers.has_timed_spare && !is_quiet) {
+            workers.has_timed_spare = true;
+            linux_system.wait(&workers.call, &workers.mutex, monotonic_ns() + SPARE_TIMEOUT_NS);
+            workers.has_timed_spare = false;
+        } else if (workers.spare <= MAX_IDLE_WORKERS) {
+            linux_system.wait(&workers.call, &workers.mutex, NEVER);
+        } else if (monotonic_ns() < leave_ns) {
+            linux_system.wait(&workers.call, &workers.mutex, leave_ns);
+        } else {
+            workers.spare--;
+            return STEP_EXIT;
+        }
+    }
+}
+
+static void shrink_buffer(struct worker *worker, size_t kept_bytes)
+{
+    if (worker->touched_bytes <= kept_bytes)
+        return;
+    madvise(worker->buffer + kept_bytes, REQUEST_BYTES - kept_bytes, MADV_DONTNEED);
+    worker->touched_bytes = kept_bytes;
+}
+
+static enum next_step become_spare(struct worker *worker)
+{
+    pthread_mutex_lock(&workers.mutex);
+    if (workers.reading + workers.spare >= MAX_IDLE_WORKERS)
+        shrink_buffer(worker, BUFFER_STEP_BYTES);
+    workers.spare++;
+    enum next_step step = stand_by();
+    pthread_mutex_unlock(&workers.mutex);
+    return step;
+}
+
 static enum next_step end_request(struct worker *worker)
 {
     uint64_t write_bytes = write_bytes_of(worker->request.header);
-    enum next_step step = STEP_READ;
 
-    pthread_mutex_lock(&workers.mutex);
     workers.finishing -= worker->is_finishing;
     worker->is_finishing = false;
-    if (write_bytes) {
-        workers.write_bytes -= write_bytes;
-        workers.written_since_ns = 0;
-        pthread_cond_broadcast(&workers.room);
-    }
-    if (--workers.busy == 0 && workers.halted)
-        pthread_cond_broadcast(&workers.change);
-    if (workers.reading && workers.reading + workers.spare >= MAX_IDLE_WORKERS) {
-        step = STEP_EXIT;
-    } else if (is_concurrent()) {
-        workers.reading++;
-    } else if (workers.reading == 0) {
-        workers.reading++;
-        step = STEP_READ_ALONE;
-    } else {
-        workers.spare++;
-        stand_by();
-    }
-    if (step != STEP_EXIT)
-        await_room(worker->mount);
-    pthread_mutex_unlock(&workers.mutex);
-    return step;
+    if (write_bytes)
+        make_room(write_bytes);
+    stop_being_busy();
+
+    bool is_alone = !is_concurrent();
+    unsigned enough = worker->touched_bytes > BUFFER_STEP_BYTES ? MAX_IDLE_WORKERS : MAX_READERS;
+    if (workers.reading >= (is_alone ? 1 : enough))
+        return become_spare(worker);
+    workers.reading++;
+    return is_alone ? STEP_READ_ALONE : STEP_READ;
 }
 
 static void busy_poll(const struct mount *mount, uint64_t until_ns)
@@ -308,39 +361,37 @@ static int receive(struct worker *worker)
 }
 
 /* Many threads may wait, each with a buffer that an earlier write has filled. */
-static void shed_buffer(struct worker *worker, size_t *touched_bytes)
+static void note_buffer_use(struct worker *worker)
 {
-    size_t used_bytes = round_up(worker->request.header->len, 64 * KIB);
+    size_t used_bytes =
+        min_u64(round_up(worker->request.header->len, BUFFER_STEP_BYTES), REQUEST_BYTES);
 
-    if (*touched_bytes > used_bytes && load_relaxed(&workers.busy) > MAX_IDLE_WORKERS) {
-        madvise(worker->buffer + used_bytes, REQUEST_BYTES - used_bytes, MADV_DONTNEED);
-        *touched_bytes = 0;
-    }
-    *touched_bytes = max_u64(*touched_bytes, min_u64(used_bytes, REQUEST_BYTES));
+    if (load_relaxed(&workers.busy) > MAX_IDLE_WORKERS)
+        shrink_buffer(worker, used_bytes);
+    worker->touched_bytes = max_u64(worker->touched_bytes, used_bytes);
 }
 
-static void serve(struct mount *mount, const struct request *request)
+static void serve(struct worker *worker)
 {
-    struct service service;
-
-    if (watchdog_begin(mount, &service, request))
-        serve_with_retries(mount, request);
-    watchdog_end(mount, &service);
+    worker->replied_bytes = 0;
+    if (watchdog_begin(worker->mount, &worker->service))
+        serve_with_retries(worker->mount, &worker->request);
+    watchdog_end(worker->mount, &worker->service);
 }
 
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct mount *mount = worker->mount;
-    size_t touched_bytes = 0;
     bool came_soon = false;
 
     own_worker = worker;
+    watchdog_add(&worker->service, &worker->request);
     pthread_mutex_lock(&workers.mutex);
-    stand_by();
-    await_room(mount);
+    enum next_step step = stand_by();
     pthread_mutex_unlock(&workers.mutex);
-    for (enum next_step step = STEP_READ; step != STEP_EXIT; step = end_request(worker)) {
+    for (; step != STEP_EXIT; step = end_request(worker)) {
+        await_room(mount);
         uint64_t idle_since_ns = monotonic_ns();
         if (step == STEP_READ_ALONE && came_soon && workers.may_busy_poll)
             busy_poll(mount, idle_since_ns + BUSY_POLL_NS);
@@ -349,10 +400,10 @@ static void *work(void *argument)
             break;
         }
         came_soon = monotonic_ns() - idle_since_ns < 4 * BUSY_POLL_NS;
-        shed_buffer(worker, &touched_bytes);
-        worker->replied_bytes = 0;
-        serve(mount, &worker->request);
+        note_buffer_use(worker);
+        serve(worker);
     }
+    watchdog_remove(&worker->service);
     free_worker(worker);
     return NULL;
 }

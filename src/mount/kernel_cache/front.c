@@ -20,7 +20,7 @@ struct pending_drop {
     struct mount *mount;
     struct front_range range;     /* its inode has a reference */
     uint64_t wanted, begun, done; /* tickets */
-    uint64_t since_ns; /* when the helper was called, or last finished a drop */
+    uint64_t since_ns;            /* when the helper was called, or last finished a drop */
 };
 
 /* ---- Which contents it has ---- */
@@ -141,7 +141,8 @@ static uint64_t request_drop(struct mount *mount, struct front_range range)
         if (!(pending = malloc(sizeof *pending)))
             return 0;
         uint64_t last = mount->drop_tickets;
-        *pending = (struct pending_drop){{.run = drop_on_pool}, mount, range, last, last, last, monotonic_ns()};
+        *pending = (struct pending_drop){{.run = drop_on_pool}, mount, range, last, last, last,
+                                         monotonic_ns()};
         range.inode->pending_drop = pending;
         node_retain(node_of(range.inode));
         pool_submit(&mount->helpers, &pending->job);

@@ -32,15 +32,15 @@ struct inode {
     _Atomic uint32_t changes_heard; /* read without the lock */
     uid_t uid;                      /* with gid and mode, the rights that the kernel has */
     gid_t gid;
-    pid_t mode_asker; /* who has asked for the attributes since mode_is_news was set */
+    pid_t mode_asker;            /* who has asked for the attributes since mode_is_news was set */
     struct turns blocks_writers; /* no open for writing completes meanwhile */
-    struct turns writing; /* see direct_write.c */
-    struct turns opening; /* see implicit.c */
+    struct turns writing;        /* see direct_write.c */
+    struct turns opening;        /* see implicit.c */
     uint16_t mode;
-    uint8_t renewals;      /* see generation_for */
-    bool mode_is_news;     /* see inode_announce_mode */
-    bool has_pages;        /* the kernel may have, if only for a mapping */
-    bool size_is_withheld; /* it has ignored told_size: see admit_size in front.c */
+    uint8_t renewals;       /* see generation_for */
+    bool mode_is_news;      /* see inode_announce_mode */
+    _Atomic bool has_pages; /* the kernel may have, if only for a mapping; read without the lock */
+    bool size_is_withheld;  /* it has ignored told_size: see admit_size in front.c */
     bool shows_no_blocks;
     bool is_syncing;          /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */

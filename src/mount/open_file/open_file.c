@@ -82,6 +82,7 @@ static struct open_file *make_file(struct mount *mount, struct inode *inode,
         .writes_on_close = must_write_on_close(mount, handle_access(handle), flags),
         .is_direct = is_direct,
         .refs = 1,
+        .stream_mutex = PTHREAD_MUTEX_INITIALIZER,
     };
     list_init(&file->kept_link);
     return file;

@@ -32,7 +32,8 @@ struct open_file {
     struct list link;       /* of the mount */
     _Atomic unsigned rule_flags;
     _Atomic bool is_ordinary; /* known not to pass through */
-    _Atomic bool may_be_closed; /* a descriptor of this writer has been, so its release may be due */
+    _Atomic bool
+        may_be_closed; /* a descriptor of this writer has been, so its release may be due */
     unsigned refs;
     struct job poll_job;
     bool needs_second_look; /* though it is watched */
@@ -40,6 +41,7 @@ struct open_file {
     bool is_polled;        /* just now */
     struct list kept_link; /* of an implicit one, while it is kept for further reads */
     uint64_t last_read_ns;
+    pthread_mutex_t stream_mutex;                   /* guards these three: */
     uint64_t stream_start, stream_end, dropped_end; /* of its sequential reads, in bytes */
 };
 

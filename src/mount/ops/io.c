@@ -48,16 +48,20 @@ static void drop_behind_stream(struct mount *mount, struct open_file *file, uint
     uint64_t fitting_bytes =
         excess(mount->ram_bytes, engine_counter(mount->engine, MEMORY_BUDGET)) / 2;
 
+    pthread_mutex_lock(&file->stream_mutex);
     if (offset > file->stream_end + STREAM_SLACK_BYTES ||
         offset + STREAM_SLACK_BYTES < file->stream_end)
         file->stream_start = file->stream_end = file->dropped_end = offset;
     file->stream_end = max_u64(file->stream_end, offset + len);
-    file->dropped_end = max_u64(file->dropped_end, file->stream_start + fitting_bytes);
-    if (offset >= file->dropped_end + DROP_STEP_BYTES + STREAM_SLACK_BYTES) {
-        front_drop_later(
-            mount, (struct front_range){file->inode, (off_t)file->dropped_end, DROP_STEP_BYTES});
-        file->dropped_end += DROP_STEP_BYTES;
-    }
+    uint64_t start = max_u64(file->dropped_end, file->stream_start + fitting_bytes);
+    bool is_due = offset >= start + DROP_STEP_BYTES + STREAM_SLACK_BYTES;
+    file->dropped_end = is_due ? start + DROP_STEP_BYTES : start;
+    pthread_mutex_unlock(&file->stream_mutex);
+    if (!is_due)
+        return;
+    mount_lock(mount);
+    front_drop_later(mount, (struct front_range){file->inode, (off_t)start, DROP_STEP_BYTES});
+    mount_unlock(mount);
 }
 
 struct reading {
@@ -92,19 +96,39 @@ static int reply_with_copy(struct reading *reading, size_t size, uint64_t offset
     return len < 0 ? (int)len : 0;
 }
 
+/* The kernel is about to get these pages. */
+static void note_front_read(struct open_file *file, uint64_t offset, size_t size)
+{
+    struct mount *mount = file->mount;
+
+    if (!mount->skips_opens && !file->inode->has_pages) { /* or unopened.c keeps track */
+        mount_lock(mount);
+        file->inode->has_pages = true;
+        mount_unlock(mount);
+    }
+    if (mount->has_front)
+        drop_behind_stream(mount, file, offset, size);
+}
+
+bool serve_read_hit(struct mount *mount, const struct request *request)
+{
+    struct open_file *file = open_file_of(&(struct fuse_file_info){.fh = request->files[0]});
+
+    if (!file || !file->is_ordinary || mount->skips_opens)
+        return false;
+    if (request->is_for_pages)
+        note_front_read(file, request->offset, request->size);
+    return handle_read_hit(file->handle, request->offset, request->size, session_reply_pieces,
+                           mount);
+}
+
 /* Leaves the answer to the caller if it fails. */
 static int serve_read(fuse_req_t request, struct open_file *file, size_t size, uint64_t offset)
 {
-    struct mount *mount = file->mount;
     struct reading reading = {request, file, engine_source_calls_of_thread()};
 
-    if (request_in_service()->is_for_pages) {
-        mount_lock(mount);
-        file->inode->has_pages |= !mount->skips_opens; /* or unopened.c keeps track */
-        if (mount->has_front)
-            drop_behind_stream(mount, file, offset, size);
-        mount_unlock(mount);
-    }
+    if (request_in_service()->is_for_pages)
+        note_front_read(file, offset, size);
     int error = file->is_ordinary
                     ? handle_read_in_place(file->handle, offset, size, reply_bytes, &reading)
                     : -EAGAIN;

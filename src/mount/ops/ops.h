@@ -43,6 +43,11 @@ int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_fi
 /* Returns whether any are left. */
 bool estale_expire(void);
 
+/* ---- io.c ---- */
+
+/* Answers a read, if its bytes are cached, without libfuse and its lock. Returns whether it has. */
+bool serve_read_hit(struct mount *mount, const struct request *request);
+
 /* ---- offline.c ---- */
 
 /* Called with the lock, while the request is unanswered. */
