@@ -169,14 +169,14 @@ static const struct entry *copy_entries(struct walk *walk)
 }
 
 /* An entry that stays unverified was changed meanwhile, so the answer itself is used. */
-static void examine(struct walk *walk, const struct entry *entry)
+static int examine(struct walk *walk, const struct entry *entry)
 {
     struct listed *listed = &walk->out[walk->count];
 
     walk->examined = entry->hash;
     if (!(entry->flags & ENTRY_UNVERIFIED)) {
         directory_stat_ahead(walk->directory, entry->hash);
-        return;
+        return 0;
     }
     *listed = (struct listed){.position = entry->hash};
     copy_name(listed->name, entry);
@@ -184,6 +184,9 @@ static void examine(struct walk *walk, const struct entry *entry)
     struct entry_key key = {entry->hash, listed->name, entry->name_len};
     struct node_attributes attrs;
     int error = directory_stat(walk->directory, &key, &attrs);
+    /* A name that cannot be examined is listed, but a shortage says nothing about the name. */
+    if (error == -ENOMEM || error == -EMFILE || error == -ENFILE)
+        return error;
     if (error)
         attrs = (struct node_attributes){
             .st = {.st_dev = walk->directory->node->tree->source->id, .st_ino = UINT32_MAX},
@@ -191,6 +194,7 @@ static void examine(struct walk *walk, const struct entry *entry)
     listed->st = attrs.st;
     listed->number = directory_shown_number(walk->directory, listed->position, &attrs);
     walk->count += error != -ENOENT;
+    return 0;
 }
 
 static int list(struct walk *walk)
@@ -213,8 +217,8 @@ static int list(struct walk *walk)
 
         needs_fresh = false;
         const struct entry *entry = copy_entries(walk);
-        if (entry)
-            examine(walk, entry);
+        if (entry && (error = examine(walk, entry)))
+            return error;
     }
     return 0;
 }

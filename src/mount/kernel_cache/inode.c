@@ -216,7 +216,8 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
         mount->prune_at_count -= mount->prune_at_count > 0;
         inode->attribute_stamp = 0;
         inode->front = (struct contents){0};
-        inode->kernel_has_children = inode->mode_is_news = inode->has_pages = false;
+        inode->kernel_has_children = inode->mode_is_news = false;
+        inode->has_pages = false;
         prune_note_progress();
         struct node *parent = node_parent(node_of(inode), NULL);
         if (parent) {
