@@ -29,9 +29,9 @@ def keep_appending(path: Path, end: float) -> None:
 
 def use(path: Path, seed: int, end: float) -> float:
     rng = random.Random(seed)
-    fd = os.open(path, os.O_RDWR) if seed % 2 else None  # half of them only open it to read
     calls: list[Callable[[], object]] = [lambda: os.close(os.open(path, os.O_RDONLY))]
-    if fd is not None:
+    if seed % 2:  # the others only open it to read
+        fd = os.open(path, os.O_RDWR)
         calls += [lambda: os.pread(fd, CALL_BYTES, rng.randrange(FILE_BYTES)),
                   lambda: os.pwrite(fd, bytes(CALL_BYTES), rng.randrange(FILE_BYTES - CALL_BYTES)),
                   lambda: os.fsync(fd), lambda: append(path)]
