@@ -1,7 +1,5 @@
 #include "policy/ghosts.h"
 
-#include <string.h>
-
 #define BUCKET_SLOTS 8
 #define BUCKET_BYTES (BUCKET_SLOTS * sizeof(struct ghost))
 
@@ -34,8 +32,8 @@ void ghosts_resize(struct ghosts *ghosts, uint32_t frames)
         return;
     /* A budget that is shrinking in steps should not forget at every step. */
     ghosts->bucket_count = ghosts->bucket_count > allowed ? allowed - allowed / 4 : allowed;
+    /* It has no huge pages, or its first few ghosts would wait for all of its memory. */
     region_release(&ghosts->region, 0, ghosts->region.reserved_bytes);
-    region_use(&ghosts->region, ghosts->bucket_count * BUCKET_BYTES);
 }
 
 static struct ghost *bucket_of(const struct ghosts *ghosts, uint64_t key)
@@ -43,6 +41,12 @@ static struct ghost *bucket_of(const struct ghosts *ghosts, uint64_t key)
     size_t bucket = ((key >> 32) * ghosts->bucket_count) >> 32;
 
     return (struct ghost *)(void *)(ghosts->region.base + bucket * BUCKET_BYTES);
+}
+
+/* Not inline: GCC drops the calls of a function that it sees do nothing but this. */
+void ghosts_prefetch(const struct ghosts *ghosts, uint64_t key)
+{
+    __builtin_prefetch(bucket_of(ghosts, key));
 }
 
 static unsigned tag_of(uint64_t key)
@@ -59,11 +63,12 @@ void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost)
         slots[LONG_LIVED_SLOT] = ghost;
         return;
     }
-    size_t shifted = 0;
-    while (shifted < LONG_LIVED_SLOT - 1 && slots[shifted].tag)
-        shifted++;
-    memmove(slots + 1, slots, shifted * sizeof *slots);
-    slots[0] = ghost;
+    /* The others move up, as far as the first empty slot. */
+    for (int i = 0; i < LONG_LIVED_SLOT && ghost.tag; i++) {
+        struct ghost older = slots[i];
+        slots[i] = ghost;
+        ghost = older;
+    }
 }
 
 bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost)

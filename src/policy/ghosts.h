@@ -28,3 +28,4 @@ void ghosts_resize(struct ghosts *ghosts, uint32_t frames);
 /* key must be well mixed. */
 void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost);
 bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost);
+void ghosts_prefetch(const struct ghosts *ghosts, uint64_t key);

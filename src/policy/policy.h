@@ -142,6 +142,12 @@ void policy_condemn(struct policy *policy, uint32_t id);
 /* Makes a page the next victim, if it is in the window and was used exactly once. */
 void policy_demote(struct policy *policy, uint32_t id);
 
+/* A hint that this key will soon be missed or evicted. Its ghost is in no processor's cache. */
+static inline void policy_expect(const struct policy *policy, uint64_t key)
+{
+    ghosts_prefetch(&policy->ghosts, key);
+}
+
 static inline uint32_t policy_queued(const struct policy *policy)
 {
     return policy->queues[POLICY_WINDOW].length + policy->queues[POLICY_MAIN].length;
