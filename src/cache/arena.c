@@ -47,13 +47,13 @@ bool arena_is_free(const struct arena *arena, uint32_t frame)
     return is_set(arena->free_bits, frame);
 }
 
-static void mark_free(struct arena *arena, uint32_t word, uint64_t frames)
+static void mark_free(struct arena *arena, uint32_t word, uint64_t frames, uint32_t count)
 {
     if (arena->free_frames == 0 || word * WORD_BITS < arena->lowest_free)
         arena->lowest_free = word * WORD_BITS;
     arena->free_bits[word] |= frames;
     arena->free_summary[word / WORD_BITS] |= bit(word);
-    arena->free_frames += (uint32_t)__builtin_popcountll(frames);
+    arena->free_frames += count;
 }
 
 static void unmark_free(struct arena *arena, uint32_t frame)
@@ -86,7 +86,7 @@ uint32_t arena_take(struct arena *arena)
 void arena_put(struct arena *arena, uint32_t frame)
 {
     assert(is_set(arena->live_bits, frame) && !arena_is_free(arena, frame));
-    mark_free(arena, frame / WORD_BITS, bit(frame));
+    mark_free(arena, frame / WORD_BITS, bit(frame), 1);
 }
 
 /* Huge pages must not cover a retired frame, or they would give it memory again. */
@@ -113,9 +113,10 @@ void arena_grow(struct arena *arena, uint32_t live_frames)
         uint64_t revived = (whole_word ? UINT64_MAX : bit(frame)) & ~arena->live_bits[word];
 
         if (revived) {
+            uint32_t count = (uint32_t)__builtin_popcountll(revived);
             arena->live_bits[word] |= revived;
-            arena->live_frames += (uint32_t)__builtin_popcountll(revived);
-            mark_free(arena, word, revived);
+            arena->live_frames += count;
+            mark_free(arena, word, revived, count);
         }
         frame += whole_word ? WORD_BITS : 1;
     }

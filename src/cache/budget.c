@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include "cache/turn.h"
 #include "util/error.h"
 #include "util/machine.h"
 #include "util/units.h"
@@ -15,7 +16,7 @@
 #define META_IDLE_TURNOVERS 16
 #define READAHEAD_BYTES_WANTED (8 * MIB)
 #define META_RETRY_FRAMES 4 /* what a failed attempt may have taken and given back */
-#define SHRINK_STEP_FRAMES 4096
+#define SHRINK_STEP_FRAMES 1024
 #define HOLDER_POLL_NS (10 * NS_PER_MS)
 
 static uint32_t frames_in(uint64_t bytes)
@@ -90,7 +91,9 @@ static bool claim_frame(void *context, uint32_t frame)
     struct cache *cache = context;
     struct page *page = &cache->arena.pages[frame];
 
-    /* First, so that a hold which ends just now still unparks the page. */
+    if (cache_try_close_page(cache, page, PAGE_UNEVICTABLE))
+        return true;
+    /* Before the last look, so that a hold which ends just now still unparks the page. */
     page_set(page, PAGE_SLOW_RELEASE);
     return cache_try_close_page(cache, page, PAGE_UNEVICTABLE);
 }
@@ -270,8 +273,7 @@ static int shrink(struct cache *cache)
         if (error)
             return error;
         end = retire_frames(cache, end > 1 ? end : arena->end, step);
-        /* Lets the threads that wait for the lock run. */
-        cache_sleep_until(cache, &cache->resizing, WAIT_MEMORY, cache->system->monotonic_ns());
+        turn_pass(&(struct turn){cache});
     }
     return 0;
 }
@@ -301,9 +303,10 @@ static int resize(struct cache *cache, const struct limits *limits)
     if (error)
         return error;
     arena_grow(&cache->arena, limits->frames);
-    index_resize(&cache->index, &cache->arena);
     policy_resize(&cache->policy, limits->frames, limits->readahead_pages);
     cache_wake(cache, &cache->arena);
+    for (struct turn turn = {cache}; index_resize_step(&cache->index, &cache->arena);)
+        turn_step(&turn);
     return 0;
 }
 

@@ -3,6 +3,9 @@
 #include "cache/budget.h"
 #include "util/error.h"
 
+#define TURN_STEPS 256
+#define TURN_NS NS_PER_MS
+
 __thread unsigned backing_calls_of_thread;
 
 int cache_init(struct cache *cache, const struct system *system, const struct options *options,
@@ -11,6 +14,8 @@ int cache_init(struct cache *cache, const struct system *system, const struct op
     cache->system = system;
     cache->reclaim_ops = *reclaim_ops;
     cache->lock = (pthread_mutex_t)PTHREAD_ADAPTIVE_MUTEX_INITIALIZER_NP;
+    cache->turn_steps = TURN_STEPS;
+    cache->turn_ns = TURN_NS;
     cache->records = (struct heap){cache, HEAP_RECORDS};
     cache->meta = (struct heap){cache, HEAP_META};
     sleep_queues_init(&cache->sleep_queues);

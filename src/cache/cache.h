@@ -50,6 +50,8 @@ struct cache {
     pthread_mutex_t lock;
     struct options options;             /* (l) */
     struct limits limits;               /* (l) */
+    uint32_t turn_steps;                /* (l) between two looks at the clock: see turn.h */
+    uint64_t turn_ns;                   /* (l) */
     struct heap records, meta;          /* (l) */
     uint32_t last_version;              /* (l) */
     uint64_t aside_bytes;               /* (l) of the budget, in memory that is not the arena's */

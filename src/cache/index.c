@@ -15,6 +15,7 @@ int index_init(struct page_index *index, const struct arena *arena)
 
     index->pages = arena->pages;
     index->buckets = (_Atomic uint32_t *)(void *)index->region.base;
+    atomic_init(&index->last, 0);
     atomic_init(&index->mask, 0);
     return error;
 }
@@ -37,20 +38,49 @@ static void link_page(struct page_index *index, struct page *page)
     store_relaxed(bucket, (uint32_t)(page - index->pages));
 }
 
-void index_resize(struct page_index *index, const struct arena *arena)
+static void set_last(struct page_index *index, uint32_t last)
 {
-    size_t count = buckets_for(arena->live_frames);
+    store_relaxed(&index->last, last);
+    store_relaxed(&index->mask, UINT32_MAX >> __builtin_clz(last));
+}
 
-    if (count - 1 == load_relaxed(&index->mask))
-        return;
-    region_release(&index->region, 0, index->region.reserved_bytes);
-    region_use(&index->region, count * sizeof(uint32_t));
-    store_relaxed(&index->mask, (uint32_t)(count - 1));
+/* Moves a bucket's pages to where they now belong. */
+static void rehash(struct page_index *index, uint32_t bucket)
+{
+    uint32_t frame = load_relaxed(&index->buckets[bucket]);
 
-    uint32_t used = arena->live_frames - arena->free_frames;
-    for (uint32_t frame = 1; used && frame < arena->end; frame++)
-        if (!arena_is_free(arena, frame) && load_relaxed(&index->pages[frame].file))
-            link_page(index, &index->pages[frame]);
+    store_relaxed(&index->buckets[bucket], NO_FRAME);
+    while (frame) {
+        struct page *page = &index->pages[frame];
+        frame = load_relaxed(&page->hash_next);
+        link_page(index, page);
+    }
+}
+
+bool index_resize_step(struct page_index *index, const struct arena *arena)
+{
+    size_t bytes = buckets_for(arena->live_frames) * sizeof(uint32_t);
+    uint32_t wanted = (uint32_t)(bytes / sizeof(uint32_t) - 1);
+    uint32_t last = load_relaxed(&index->last);
+
+    if (last == wanted)
+        return false;
+    if (last == load_relaxed(&index->mask)) /* the first step of a doubling or a halving */
+        region_use(&index->region, bytes);
+
+    if (arena->free_frames == arena->live_frames) {
+        set_last(index, wanted);
+    } else if (last < wanted) {
+        set_last(index, last + 1);
+        rehash(index, (last + 1) & (load_relaxed(&index->mask) >> 1));
+    } else {
+        set_last(index, last - 1);
+        rehash(index, last);
+    }
+    if (load_relaxed(&index->last) != wanted)
+        return true;
+    region_release(&index->region, bytes, index->region.reserved_bytes - bytes);
+    return false;
 }
 
 void index_insert(struct page_index *index, struct page *page, struct file *file, uint64_t number)

@@ -2,6 +2,8 @@
  * Finds a page by file and number: a hash table that is chained through the descriptors, so it
  * costs the same however sparsely a file is cached, and an insertion cannot fail.
  *
+ * It grows and shrinks one bucket at a time (linear hashing), and works at every size in between.
+ *
  * Changes need the cache's lock. A lookup without it may miss a page or return a wrong one, but
  * never leaves the descriptors; the caller checks the page against its state word.
  */
@@ -15,15 +17,17 @@
 struct page_index {
     struct page *pages;
     _Atomic uint32_t *buckets;
-    _Atomic uint32_t mask;
+    _Atomic uint32_t last; /* the highest bucket */
+    _Atomic uint32_t mask; /* the fewest low bits that cover it */
     struct region region;
 };
 
 int index_init(struct page_index *index, const struct arena *arena);
 void index_destroy(struct page_index *index);
 
-/* Sizes the table for the arena's live frames. */
-void index_resize(struct page_index *index, const struct arena *arena);
+/* Brings the table one step nearer to the size for the live frames. Returns false once it has it.
+ */
+bool index_resize_step(struct page_index *index, const struct arena *arena);
 
 void index_insert(struct page_index *index, struct page *page, struct file *file, uint64_t number);
 void index_remove(struct page_index *index, struct page *page);
@@ -34,8 +38,12 @@ static inline _Atomic uint32_t *index_bucket(const struct page_index *index,
 {
     uint64_t stretch = (uintptr_t)file + ((number >> 9) << 20);
     uint64_t start = (stretch * UINT64_C(0x9e3779b97f4a7c15)) >> 32;
+    uint32_t mask = load_relaxed(&index->mask);
+    uint64_t bucket = (start + (number & 511)) & mask;
 
-    return &index->buckets[(start + (number & 511)) & load_relaxed(&index->mask)];
+    if (unlikely(bucket > load_relaxed(&index->last)))
+        bucket &= mask >> 1;
+    return &index->buckets[bucket];
 }
 
 /* Without the lock, chains may change under the walk, so max_steps must bound it. */

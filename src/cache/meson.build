@@ -1,3 +1,3 @@
 engine_sources += files(
-  'arena.c', 'bitset.c', 'budget.c', 'cache.c', 'heap.c', 'index.c', 'ranges.c', 'tally.c',
+  'arena.c', 'bitset.c', 'budget.c', 'cache.c', 'heap.c', 'index.c', 'ranges.c', 'tally.c', 'turn.c',
 )

@@ -119,6 +119,12 @@ static inline void frame_list_add(struct page *pages, uint32_t *head, uint32_t f
     *head = frame;
 }
 
+static inline void frame_list_add_after(struct page *pages, uint32_t member, uint32_t frame)
+{
+    frame_list_add(pages, &pages[member].next, frame);
+    pages[frame].prev = member;
+}
+
 static inline void frame_list_remove(struct page *pages, uint32_t *head, uint32_t frame)
 {
     const struct page *page = &pages[frame];

@@ -1,7 +1,9 @@
 /* What users say about ranges of a file: advice, pins and holds. */
 #include "cache/budget.h"
+#include "cache/turn.h"
 #include "file/files.h"
 #include "file/mapped.h"
+#include "file/write/dirty.h"
 #include "file/writeback/sweep.h"
 #include "util/error.h"
 #include "util/units.h"
@@ -17,6 +19,7 @@ static int assign(struct cache *cache, struct ranges *ranges, struct page_range 
     return error;
 }
 
+/* For nosync and held_back, which concern only unwritten pages. */
 static int assign_rule(struct file *file, struct ranges *rule, struct page_range range, bool member)
 {
     /* The mount repeats a rule at every open, which must not cost a visit to every page. */
@@ -24,7 +27,10 @@ static int assign_rule(struct file *file, struct ranges *rule, struct page_range
         return 0;
 
     int error = assign(cache_of(file), rule, range, member);
-    pages_apply_rules(file, range);
+    for (uint64_t number = range.first;
+         file->writes && (number = bitset_next(&file->writes->unwritten, number)) < range.end;
+         number++)
+        dirty_apply_rules(pages_find(file, number));
     writeback_pump(file->device);
     return error;
 }
@@ -67,7 +73,7 @@ static int advise(struct vmio_file *handle, struct page_range range, enum vmio_a
             load_range(handle, range, false);
         return 0;
     case VMIO_DONTNEED:
-        pages_drop_range(file, range, DROP_UNPINNED);
+        pages_drop_in_turns(file, range, DROP_UNPINNED);
         mapped_flush(file->device->files);
         return 0;
     case VMIO_NOSYNC:
@@ -89,8 +95,10 @@ int handle_advise(struct vmio_file *handle, struct page_range range, enum vmio_a
 static int connect_for_load(struct vmio_file *handle, struct page_range range)
 {
     range.end = min_u64(range.end, pages_for(file_size(handle->file)));
-    while (!handle->backing && range.first < range.end && pages_find(handle->file, range.first))
-        range.first++;
+    for (struct turn turn = {handle->cache};
+         !handle->backing && range.first < range.end && pages_find(handle->file, range.first);
+         range.first++)
+        turn_step(&turn);
     return range.first < range.end ? handle_connect(handle, CHANGE_REFUSED) : 0;
 }
 
@@ -151,10 +159,10 @@ static int check_pin_fits(struct file *file, struct page_range range, uint32_t *
 {
     char needed[UNIT_TEXT_BYTES];
     char left[UNIT_TEXT_BYTES];
-    uint64_t room = pinnable_pages(cache_of(file));
     uint64_t pinned = 0;
 
-    pages_visit(file, range, count_pinned, &pinned);
+    pages_walk(file, range, count_pinned, &pinned);
+    uint64_t room = pinnable_pages(cache_of(file));
     uint64_t wanted = excess(min_u64(range.end, pages_for(file_size(file))), range.first + pinned);
     *pages = (uint32_t)wanted;
     if (wanted <= room)
@@ -173,38 +181,49 @@ static void lock_pins_if(struct cache *cache, bool is_needed)
     sleep_unlock(cache, &cache->resizing);
 }
 
+/* A file's pins are changed by one thread at a time. Sleeps. */
+static void begin_pinning(struct file *file, struct pinning *pinning)
+{
+    while (file->pinning)
+        cache_sleep(cache_of(file), &file->pinning, WAIT_LOCK);
+    *pinning = (struct pinning){0};
+    file->pinning = pinning;
+}
+
+static void end_pinning(struct file *file)
+{
+    file->pinning = NULL;
+    cache_wake(cache_of(file), &file->pinning);
+}
+
 /* The range joins the pins only once all of it is in, so a failure leaves them as they were. */
 static int load_and_keep(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
     struct cache *cache = handle->cache;
     struct file *file = handle->file;
-    struct pinning pinning = {range};
-    int error = check_pin_fits(file, range, &pinning.promised_pages);
+    uint32_t pages;
+    int error = check_pin_fits(file, range, &pages);
     if (error)
         return error;
 
-    cache->promised_pages += pinning.promised_pages;
-    file->pinning = &pinning;
+    cache->promised_pages += pages;
+    *file->pinning = (struct pinning){range, pages};
     pages_apply_rules(file, range);
     error = load_range(handle, range, true) ?: assign(cache, pins, range, true);
-    cache->promised_pages -= pinning.promised_pages;
-    file->pinning = NULL;
-    cache_wake(cache, &file->pinning);
-    pages_apply_rules(file, range);
+    cache->promised_pages -= file->pinning->promised_pages;
+    *file->pinning = (struct pinning){0};
+    if (error)
+        pages_apply_rules(file, range);
     return error;
-}
-
-static void await_pinning(struct file *file)
-{
-    while (file->pinning)
-        cache_sleep(cache_of(file), &file->pinning, WAIT_LOCK);
 }
 
 static int pin(struct vmio_file *handle, struct ranges *pins, struct page_range range)
 {
-    await_pinning(handle->file);
-    int error = load_and_keep(handle, pins, range);
+    struct pinning pinning;
 
+    begin_pinning(handle->file, &pinning);
+    int error = load_and_keep(handle, pins, range);
+    end_pinning(handle->file);
     lock_pins_if(handle->cache, !handle->cache->is_locked);
     return error;
 }
@@ -240,9 +259,14 @@ bool handle_has_pin(struct vmio_file *handle, struct page_range range)
 
 int handle_unpin(struct vmio_file *handle, struct page_range range)
 {
+    struct file *file = handle->file;
+    struct pinning pinning;
+
     cache_lock(handle->cache);
-    await_pinning(handle->file);
-    int error = assign_rule(handle->file, &handle->file->pins, range, false);
+    begin_pinning(file, &pinning);
+    int error = assign(handle->cache, &file->pins, range, false);
+    pages_apply_rules(file, range);
+    end_pinning(file);
     lock_pins_if(handle->cache, handle->cache->pinned_pages == 0);
     cache_unlock(handle->cache);
     return error;
@@ -273,7 +297,7 @@ uint64_t handle_next_resident(struct vmio_file *handle, uint64_t first)
     if (pages_for(file_size(file)) <= MAX_SCANNED_PAGES)
         lowest = first;
     else
-        pages_visit(file, (struct page_range){first, END_OF_PAGES}, note_lowest, &lowest);
+        pages_walk(file, (struct page_range){first, END_OF_PAGES}, note_lowest, &lowest);
     cache_unlock(handle->cache);
     return lowest;
 }

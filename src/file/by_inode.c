@@ -45,7 +45,8 @@ bool files_drop_outdated(struct files *files, const struct stat *st, uint64_t st
     if (file && (file->writes || file->stamp == stamp))
         return false;
     files_suspect(files, st, false);
-    if (file && !file->refs) {
+    if (file && !file->refs &&
+        (file->nosync.root || file->held_back.root || !file_end_later(file))) {
         file->refs++;
         pages_drop_range(file, ALL_PAGES, DROP_UNPINNED);
         file_put(file);

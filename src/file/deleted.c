@@ -2,9 +2,17 @@
 #include "file/files.h"
 #include "file/writeback/sweep.h"
 
+static void drop_unless_open(struct page *page, void *file)
+{
+    if (((struct file *)file)->handles == 0)
+        pages_drop(page, DROP_ERASED);
+}
+
 static void drop_everything(struct file *file)
 {
     file_freeze(file);
+    if (file->handles == 0 && pages_are_many(file))
+        pages_walk(file, ALL_PAGES, drop_unless_open, file);
     /* /proc can open even a deleted file again. */
     if (file->handles == 0) {
         if (file->writes) {
@@ -70,6 +78,9 @@ void files_note_unlink(struct files *files, const struct stat *st)
             file_drop_if_deleted(file, writes->backing);
             writes_put(writes);
         } else if (file->refs == 1 && st->st_nlink <= 1) {
+            /* No descriptor keeps a new file from taking the number meanwhile. */
+            if (pages_are_many(file))
+                file_give_up_number(file);
             drop_everything(file);
         }
         file_put(file);

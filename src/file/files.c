@@ -46,6 +46,8 @@ void files_stop(struct files *files)
         writes_get(writes);
         end_writes(writes);
     }
+    while (files->emptyings)
+        cache_sleep(files->cache, &files->emptyings, WAIT_LOCK);
     cache_unlock(files->cache);
     devices_stop(files);
 }

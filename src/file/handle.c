@@ -100,7 +100,7 @@ static int revalidate(struct vmio_file *handle, struct sample *sample)
     struct file *file = handle->file;
 
     /* If nobody has written the file through us since the sample, a second stat can add nothing. */
-    if (!sample || file->refs > 1 ||
+    if (!sample || file->refs > 1 || pages_are_many(file) ||
         files_overlay(file->device->files, &sample->status.st, sample->ticket) != OVERLAY_NONE)
         return file_refresh(file, handle->backing->fd, REFRESH_OPEN);
     file_adopt(file, &sample->status.st, sample->time);

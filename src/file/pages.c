@@ -12,6 +12,8 @@
     (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_WRITING | PAGE_DEFERRED | PAGE_FAILED | PAGE_PINNED |      \
      PAGE_MARKED | PAGE_SLOW_RELEASE | PAGE_MAPPED)
 
+#define EXPECTED_PAGES_AHEAD 8
+
 static uint64_t key_of(const struct file *file, uint64_t number)
 {
     return mix64(mix64(file->node.key ^ (file->device->id << 40)) + number);
@@ -22,6 +24,12 @@ uint64_t pages_key(const struct page *page)
     return key_of(load_relaxed(&page->file), page_number(page));
 }
 
+/* Pages mostly come and go in runs, so what a later one will need can be on its way from memory. */
+static void expect_run(const struct file *file, uint64_t number)
+{
+    policy_expect(&cache_of(file)->policy, key_of(file, number + EXPECTED_PAGES_AHEAD));
+}
+
 static bool is_pinned_number(const struct file *file, uint64_t number)
 {
     return ranges_contain(&file->pins, number) || ranges_contain(&file->wired, number) ||
@@ -30,15 +38,6 @@ static bool is_pinned_number(const struct file *file, uint64_t number)
 }
 
 /* ---- Entering ---- */
-
-static void link_page(struct file *file, struct page *page, uint64_t number)
-{
-    struct cache *cache = cache_of(file);
-
-    index_insert(&cache->index, page, file, number);
-    frame_list_add(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
-    file->page_count++;
-}
 
 static void set_pinned(struct cache *cache, struct page *page, bool pinned)
 {
@@ -61,6 +60,13 @@ static void set_pinned(struct cache *cache, struct page *page, bool pinned)
     }
 }
 
+void pages_apply_pins(struct page *page)
+{
+    struct file *file = load_relaxed(&page->file);
+
+    set_pinned(cache_of(file), page, is_pinned_number(file, page_number(page)));
+}
+
 /* Hits on a mapped page go unseen, and the policy must hear of those on the one under its hand. */
 static void reveal_tail(struct files *files)
 {
@@ -73,9 +79,10 @@ static void reveal_tail(struct files *files)
 struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum placement placement)
 {
     struct cache *cache = cache_of(file);
+
+    expect_run(file, number);
     enum policy_queue queue =
         policy_miss(&cache->policy, key_of(file, number), cache->arena.free_frames);
-
     if (placement != PLACE_BY_POLICY)
         queue = placement == PLACE_KEEP ? POLICY_MAIN : POLICY_WINDOW;
     uint32_t frame = budget_take_frame(cache, queue);
@@ -85,7 +92,9 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum 
     struct page *page = &cache->arena.pages[frame];
     cache_reset_page(cache, page, state + 1);
     page->written_epoch = 0;
-    link_page(file, page, number);
+    index_insert(&cache->index, page, file, number);
+    frame_list_add(cache->arena.pages, &file->first_page, frame);
+    file->page_count++;
     policy_insert(&cache->policy, frame, queue);
     set_pinned(cache, page, is_pinned_number(file, number));
     reveal_tail(file->device->files);
@@ -143,11 +152,15 @@ bool pages_release_unlocked(struct cache *cache, struct page *page)
 
 void pages_make_readable(struct cache *cache, struct page *page)
 {
-    if (load_relaxed(&page->file) && !page_is(page, PAGE_MAPPED))
-        page_set(page, PAGE_READABLE);
-    page_clear(page, PAGE_READING | PAGE_CHANGING);
+    uint64_t before = load_relaxed(&page->state);
+    uint64_t after = (before & ~(PAGE_READING | PAGE_CHANGING)) - 1;
+
+    if (load_relaxed(&page->file) && !(before & PAGE_MAPPED))
+        after |= PAGE_READABLE;
+    /* Only the holds change without the lock, so one addition does it all. */
+    atomic_fetch_add(&page->state, after - before);
     cache_wake(cache, page);
-    pages_release(cache, page);
+    pages_reconsider(cache, page);
 }
 
 /* ---- Leaving ---- */
@@ -158,8 +171,18 @@ static void make_orphan(struct cache *cache, struct page *page)
     struct file *file = load_relaxed(&page->file);
 
     index_remove(&cache->index, page);
+    if (file->walk_frame == frame_of(&cache->arena, page))
+        file->walk_frame = page->next;
     frame_list_remove(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
     file->page_count--;
+
+    /* A closed page gets no new hold, so without any, nobody else can change its state. */
+    uint64_t state = load_acquire(&page->state);
+    if (!(state & PAGE_HOLDS)) {
+        store_relaxed(&page->state, state & ~INHERITED_FLAGS);
+        budget_put_frame(cache, frame_of(&cache->arena, page));
+        return;
+    }
     page_clear(page, INHERITED_FLAGS & ~PAGE_SLOW_RELEASE);
     page_set(page, PAGE_SLOW_RELEASE);
     pages_reconsider(cache, page);
@@ -170,6 +193,7 @@ void pages_evict(struct page *page)
     struct file *file = load_relaxed(&page->file);
     struct cache *cache = cache_of(file);
 
+    expect_run(file, page_number(page));
     if (load_relaxed(&page->policy.hits) == POLICY_UNUSED)
         cache_count(cache, READAHEAD_WASTED_BYTES, PAGE_BYTES);
     dirty_note_departure(page);
@@ -230,7 +254,10 @@ static struct page *succeed(struct cache *cache, struct page *old, uint32_t fram
     page->address = old->address;
     page->written_epoch = old->written_epoch;
     policy_replace(&cache->policy, frame_of(&cache->arena, old), frame);
-    link_page(file, page, page_number(old));
+    index_insert(&cache->index, page, file, page_number(old));
+    /* In its place, so that a walk meets exactly one of the two. */
+    frame_list_add_after(cache->arena.pages, frame_of(&cache->arena, old), frame);
+    file->page_count++;
     make_orphan(cache, old);
     return page;
 }
@@ -258,49 +285,4 @@ bool pages_move(struct page *page)
         return false;
     pages_make_readable(cache, succeed(cache, page, arena_take(&cache->arena), PAGE_CHANGING + 1));
     return true;
-}
-
-/* ---- Ranges ---- */
-
-void pages_visit(struct file *file, struct page_range range, void (*visit)(struct page *, void *),
-                 void *context)
-{
-    struct page *pages = cache_of(file)->arena.pages;
-
-    /* In order where that costs little more, since neighbours leave a mapping together. */
-    if (excess(range.end, range.first) <= (file->mappings ? UINT64_C(16) : 1) * file->page_count) {
-        for (uint64_t number = range.first; number < range.end; number++) {
-            struct page *page = pages_find(file, number);
-            if (page)
-                visit(page, context);
-        }
-        return;
-    }
-    for (uint32_t frame = file->first_page; frame;) {
-        struct page *page = &pages[frame];
-        frame = page->next;
-        if (page_number(page) >= range.first && page_number(page) < range.end)
-            visit(page, context);
-    }
-}
-
-static void visit_to_drop(struct page *page, void *drop)
-{
-    pages_drop(page, *(enum drop *)drop);
-}
-
-void pages_drop_range(struct file *file, struct page_range range, enum drop drop)
-{
-    pages_visit(file, range, visit_to_drop, &drop);
-}
-
-static void apply_rules(struct page *page, void *file)
-{
-    set_pinned(cache_of(file), page, is_pinned_number(file, page_number(page)));
-    dirty_apply_rules(page);
-}
-
-void pages_apply_rules(struct file *file, struct page_range range)
-{
-    pages_visit(file, range, apply_rules, file);
 }

@@ -52,15 +52,34 @@ void pages_reconsider(struct cache *cache, struct page *page);
 
 void pages_drop(struct page *page, enum drop drop);
 
-/* The caller has a reference to the file. visit may drop the page that it is given. */
-void pages_visit(struct file *file, struct page_range range, void (*visit)(struct page *, void *),
-                 void *context);
-void pages_drop_range(struct file *file, struct page_range range, enum drop drop);
-
-/* Brings the pages of a range into line with the file's pins, nosync ranges and holds. */
-void pages_apply_rules(struct file *file, struct page_range range);
+/* Brings a page into line with its file's pins. */
+void pages_apply_pins(struct page *page);
 
 /* The budget's reclaim_ops. */
 uint64_t pages_key(const struct page *page);
 void pages_evict(struct page *page);
 bool pages_move(struct page *page);
+
+/* ---- page_ranges.c: the caller has a reference to the file ---- */
+
+/* May drop the page that it is given. */
+typedef void page_visitor(struct page *page, void *context);
+
+/* Keeps the lock throughout, so it is for short ranges, few pages and rare events. */
+void pages_visit(struct file *file, struct page_range range, page_visitor *visit, void *context);
+
+/*
+ * The same in turns, for any number of pages. It visits once each page that is cached throughout,
+ * and may pass over those that are added meanwhile. Sleeps.
+ */
+void pages_walk(struct file *file, struct page_range range, page_visitor *visit, void *context);
+
+/* Whether a visit to all of them would keep the lock for too long. */
+bool pages_are_many(const struct file *file);
+
+/* The first is a visit, and the second a walk. */
+void pages_drop_range(struct file *file, struct page_range range, enum drop drop);
+void pages_drop_in_turns(struct file *file, struct page_range range, enum drop drop);
+
+/* Brings the pages of a range into line with the file's pins, nosync ranges and holds. Sleeps. */
+void pages_apply_rules(struct file *file, struct page_range range);

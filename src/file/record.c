@@ -7,6 +7,7 @@
  * (meta/identity/), gives it a number of its own, and is the record's owner.
  */
 #include <limits.h>
+#include <stdlib.h>
 
 #include "cache/budget.h"
 #include "file/files.h"
@@ -106,9 +107,50 @@ void file_forget_if_unused(struct file *file)
     heap_free(&cache_of(file)->records, file, sizeof *file);
 }
 
+struct emptying {
+    struct job job;
+    struct file *file;
+};
+
+static void empty_on_pool(struct job *job)
+{
+    struct emptying *emptying = CONTAINER_OF(job, struct emptying, job);
+    struct file *file = emptying->file;
+    struct files *files = file->device->files;
+
+    free(emptying);
+    cache_lock(files->cache);
+    pages_drop_in_turns(file, ALL_PAGES, DROP_CLEAN);
+    file->refs--;
+    empty(file);
+    file_forget_if_unused(file);
+    if (--files->emptyings == 0)
+        cache_wake(files->cache, &files->emptyings);
+    cache_unlock(files->cache);
+}
+
+bool file_end_later(struct file *file)
+{
+    struct files *files = file->device->files;
+
+    /* The room of pins must be free at once, for the next pin. */
+    if (!pages_are_many(file) || file->pins.root || files->stopping)
+        return false;
+    struct emptying *emptying = malloc(sizeof *emptying);
+    if (!emptying)
+        return false;
+
+    *emptying = (struct emptying){{.run = empty_on_pool}, file};
+    file->refs++;
+    files->emptyings++;
+    file_give_up_number(file);
+    pool_submit(&files->cache->queue.pool, &emptying->job);
+    return true;
+}
+
 void file_put(struct file *file)
 {
-    if (--file->refs == 0 && file->is_unreachable)
+    if (--file->refs == 0 && file->is_unreachable && !file_end_later(file))
         empty(file);
     file_forget_if_unused(file);
 }
@@ -125,8 +167,7 @@ void files_disown(struct files *files, const struct stat *st, const void *owner)
     file_put(file);
 }
 
-/* Its users keep it, under a number that no file has. */
-static void give_up_number(struct file *file)
+void file_give_up_number(struct file *file)
 {
     struct device *device = file->device;
 
@@ -151,7 +192,7 @@ void files_supersede(struct files *files, const struct stat *st)
     if (!file)
         return;
     file->refs++;
-    give_up_number(file);
+    file_give_up_number(file);
     file_put(file);
 }
 
@@ -187,9 +228,11 @@ static struct file *find_or_add(struct device *device, const struct wanted *want
     if (!wanted->owner && (file->refs || file->owner))
         return add(device, second_number);
     if (file->refs) {
-        give_up_number(file);
+        file_give_up_number(file);
         return add(device, wanted->number);
     }
+    if (file_end_later(file))
+        return add(device, wanted->number);
     empty(file);
     disown(file);
     return file;

@@ -29,6 +29,7 @@ struct files {
     uint32_t unwritten_pages;
     uint32_t counted_pages;    /* unwritten, and not deferred */
     uint32_t fetches;          /* reads in flight */
+    uint32_t emptyings;        /* records whose pages the pool is dropping */
     uint32_t data_generations; /* ever */
     uint32_t epoch;            /* rises with every backing fsync */
     /* When a writes last ended, by a hash of the inode: see files_overlay. */
@@ -89,9 +90,9 @@ struct backing {
     unsigned refs;
 };
 
-/* A pin that is being loaded. */
+/* A change to the pins of a file. */
 struct pinning {
-    struct page_range range;
+    struct page_range range; /* that is being loaded, and counts as pinned */
     uint32_t promised_pages; /* of the cache's, which no other pin and no shrinking may take */
 };
 
@@ -110,6 +111,7 @@ struct file {
     struct ranges wired; /* pinned by mappings that cannot fault */
     struct pinning *pinning;
     uint32_t first_page, page_count;
+    uint32_t walk_frame; /* the next in that list for pages_walk */
     uint32_t refs, handles;
     _Atomic uint32_t mappings; /* (r) */
     uint32_t resizes;          /* rises when disk_size changes other than by write-back */
@@ -117,6 +119,7 @@ struct file {
     uint32_t path_hash;
     uint8_t by_rule;       /* see handle_by_rule */
     bool changing;         /* a sleep lock: to write, resize or revalidate */
+    bool walking;          /* a sleep lock: for walk_frame */
     bool writeback_paused; /* by the owner of that sleep lock */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
@@ -188,6 +191,12 @@ struct stat file_identity(const struct file *file);
 
 /* Frees the record if nothing refers to it, no page is cached and no rule is set. */
 void file_forget_if_unused(struct file *file);
+
+/* Its users keep the record, under a number that no file has. It ends with the last of them. */
+void file_give_up_number(struct file *file);
+
+/* Has the pool end a record that nobody uses, if it has too many pages to drop them at once. */
+bool file_end_later(struct file *file);
 
 void file_clear_rules(struct file *file);
 

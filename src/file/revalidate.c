@@ -104,6 +104,15 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
         writes->has_mtime = false;
 }
 
+/* Leaves file_adopt little to drop. To readers this is an eviction, so they may load more. */
+static void drop_most(struct file *file)
+{
+    for (uint32_t before = UINT32_MAX; pages_are_many(file) && file->page_count < before / 2;) {
+        before = file->page_count;
+        pages_drop_in_turns(file, ALL_PAGES, DROP_CLEAN);
+    }
+}
+
 int file_refresh(struct file *file, int fd, enum refresh_reason reason)
 {
     struct file_status status;
@@ -120,6 +129,7 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason)
                    (uint64_t)status.st.st_size < file->disk_size)) {
         bool has_just_changed = stamp_of(&status.st) != file->seen_stamp &&
                                 distance_ns(now, status.st.st_ctim) < LONG_WRITE_NS;
+        drop_most(file);
         file_adopt(file, &status.st, now);
         if (reason == REFRESH_POLL && has_just_changed)
             file->stamp = 0;

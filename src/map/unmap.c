@@ -33,7 +33,7 @@ void unmap_range(struct mapping *mapping, struct page_range range)
 
     for (struct unmapping unmapping = {mapping}; !unmapping.is_complete;) {
         unmapping.is_complete = true;
-        pages_visit(file, range, unmap_page, &unmapping);
+        pages_walk(file, range, unmap_page, &unmapping);
         if (!unmapping.is_complete) /* only a write's hold ends with a wake-up */
             cache_sleep_until(cache, file, WAIT_WRITE, cache->system->monotonic_ns() + NS_PER_MS);
     }
