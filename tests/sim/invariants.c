@@ -13,7 +13,9 @@ static void check_flags(const struct file *file, const struct page *page)
 
     sim_check(__builtin_popcountll(state & (PAGE_READABLE | PAGE_READING | PAGE_CHANGING)) == 1);
     sim_check(state & (PAGE_READABLE | PAGE_HOLDS));
-    sim_check((state & PAGE_CHANGING) || page_number(page) < pages_for(file_size(file)));
+    /* A truncation drops its pages in turns, while the file is frozen. */
+    sim_check((state & PAGE_CHANGING) || file->writeback_paused ||
+              page_number(page) < pages_for(file_size(file)));
     if (state & PAGE_UNWRITTEN)
         sim_check(state & (PAGE_DIRTY | PAGE_WRITING));
     else

@@ -26,6 +26,9 @@ void world_create_cache(const char *text)
 
     sim_check(options_parse(&options, text, SCOPE_CACHE) == 0);
     sim_check(engine_create(&world_system, &options, &world_cache) == 0);
+    /* So that even these small files are gone through in turns. */
+    world_cache->cache.turn_steps = 1U << sim_random(8);
+    world_cache->cache.turn_ns = 0;
 }
 
 int world_destroy_cache(void)

@@ -1,6 +1,7 @@
 #include "file/read/load.h"
 
 #include "cache/budget.h"
+#include "cache/turn.h"
 #include "file/mapped.h"
 #include "file/read/streams.h"
 #include "util/error.h"
@@ -236,6 +237,7 @@ void load_end(struct load *load, uint32_t kept)
 int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_all)
 {
     struct load load = {.handle = handle};
+    struct turn turn = {handle->cache};
     uint64_t started = range.first;
 
     for (range.end = min_u64(range.end, pages_for(file_size(handle->file)));
@@ -251,6 +253,8 @@ int load_range(struct vmio_file *handle, struct page_range range, bool wait_for_
         if (error || load.count == 0)
             return error;
         load_end_locked(&load);
+        turn.steps += load.count;
+        turn_step(&turn);
     }
     return 0;
 }

@@ -89,7 +89,7 @@ static void erase(struct erasure *erasure)
     if (erasure->start >= erasure->end)
         return;
     uint64_t end = min_u64(page_of(erasure->end), erasure->old_pages);
-    pages_drop_range(file, (struct page_range){pages_for(erasure->start), end}, DROP_ERASED);
+    pages_drop_in_turns(file, (struct page_range){pages_for(erasure->start), end}, DROP_ERASED);
     for (int i = 0; i < erasure->edge_count; i++) {
         uint64_t number = erasure->edge_numbers[i];
         uint64_t from = excess(erasure->start, number * PAGE_BYTES);
