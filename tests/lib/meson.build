@@ -1,7 +1,7 @@
 fixture = static_library('fixture', 'fixture.c', dependencies: test_deps)
 fixture_dep = declare_dependency(link_with: fixture, dependencies: test_deps)
 
-foreach name : ['arguments', 'backing', 'remote']
+foreach name : ['arguments', 'backing', 'remote', 'turns']
   test(name, executable('test_' + name, 'test_' + name + '.c', dependencies: fixture_dep),
     suite: 'lib')
 endforeach
