@@ -210,7 +210,9 @@ static bool stage(struct huge_copy *copy, bool reads_ahead)
     struct huge_fill *fill = &copy->fill;
     struct cache *cache = fill->mapping->handle->cache;
 
+    cache_unlock(cache);
     huge_obtain_memory(fill);
+    cache_lock(cache);
     for (uint64_t done = 0; done < CHUNK_PAGES;) {
         struct page_range rest = {fill->chunk.first + done, fill->chunk.end};
         struct load load;

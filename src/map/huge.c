@@ -35,14 +35,11 @@ bool huge_begin(struct huge_fill *fill, struct mapping *mapping, struct page_ran
 /* The kernel may have no huge page to give. If it had, one touch has brought in all of it. */
 void huge_obtain_memory(struct huge_fill *fill)
 {
-    struct cache *cache = fill->mapping->handle->cache;
     unsigned char is_resident = 0;
 
-    cache_unlock(cache);
     fill->region.base[0] = 0;
     mincore(fill->region.base + HUGE_PAGE_BYTES - PAGE_BYTES, PAGE_BYTES, &is_resident);
     fill->is_huge = is_resident & 1;
-    cache_lock(cache);
 }
 
 bool huge_swap_in(const struct huge_fill *fill)

@@ -18,7 +18,7 @@ bool huge_is_under_way(const struct mapping *mapping, struct page_range chunk);
 /* Reserves its addresses. The caller is a user of the mapping until huge_end. */
 bool huge_begin(struct huge_fill *fill, struct mapping *mapping, struct page_range chunk);
 
-/* Drops the lock while the kernel clears it. */
+/* Called without the lock, since the kernel clears it. */
 void huge_obtain_memory(struct huge_fill *fill);
 
 /* The pages are held and unreadable. They become MAPPED; after a failure the bytes may be gone. */

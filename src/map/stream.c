@@ -101,11 +101,26 @@ static size_t add_pages(struct huge_fill *fill)
     return count;
 }
 
+/* Called without the lock. */
+static void obtain_memory_and_read(struct job *job)
+{
+    struct huge_read *read = CONTAINER_OF(job, struct huge_read, transfer.job);
+    const struct file *file = read->fill.mapping->handle->file;
+    struct cache *cache = cache_of(file);
+
+    huge_obtain_memory(&read->fill);
+    /* Or the read, and then the queue, could end before this call has returned. */
+    cache_lock(cache);
+    queue_transfer(file->device->queue, &read->transfer);
+    cache_unlock(cache);
+}
+
 static void submit(struct huge_read *read)
 {
     struct huge_fill *fill = &read->fill;
     struct mapping *mapping = fill->mapping;
     struct cache *cache = mapping->handle->cache;
+    struct device *device = mapping->handle->file->device;
 
     mapping->users++;
     mapping->maps->huge_reads++;
@@ -115,7 +130,6 @@ static void submit(struct huge_read *read)
     cache_count(cache, READAHEAD_BYTES, HUGE_PAGE_BYTES);
     mapped_vacate_frames(cache, fill->frames, CHUNK_PAGES);
     mapped_flush(mapping->maps->files);
-    huge_obtain_memory(fill);
 
     read->iov = (struct iovec){fill->region.base, HUGE_PAGE_BYTES};
     read->transfer =
@@ -123,7 +137,16 @@ static void submit(struct huge_read *read)
     read->transfer.iov_count = 1;
     read->transfer.needed_bytes = HUGE_PAGE_BYTES;
     read->transfer.done = finish;
-    queue_transfer(mapping->handle->file->device->queue, &read->transfer);
+    read->transfer.job.run = obtain_memory_and_read;
+    /* Zeroing a huge page takes as long as a fast disk's read, so several threads do it. */
+    if (device->traits.local) {
+        pool_submit(&device->queue->pool, &read->transfer.job);
+        return;
+    }
+    /* A server may need its requests in order. */
+    cache_unlock(cache);
+    obtain_memory_and_read(&read->transfer.job);
+    cache_lock(cache);
 }
 
 static bool start_read(struct mapping *mapping, struct page_range chunk)
