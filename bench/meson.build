@@ -21,5 +21,7 @@ executable('history', 'mapping/history.c', dependencies: bench_common)
 executable('map-designs', 'mapping/designs.c', dependencies: [bench_common, engine_dep])
 executable('slow-store', '../tests/remote/slow_store.c', dependencies: dependency('fuse3'))
 executable('scale', 'scale.c', dependencies: bench_common)
+executable('lock', 'lock.c', 'common.c', dependencies: [engine_dep, dependency('threads')],
+  link_args: '-Wl,--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock,--wrap=sleep_on')
 executable('epochs', 'epochs.c', 'driver/pattern.c',
   dependencies: [bench_common, meson.get_compiler('c').find_library('m')])

@@ -1,9 +1,11 @@
 """Random reads of a cached 512 MiB file, against pread from the kernel's cache."""
 
+import ctypes
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 
-from ..bench import KIB, MIB, Bench
+from ..bench import KIB, MIB, Bench, BenchError
 from ..driver import KERNEL, Driver, driver, make_file
 from ..mount import Mount, can_mount, served, vmio_mount
 from ..table import Row, at_least, times_peer
@@ -12,6 +14,7 @@ ROUNDS = 21
 SIZE = 512 * MIB
 OPTIONS = "memory=600M"
 SEEDS = count()
+PR_SET_THP_DISABLE = 41
 
 
 def speed(reader: Driver, verb: str, block: int, threads: int = 1, name: str = "data") -> float:
@@ -42,6 +45,30 @@ def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
         yield Row("read 4 KiB, two threads / one", "", ours, at_least(1.8), "pread", theirs)
 
 
+@contextmanager
+def no_huge_pages() -> Iterator[None]:
+    """For the processes that start meanwhile."""
+    def forbid(is_forbidden: bool) -> None:
+        if ctypes.CDLL(None).prctl(*map(ctypes.c_ulong,
+                                        (PR_SET_THP_DISABLE, is_forbidden, 0, 0, 0))):
+            raise BenchError("cannot switch huge pages off or on")
+
+    forbid(True)
+    try:
+        yield
+    finally:
+        forbid(False)
+
+
+def small_page_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
+    with no_huge_pages(), driver(bench, OPTIONS) as vmio:
+        vmio.do("read", "data", bytes=SIZE, check_all=1)
+        for name, block in (("64 B", 64), ("4 KiB", 4 * KIB)):
+            ours, theirs = bench.alternate(lambda: speed(vmio, "read", block),
+                                           lambda: speed(kernel, "read", block))
+            yield Row(f"read {name}, without huge pages", "k/s", ours, None, "pread", theirs)
+
+
 def warm(kernel: Driver, mount: Mount) -> str:
     name = str(mount.path / "data")
     for _ in range(2):
@@ -69,5 +96,6 @@ def run(bench: Bench) -> Iterator[Row]:
     with driver(bench, KERNEL) as kernel:
         kernel.do("read", "data", bytes=SIZE, check_all=1)
         yield from library_rows(bench, kernel)
+        yield from small_page_rows(bench, kernel)
         if can_mount():
             yield from mount_rows(bench, kernel)
