@@ -2,14 +2,12 @@
 
 #include "io/system.h"
 
-#define INODE_BYTES 1280 /* with its name; the kernel counts them as available too */
 #define CALM_NS (2 * NS_PER_S)
 
 /* For programs' code, the kernel's read-ahead, and what is read before we hear of it. */
 static uint64_t reserve_bytes(const struct budget_view *view)
 {
-    return clamp_u64(view->machine.total_bytes / 32, 10 * MIB, 4 * GIB) +
-           min_u64(view->files * INODE_BYTES, view->machine.available_bytes / 8);
+    return clamp_u64(excess(view->machine.total_bytes / 32, 4 * MIB), 4 * MIB, 4 * GIB);
 }
 
 /* Judged after each eighth of the budget from the device. Other programs refault too, hence both

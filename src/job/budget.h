@@ -12,7 +12,6 @@ struct budget_view {
     struct machine_memory machine;
     uint64_t now_ns;
     uint64_t min_bytes, max_bytes;
-    uint64_t files; /* that the job has used */
     /* Ever. */
     uint64_t missed_bytes, device_bytes, refaulted_bytes;
 };

@@ -408,6 +408,20 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
 
 /* ---- Size ---- */
 
+/* A first pass keeps its beginning, so that the next job starts with hits and leaves the rest
+ * alone. */
+static void evict_newest_unproven(struct chunks *chunks)
+{
+    while (chunks->pages > chunks->capacity && chunks->policy.queues[POLICY_MAIN].length &&
+           !policy_main_has_room(&chunks->policy, 0)) {
+        uint32_t id = chunks->list[chunks->policy.queues[POLICY_MAIN].front].node.prev;
+        if (chunks->list[id].node.hits > 0)
+            return;
+        policy_remove(&chunks->policy, id);
+        release(chunks, id);
+    }
+}
+
 void chunks_resize(struct chunks *chunks, uint64_t capacity)
 {
     chunks->capacity = min_u64(capacity, MAX_CAPACITY);
@@ -423,6 +437,7 @@ void chunks_resize(struct chunks *chunks, uint64_t capacity)
     policy_resize_extents(&chunks->policy, (uint32_t)chunks->capacity,
                           (uint32_t)min_u64(window, chunks->capacity / 4), chunks->ghost_extents);
     unpin_beyond(chunks, most_pinned(chunks));
+    evict_newest_unproven(chunks);
     make_room(chunks, 0, POLICY_WINDOW);
 }
 

@@ -84,7 +84,6 @@ static enum obstacle describe(struct governor *governor, uint32_t file, const ch
         return OBSTACLE_IN_MEMORY;
     entry->volume = (uint8_t)volume;
     entry->inode_key = inode_key(st->st_dev, st->st_ino);
-    governor->governed_files++;
     grow_file(governor, entry, pages_for((uint64_t)st->st_size));
     apply_file_rules(governor, file);
     return OBSTACLE_NONE;

@@ -43,12 +43,16 @@ static uint64_t follow_machine(struct governor *governor, uint64_t now_ns)
     struct budget_view view = {
         .machine = machine_memory(),
         .now_ns = now_ns,
-        .files = governor->governed_files,
         .missed_bytes = governor->total.missed_bytes,
         .device_bytes = governor_device_bytes(governor),
         .refaulted_bytes = governor->total.used_bytes ? machine_refaulted_bytes() : 0,
     };
 
+    /* The kernel gives up inodes only together with pages. A cgroup's figure leaves them out
+     * already. */
+    uint64_t available = machine_available_bytes();
+    view.machine.available_bytes = min_u64(
+        view.machine.available_bytes, available - min_u64(machine_metadata_bytes(), available / 4));
     view.min_bytes = options_value(&governor->options, OPTION_MEMORY_MIN, view.machine.total_bytes);
     view.max_bytes = options_value(&governor->options, OPTION_MEMORY_MAX, view.machine.total_bytes);
     return budget_follow(&governor->auto_budget, &view);

@@ -44,7 +44,7 @@ struct governor {
     struct chunks chunks;
     struct streams streams;
     struct drops drops;
-    uint64_t governed_files, governed_pages; /* the sum of their sizes */
+    uint64_t governed_pages; /* the sum of the files' sizes */
 
     struct curve *curve;
     struct job_budget auto_budget;

@@ -94,7 +94,7 @@ struct machine_memory machine_memory(void)
     struct machine_memory memory = {
         .total_bytes = machine_ram_bytes(),
         .limit_bytes = machine_ram_bytes(),
-        .available_bytes = read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB,
+        .available_bytes = machine_available_bytes(),
         .stalled_percent = stalled_percent("/proc/pressure", "memory"),
     };
     char line[PATH_MAX];
@@ -125,6 +125,18 @@ uint64_t machine_usable_bytes(void)
 uint64_t machine_limit_bytes(void)
 {
     return load_relaxed(&last_limit_bytes) ?: machine_memory().limit_bytes;
+}
+
+uint64_t machine_metadata_bytes(void)
+{
+    return (read_number("/proc", "meminfo", "SReclaimable:", 0) +
+            read_number("/proc", "meminfo", "Buffers:", 0)) *
+           KIB;
+}
+
+uint64_t machine_available_bytes(void)
+{
+    return read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB;
 }
 
 uint64_t machine_refaulted_bytes(void)

@@ -20,6 +20,12 @@ struct machine_memory machine_memory(void);
 uint64_t machine_usable_bytes(void); /* total_bytes */
 uint64_t machine_limit_bytes(void);
 
+/* What it has cached of inodes, names and their blocks, which counts as available too. */
+uint64_t machine_metadata_bytes(void);
+
+/* The machine's own available_bytes, whatever the cgroup's. */
+uint64_t machine_available_bytes(void);
+
 /* What the kernel has evicted of files and had to read again, ever. */
 uint64_t machine_refaulted_bytes(void);
 

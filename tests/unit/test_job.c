@@ -153,7 +153,8 @@ static void a_loop_of_uneven_files_keeps_the_budget_and_a_new_set_gets_in(void *
 static void a_single_pass_keeps_its_beginning(void **state)
 {
     read_files(0, 3 * CAPACITY);
-    assert_int_equal(read_files(0, CAPACITY * 9 / 10), 0);
+    chunks_resize(&chunks, CAPACITY * 4 / 5);
+    assert_int_equal(read_files(0, CAPACITY * 7 / 10), 0);
 }
 
 static void two_names_of_an_inode_share_its_chunks(void **state)
