@@ -1,5 +1,6 @@
 /* Calls on a file that the caller knows only by its device and inode number. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "file/files.h"
 #include "file/writeback/sweep.h"
@@ -142,26 +143,41 @@ void files_write_closed(struct files *files, const struct device *except)
     }
 }
 
+static void note_times(struct writes *writes, const struct timespec times[2])
+{
+    struct timespec now = cache_of(writes->file)->system->wall_time();
+    struct timespec *kept[] = {&writes->atime, &writes->mtime};
+
+    for (size_t i = 0; i < COUNT_OF(kept); i++) {
+        if (times[i].tv_nsec == UTIME_NOW)
+            *kept[i] = now;
+        else if (times[i].tv_nsec != UTIME_OMIT)
+            *kept[i] = times[i];
+    }
+}
+
 int files_set_times(struct files *files, const struct stat *st, const struct timespec times[2],
                     int (*set)(void *context, const struct timespec times[2]), void *context)
 {
     struct cache *cache = files->cache;
     struct writes *writes = lock_and_get_writes(files, st);
+    struct timespec wanted[2] = {{.tv_nsec = UTIME_NOW}, {.tv_nsec = UTIME_NOW}};
 
+    if (times)
+        memcpy(wanted, times, sizeof wanted);
     if (writes) {
         writes_check_source(writes);
         sleep_lock(cache, &writes->settling);
+        writes_complete_times(writes, wanted);
     }
     cache_unlock(cache);
-    int error = set(context, times);
+    int error = set(context, wanted);
     cache_lock(cache);
     if (!writes)
         return put_writes_and_unlock(files, NULL, error);
 
     if (!error) {
-        struct timespec mtime = times ? times[1] : (struct timespec){.tv_nsec = UTIME_NOW};
-        if (mtime.tv_nsec != UTIME_OMIT)
-            writes->mtime = mtime.tv_nsec == UTIME_NOW ? cache->system->wall_time() : mtime;
+        note_times(writes, wanted);
         writes->changes++; /* the stamp has moved, and it is our doing */
     }
     sleep_unlock(cache, &writes->settling);

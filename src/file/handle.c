@@ -141,7 +141,7 @@ static int attach(struct files *files, struct vmio_file *handle, struct sample *
     if (!error)
         reload_pins(handle);
     if (!error && handle->writable)
-        error = writes_attach(handle);
+        error = writes_attach(handle, st);
     if (error) {
         file_put(file);
         return error;

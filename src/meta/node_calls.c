@@ -226,6 +226,8 @@ int node_setxattr(struct node *node, const char *name, const void *value, size_t
     if (!error)
         error = (int)errno_result(value ? setxattr(call.path, name, value, size, flags)
                                         : removexattr(call.path, name));
+    if (error == node->tree->no_xattrs_error) /* or "cp -p" would fail */
+        error = -EOPNOTSUPP;
     return end_call(&call, true, error);
 }
 

@@ -14,7 +14,7 @@
 /* With its writes, one slow device then cannot take all the pool's threads. */
 #define MAX_CLEANUP_JOBS (POOL_MAX_THREADS / 4)
 
-static struct writes *begin(struct file *file)
+static struct writes *begin(struct file *file, const struct stat *st)
 {
     struct files *files = file->device->files;
     struct writes *writes = malloc(sizeof *writes);
@@ -28,6 +28,7 @@ static struct writes *begin(struct file *file)
         .is_exclusive = true,
         .background.writes = writes,
         .synced_epoch = files->epoch++,
+        .atime = st->st_atim,
     };
     struct list *links[] = {&writes->all_link,   &writes->closed_link, &writes->dirty_link,
                             &writes->retry_link, &writes->in_flight,   &writes->background.link};
@@ -58,13 +59,13 @@ static bool part_with_backing(struct writes *writes)
     return !writes->has_rival;
 }
 
-int writes_attach(struct vmio_file *handle)
+int writes_attach(struct vmio_file *handle, const struct stat *st)
 {
     /* Waiting in close is not enough: nobody waits for the close of a file in a mount. */
     if (!handle->file->writes)
         writes_limit_closed(handle->file->device);
 
-    struct writes *writes = handle->file->writes ? handle->file->writes : begin(handle->file);
+    struct writes *writes = handle->file->writes ? handle->file->writes : begin(handle->file, st);
     if (!writes)
         return fail(-ENOMEM, "out of memory");
 
@@ -109,6 +110,14 @@ void writes_touch(struct writes *writes)
     writes->mtime = writes->ctime = cache_of(writes->file)->system->wall_time();
     writes->has_mtime = writes->backing->can_write_back && writes->backing->can_set_time &&
                         !writes->file->is_block_device;
+}
+
+/* Given only one time, libfuse 2 sets none and reports success, and sshfs moves the other. */
+void writes_complete_times(const struct writes *writes, struct timespec times[2])
+{
+    if (writes->file->device->traits.is_fuse && times[0].tv_nsec == UTIME_OMIT &&
+        times[1].tv_nsec != UTIME_OMIT && times[1].tv_nsec != UTIME_NOW)
+        times[0] = writes->atime;
 }
 
 void writes_note_change(struct writes *writes)

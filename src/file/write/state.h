@@ -71,6 +71,7 @@ struct writes {
     bool has_mtime;
     bool has_written_unseen; /* since the last stamp was taken */
     struct timespec mtime, ctime;
+    struct timespec atime; /* the backing file's, when we last saw or set it */
     uint64_t changes, settled_changes, published_changes;
 
     struct job cleanup_job;
@@ -96,8 +97,8 @@ static inline bool epoch_is_after(uint32_t epoch, uint32_t other)
     return epoch != 0 && (int32_t)(epoch - other) > 0;
 }
 
-/* Makes a handle a user of its file's writes. Sleeps. */
-int writes_attach(struct vmio_file *handle);
+/* Makes a handle a user of its file's writes. st is of its new descriptor. Sleeps. */
+int writes_attach(struct vmio_file *handle, const struct stat *st);
 
 void writes_get(struct writes *writes);
 
@@ -113,6 +114,9 @@ void writes_clean_up(struct writes *writes);
 /* Records a write by the user, and a change that we are making to the backing file. */
 void writes_touch(struct writes *writes);
 void writes_note_change(struct writes *writes);
+
+/* Changes utimensat's times so that the source obeys them. */
+void writes_complete_times(const struct writes *writes, struct timespec times[2]);
 
 /* Our own changes would hide another's from the stamp, so it is checked before the first. */
 bool writes_must_check_source(const struct writes *writes);

@@ -24,8 +24,10 @@ void writes_check_source(struct writes *writes)
     if (!writes_must_check_source(writes))
         return;
     backing_get(backing);
-    if (file_status(file, backing->fd, &status) == 0 && writes->changes == changes)
+    if (file_status(file, backing->fd, &status) == 0 && writes->changes == changes) {
         file->is_suspect |= stamp_of(&status.st) != file->seen_stamp;
+        writes->atime = status.st.st_atim;
+    }
     backing_put(cache_of(file), backing);
 }
 
@@ -48,6 +50,7 @@ static bool restore_mtime(struct writes *writes, int fd, struct timespec *mtime)
 
     if (!writes->has_mtime)
         return false;
+    writes_complete_times(writes, times);
     *mtime = writes->mtime;
     uid_t user = writes->user;
     cache_count(cache, IO_META_CALLS, 1);
