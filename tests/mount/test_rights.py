@@ -62,6 +62,17 @@ def test_others_stay_out_without_allow_other(mount):
     assert "denied" in run("ls", mount().path, user=USER, check=False).stderr
 
 
+def test_a_file_whose_times_the_daemon_may_not_set_can_be_written_and_closed(mount):
+    mounted = mount("coherence=exclusive", prefix=["setpriv", "--bounding-set=-fowner"])
+    sh(mounted.source, f"echo old >f; chown {USER} f")
+    with open(mounted.path / "f", "a") as file:
+        file.write("new\n")
+    mounted.sync()
+    assert sh(mounted.source, "cat f") == "old\nnew\n"
+    assert "not permitted" in run("touch", "-m", "-d", "yesterday", mounted.path / "f",
+                                  check=False).stderr
+
+
 def test_a_swapped_symlink_does_not_lead_out_of_the_source(mount, new_directory):
     outside, mounted = new_directory(), mount("coherence=exclusive")
     (outside / "f").write_text("outside")

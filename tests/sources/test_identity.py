@@ -96,6 +96,15 @@ def test_a_reader_follows_a_copy_up(cached):
         assert os.pread(reader, 9, 0) == b"old\nnew\n"
 
 
+@on(LAYERS, quick="overlay:exclusive")
+@pytest.mark.parametrize("removal", ["rm f", "rm link", "mv other f"])
+def test_a_file_of_a_lower_layer_can_be_closed_after_its_removal(cached, removal):
+    _, mounted = cached("mkdir d; cd d; echo old | tee f link other; ln link twin")
+    with opened(mounted.path / "d" / removal.split()[-1], os.O_RDONLY) as reader:
+        sh(mounted.path / "d", removal)
+        assert os.pread(reader, 9, 0) == b"old\n"
+
+
 @on(RENUMBERS, quick="mergerfs")
 def test_pins_outlast_new_numbers(cached):
     source, mounted = cached(f"mkdir d; for n in $(seq {PINNED_FILES}); do echo $n >d/$n; done")

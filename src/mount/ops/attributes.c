@@ -171,12 +171,33 @@ static int set_attributes(fuse_req_t request, struct inode *inode, const struct 
     return error;
 }
 
+/*
+ * A kernel that gathers writes sends a file's times after each write, link, rename and unlink, and
+ * reports a failure at some later close. The source may refuse: an overlay cannot copy up a deleted
+ * file, and only its owner may set a file's times. A program's own call never names an open file.
+ */
+static bool is_needless(fuse_req_t request, struct inode *inode, const struct stat *st, int wanted,
+                        bool is_by_writer, int error)
+{
+    struct node_attributes attrs;
+
+    if (!mount_of(request)->has_writeback_cache ||
+        wanted != (FUSE_SET_ATTR_MTIME | FUSE_SET_ATTR_CTIME))
+        return false;
+    if (is_by_writer && error == -EPERM) /* each write has then moved the time itself */
+        return true;
+    return node_stat(node_of(inode), &attrs) == 0 &&
+           attrs.st.st_mtim.tv_sec == st->st_mtim.tv_sec &&
+           attrs.st.st_mtim.tv_nsec == st->st_mtim.tv_nsec;
+}
+
 static void on_setattr(fuse_req_t request, fuse_ino_t number, struct stat *st, int wanted,
                        struct fuse_file_info *info)
 {
-    int error = set_attributes(request, inode_at(mount_of(request), number), st, wanted, info);
+    struct inode *inode = inode_at(mount_of(request), number);
+    int error = set_attributes(request, inode, st, wanted, info);
 
-    if (error)
+    if (error && !is_needless(request, inode, st, wanted, info != NULL, error))
         reply_status(request, error);
     else
         on_getattr(request, number, info);
