@@ -15,7 +15,8 @@ struct file_attempt {
     struct open_request request;
     struct vmio_file *handle;
     uint64_t name_key;
-    struct file *unchanged; /* the record that must still be current, or NULL */
+    struct file *unchanged;             /* the record that must still be current, or NULL */
+    const struct timespec *known_ctime; /* stands for the source's in that comparison, or NULL */
 };
 
 static int identify(void *context, int fd, struct file_status *status, void **owner)
@@ -27,6 +28,8 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
 
     if (!error && !node_recognizes(node, attempt->name_key, fd, &attrs))
         error = -ESTALE;
+    if (attempt->known_ctime)
+        status->st.st_ctim = *attempt->known_ctime;
     if (!error && attempt->unchanged && !file_is_as_cached(attempt->unchanged, fd, &status->st))
         error = -ECANCELED;
     if (error)
@@ -90,8 +93,16 @@ static int open_file(struct file_attempt *attempt)
 int node_open_unchanged(struct node *node, struct file *record, struct vmio_file **handle)
 {
     struct file_attempt attempt = {node, {.flags = O_RDONLY, .user = NO_USER}, .unchanged = record};
-    int error = open_file(&attempt);
+    struct node_attributes known;
 
+    /* Nobody else writes an exclusive source, so a change time tells only of a mode or a link. */
+    if (record && node->tree->coherence == COHERENCE_EXCLUSIVE) {
+        cache_unlock(node->tree->cache);
+        if (node_stat(node, &known) == 0)
+            attempt.known_ctime = &known.st.st_ctim;
+        cache_lock(node->tree->cache);
+    }
+    int error = open_file(&attempt);
     *handle = attempt.handle;
     return error;
 }

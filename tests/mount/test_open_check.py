@@ -175,6 +175,18 @@ def test_warm_loads_the_new_version_of_a_changed_file(mount, disk, options):
     assert (mounted.path / "f").read_bytes() == b"n" * SIZE
 
 
+@pytest.mark.parametrize("options", ALL[3:])
+def test_a_new_mode_or_link_is_no_new_version_of_an_exclusive_source(mount, disk, options):
+    sh(disk, f"for f in mode link time; do yes | head -c {SIZE} >$f || true; done")
+    mounted = mount(options, source=disk)
+    for name in "mode", "link", "time":
+        cache_head(mounted, name)
+    eventually(lambda: ",ro" in options or f"{disk}/time" not in descriptors(mounted))
+    sh(disk, "chmod 600 mode; ln link snapshot; touch -d yesterday time")
+    assert sh(mounted.path, "md5sum mode link") == sh(disk, "md5sum mode link")
+    assert run("md5sum", mounted.path / "time", check=False).returncode == 1
+
+
 def descriptors(mounted):
     return run("ls", "-l", f"/proc/{mounted.daemon.pid}/fd", check=False).stdout
 

@@ -47,13 +47,29 @@ void unopened_admit_listing(struct mount *mount, struct inode *inode)
     mount_unlock(mount);
 }
 
+/* Under exclusive the change time does not count, as in node_open_unchanged. */
+static bool source_has_version(const struct open_file *file, uint64_t stamp)
+{
+    struct node *node = node_of(file->inode);
+    struct node_attributes known;
+    struct stat st;
+
+    if (node_has_stamp(node, file->handle, stamp))
+        return true;
+    if (file->mount->coherence != COHERENCE_EXCLUSIVE || node_stat(node, &known) ||
+        handle_stat(file->handle, &st))
+        return false;
+    st.st_ctim = known.st.st_ctim;
+    return stamp_of(&st) == stamp;
+}
+
 int unopened_admit_read(const struct open_file *file, bool has_fetched)
 {
     struct mount *mount = file->mount;
     struct inode *inode = file->inode;
     struct file_version version = handle_version(file->handle);
     /* The descriptor may be older than the reader's open. */
-    bool is_fit = !has_fetched || node_has_stamp(node_of(inode), file->handle, version.seen_stamp);
+    bool is_fit = !has_fetched || source_has_version(file, version.seen_stamp);
 
     mount_lock(mount);
     bool is_news = version.seen_stamp != inode->served_version;
