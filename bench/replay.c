@@ -15,7 +15,7 @@ static struct {
 
 static uint64_t key_of(void *context, uint32_t id)
 {
-    return mix64(id);
+    return policy_page_key(0, id - 1);
 }
 
 static bool claim(void *context, uint32_t id)

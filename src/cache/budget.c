@@ -121,15 +121,24 @@ uint32_t budget_meta_max_frames(const struct cache *cache)
                              limits->data_min_frames / 4);
 }
 
-static bool evict_least_valuable(struct cache *cache, enum policy_queue incoming)
+static bool evict_spare_meta(struct cache *cache)
 {
-    bool above_floor = cache->meta.frames > cache->limits.meta_min_frames;
-
     if (cache->meta.frames > budget_meta_max_frames(cache) && evict_meta(cache, 0))
         return true;
-    if (above_floor && evict_meta(cache, (uint64_t)META_IDLE_TURNOVERS * cache->limits.frames))
-        return true;
-    return evict_data(cache, incoming);
+    return cache->meta.frames > cache->limits.meta_min_frames &&
+           evict_meta(cache, (uint64_t)META_IDLE_TURNOVERS * cache->limits.frames);
+}
+
+static bool evict_least_valuable(struct cache *cache, enum policy_queue incoming)
+{
+    return evict_spare_meta(cache) || evict_data(cache, incoming);
+}
+
+uint32_t budget_recycle(struct cache *cache, uint64_t key, uint32_t pages, uint32_t *frames)
+{
+    if (cache->arena.free_frames || evict_spare_meta(cache))
+        return 0;
+    return policy_recycle(&cache->policy, key, pages, frames);
 }
 
 uint32_t budget_take_frame(struct cache *cache, enum policy_queue incoming)

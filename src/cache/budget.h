@@ -23,6 +23,9 @@ int budget_configure(struct cache *cache, const struct options *options);
 uint32_t budget_take_frame(struct cache *cache, enum policy_queue incoming);
 void budget_put_frame(struct cache *cache, uint32_t frame);
 
+/* policy_recycle, if it is file data that has to go. The caller evicts the frames' pages. */
+uint32_t budget_recycle(struct cache *cache, uint64_t key, uint32_t pages, uint32_t *frames);
+
 /*
  * Called when no frame could be had, by a thread that holds no page. Sleeps while write-back or a
  * brief holder (a transfer, a copy, a reply) will free one, and otherwise gives -ENOMEM.

@@ -25,19 +25,6 @@ void index_destroy(struct page_index *index)
     region_free(&index->region);
 }
 
-static _Atomic uint32_t *bucket_of(const struct page_index *index, const struct page *page)
-{
-    return index_bucket(index, load_relaxed(&page->file), page_number(page));
-}
-
-static void link_page(struct page_index *index, struct page *page)
-{
-    _Atomic uint32_t *bucket = bucket_of(index, page);
-
-    store_relaxed(&page->hash_next, load_relaxed(bucket));
-    store_relaxed(bucket, (uint32_t)(page - index->pages));
-}
-
 static void set_last(struct page_index *index, uint32_t last)
 {
     store_relaxed(&index->last, last);
@@ -53,7 +40,7 @@ static void rehash(struct page_index *index, uint32_t bucket)
     while (frame) {
         struct page *page = &index->pages[frame];
         frame = load_relaxed(&page->hash_next);
-        link_page(index, page);
+        index_insert(index, page, load_relaxed(&page->file), page_number(page));
     }
 }
 
@@ -81,21 +68,4 @@ bool index_resize_step(struct page_index *index, const struct arena *arena)
         return true;
     region_release(&index->region, bytes, index->region.reserved_bytes - bytes);
     return false;
-}
-
-void index_insert(struct page_index *index, struct page *page, struct file *file, uint64_t number)
-{
-    store_relaxed(&page->file, file);
-    store_relaxed(&page->number, number);
-    link_page(index, page);
-}
-
-void index_remove(struct page_index *index, struct page *page)
-{
-    _Atomic uint32_t *link = bucket_of(index, page);
-
-    while (&index->pages[load_relaxed(link)] != page)
-        link = &index->pages[load_relaxed(link)].hash_next;
-    store_relaxed(link, load_relaxed(&page->hash_next));
-    store_relaxed(&page->file, NULL);
 }

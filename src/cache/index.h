@@ -29,9 +29,6 @@ void index_destroy(struct page_index *index);
  */
 bool index_resize_step(struct page_index *index, const struct arena *arena);
 
-void index_insert(struct page_index *index, struct page *page, struct file *file, uint64_t number);
-void index_remove(struct page_index *index, struct page *page);
-
 /* Neighbouring pages get neighbouring buckets, so they share cache lines and never collide. */
 static inline _Atomic uint32_t *index_bucket(const struct page_index *index,
                                              const struct file *file, uint64_t number)
@@ -59,4 +56,25 @@ static inline struct page *index_walk(const struct page_index *index, const stru
         frame = load_relaxed(&page->hash_next);
     }
     return NULL;
+}
+
+static inline void index_insert(struct page_index *index, struct page *page, struct file *file,
+                                uint64_t number)
+{
+    _Atomic uint32_t *bucket = index_bucket(index, file, number);
+
+    store_relaxed(&page->file, file);
+    store_relaxed(&page->number, number);
+    store_relaxed(&page->hash_next, load_relaxed(bucket));
+    store_relaxed(bucket, (uint32_t)(page - index->pages));
+}
+
+static inline void index_remove(struct page_index *index, struct page *page)
+{
+    _Atomic uint32_t *link = index_bucket(index, load_relaxed(&page->file), page_number(page));
+
+    while (&index->pages[load_relaxed(link)] != page)
+        link = &index->pages[load_relaxed(link)].hash_next;
+    store_relaxed(link, load_relaxed(&page->hash_next));
+    store_relaxed(&page->file, NULL);
 }

@@ -12,11 +12,9 @@
     (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_WRITING | PAGE_DEFERRED | PAGE_FAILED | PAGE_PINNED |      \
      PAGE_MARKED | PAGE_SLOW_RELEASE | PAGE_MAPPED)
 
-#define EXPECTED_PAGES_AHEAD 8
-
 static uint64_t key_of(const struct file *file, uint64_t number)
 {
-    return mix64(mix64(file->node.key ^ (file->device->id << 40)) + number);
+    return policy_page_key(file->node.key ^ (file->device->id << 40), number);
 }
 
 uint64_t pages_key(const struct page *page)
@@ -24,10 +22,14 @@ uint64_t pages_key(const struct page *page)
     return key_of(load_relaxed(&page->file), page_number(page));
 }
 
-/* Pages mostly come and go in runs, so what a later one will need can be on its way from memory. */
-static void expect_run(const struct file *file, uint64_t number)
+uint32_t pages_count_absent(const struct file *file, struct page_range range)
 {
-    policy_expect(&cache_of(file)->policy, key_of(file, number + EXPECTED_PAGES_AHEAD));
+    const struct page_index *index = &cache_of(file)->index;
+    uint64_t number = range.first;
+
+    while (number < range.end && !index_walk(index, file, number, UINT32_MAX))
+        number++;
+    return (uint32_t)(number - range.first);
 }
 
 static bool is_pinned_number(const struct file *file, uint64_t number)
@@ -35,6 +37,38 @@ static bool is_pinned_number(const struct file *file, uint64_t number)
     return ranges_contain(&file->pins, number) || ranges_contain(&file->wired, number) ||
            (file->pinning && number >= file->pinning->range.first &&
             number < file->pinning->range.end);
+}
+
+static inline void join_file(struct cache *cache, struct page *page, struct file *file,
+                             uint64_t number)
+{
+    page->written_epoch = 0;
+    index_insert(&cache->index, page, file, number);
+    frame_list_add(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
+    file->page_count++;
+}
+
+static inline void leave_file(struct cache *cache, struct page *page)
+{
+    struct file *file = load_relaxed(&page->file);
+
+    index_remove(&cache->index, page);
+    if (file->walk_frame == frame_of(&cache->arena, page))
+        file->walk_frame = page->next;
+    frame_list_remove(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
+    file->page_count--;
+}
+
+static inline void note_eviction(struct page *page)
+{
+    struct file *file = load_relaxed(&page->file);
+
+    if (file->writes) {
+        dirty_note_departure(page);
+        partial_forget(file->writes, page_number(page));
+    }
+    if (page_is(page, PAGE_MAPPED))
+        mapped_leave(file->device->files, page);
 }
 
 /* ---- Entering ---- */
@@ -80,7 +114,6 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum 
 {
     struct cache *cache = cache_of(file);
 
-    expect_run(file, number);
     enum policy_queue queue =
         policy_miss(&cache->policy, key_of(file, number), cache->arena.free_frames);
     if (placement != PLACE_BY_POLICY)
@@ -91,14 +124,60 @@ struct page *pages_add(struct file *file, uint64_t number, uint64_t state, enum 
 
     struct page *page = &cache->arena.pages[frame];
     cache_reset_page(cache, page, state + 1);
-    page->written_epoch = 0;
-    index_insert(&cache->index, page, file, number);
-    frame_list_add(cache->arena.pages, &file->first_page, frame);
-    file->page_count++;
+    join_file(cache, page, file, number);
     policy_insert(&cache->policy, frame, queue);
     set_pinned(cache, page, is_pinned_number(file, number));
     reveal_tail(file->device->files);
     return page;
+}
+
+/* The short way for a stream through a full cache. Returns how many pages could take it. */
+static uint32_t add_recycled(struct file *file, struct page_range range, uint32_t *frames)
+{
+    struct cache *cache = cache_of(file);
+    uint32_t count = budget_recycle(cache, key_of(file, range.first),
+                                    (uint32_t)(range.end - range.first), frames);
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct page *page = &cache->arena.pages[frames[i]];
+        struct file *old_file = load_relaxed(&page->file);
+
+        note_eviction(page);
+        leave_file(cache, page);
+        if (old_file->page_count == 0)
+            file_forget_if_unused(old_file);
+        /* It got a new version as it was closed. */
+        store_relaxed(&page->state, (load_relaxed(&page->state) & PAGE_VERSION) | (PAGE_READING + 1));
+        join_file(cache, page, file, range.first + i);
+    }
+    if (count)
+        reveal_tail(file->device->files);
+    return count;
+}
+
+uint32_t pages_add_run(struct file *file, struct page_range range, enum placement placement,
+                       uint32_t *frames)
+{
+    bool may_recycle = placement != PLACE_KEEP && range.end - range.first > 1 && !file->pinning &&
+                       !file->wired.root && ranges_next(&file->pins, range.first).first >= range.end;
+    uint32_t count = 0;
+
+    for (uint32_t failures = 0, singles = 0; range.first + count < range.end;) {
+        struct page_range rest = {range.first + count, range.end};
+        if (may_recycle && singles == 0) {
+            uint32_t recycled = add_recycled(file, rest, frames + count);
+            count += recycled;
+            failures = recycled ? 0 : failures + 1;
+            singles = failures * failures; /* so that a run which cannot pays little for trying */
+            continue;
+        }
+        struct page *page = pages_add(file, rest.first, PAGE_READING, placement);
+        if (!page)
+            break;
+        frames[count++] = frame_of(&cache_of(file)->arena, page);
+        singles -= may_recycle;
+    }
+    return count;
 }
 
 struct page *pages_add_scratch(struct cache *cache)
@@ -157,6 +236,11 @@ void pages_make_readable(struct cache *cache, struct page *page)
 
     if (load_relaxed(&page->file) && !(before & PAGE_MAPPED))
         after |= PAGE_READABLE;
+    /* Whoever waits for a read has a hold, and nobody gets one of a closed page without the lock. */
+    if ((before & (PAGE_READING | PAGE_HOLDS | PAGE_SLOW_RELEASE)) == PAGE_READING + 1) {
+        store_release(&page->state, after);
+        return;
+    }
     /* Only the holds change without the lock, so one addition does it all. */
     atomic_fetch_add(&page->state, after - before);
     cache_wake(cache, page);
@@ -168,13 +252,7 @@ void pages_make_readable(struct cache *cache, struct page *page)
 /* The page is closed, and the policy has let it go. */
 static void make_orphan(struct cache *cache, struct page *page)
 {
-    struct file *file = load_relaxed(&page->file);
-
-    index_remove(&cache->index, page);
-    if (file->walk_frame == frame_of(&cache->arena, page))
-        file->walk_frame = page->next;
-    frame_list_remove(cache->arena.pages, &file->first_page, frame_of(&cache->arena, page));
-    file->page_count--;
+    leave_file(cache, page);
 
     /* A closed page gets no new hold, so without any, nobody else can change its state. */
     uint64_t state = load_acquire(&page->state);
@@ -193,13 +271,9 @@ void pages_evict(struct page *page)
     struct file *file = load_relaxed(&page->file);
     struct cache *cache = cache_of(file);
 
-    expect_run(file, page_number(page));
     if (load_relaxed(&page->policy.hits) == POLICY_UNUSED)
         cache_count(cache, READAHEAD_WASTED_BYTES, PAGE_BYTES);
-    dirty_note_departure(page);
-    if (file->writes)
-        partial_forget(file->writes, page_number(page));
-    mapped_leave(file->device->files, page);
+    note_eviction(page);
     make_orphan(cache, page);
     file_forget_if_unused(file);
 }

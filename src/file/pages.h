@@ -24,9 +24,23 @@ static inline struct page *pages_find(const struct file *file, uint64_t number)
     return index_walk(&cache_of(file)->index, file, number, UINT32_MAX);
 }
 
+/* The same, sooner if it lies in the frame after that of another page, which may be NULL. */
+static inline struct page *pages_find_after(const struct file *file, uint64_t number,
+                                            struct page *before)
+{
+    return before && page_belongs(before + 1, file, number) ? before + 1 : pages_find(file, number);
+}
+
+/* How many pages at the start of a range are not cached. */
+uint32_t pages_count_absent(const struct file *file, struct page_range range);
+
 /* Returns a held page in this state, with any bytes, or NULL if there is no frame. May evict. */
 struct page *pages_add(struct file *file, uint64_t number, uint64_t state,
                        enum placement placement);
+
+/* The same for absent pages that are to be read. Returns how many there were frames for. */
+uint32_t pages_add_run(struct file *file, struct page_range range, enum placement placement,
+                       uint32_t *frames);
 
 /* Returns a held orphan, or NULL. May evict. */
 struct page *pages_add_scratch(struct cache *cache);

@@ -38,20 +38,31 @@ void ghosts_resize(struct ghosts *ghosts, uint32_t frames)
 
 static struct ghost *bucket_of(const struct ghosts *ghosts, uint64_t key)
 {
-    size_t bucket = ((key >> 32) * ghosts->bucket_count) >> 32;
+    size_t bucket = (((key >> 32) * ghosts->bucket_count) >> 32) + key % GHOST_STRETCH_KEYS;
 
+    if (unlikely(bucket >= ghosts->bucket_count))
+        bucket %= ghosts->bucket_count;
     return (struct ghost *)(void *)(ghosts->region.base + bucket * BUCKET_BYTES);
 }
 
-/* Not inline: GCC drops the calls of a function that it sees do nothing but this. */
-void ghosts_prefetch(const struct ghosts *ghosts, uint64_t key)
-{
-    __builtin_prefetch(bucket_of(ghosts, key));
-}
-
+/* By a product, or two stretches that are confused at one page would be at all the others. */
 static unsigned tag_of(uint64_t key)
 {
-    return (unsigned)max_u64(1, key & 0x7fff);
+    uint64_t place = key % GHOST_STRETCH_KEYS;
+
+    return (unsigned)max_u64(1, key / GHOST_STRETCH_KEYS * (2 * place + 1) & 0x7fff);
+}
+
+static inline struct ghost *find(const struct ghosts *ghosts, uint64_t key)
+{
+    struct ghost *slots = bucket_of(ghosts, key);
+    unsigned tag = tag_of(key);
+
+#pragma GCC unroll 8
+    for (int i = 0; i < BUCKET_SLOTS; i++)
+        if (slots[i].tag == tag)
+            return &slots[i];
+    return NULL;
 }
 
 void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost)
@@ -64,23 +75,32 @@ void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost)
         return;
     }
     /* The others move up, as far as the first empty slot. */
-    for (int i = 0; i < LONG_LIVED_SLOT && ghost.tag; i++) {
+#pragma GCC unroll 8
+    for (int i = 0; i < LONG_LIVED_SLOT; i++) {
         struct ghost older = slots[i];
         slots[i] = ghost;
+        if (!older.tag)
+            break;
         ghost = older;
     }
 }
 
 bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost)
 {
-    struct ghost *slots = bucket_of(ghosts, key);
+    struct ghost *slot = find(ghosts, key);
 
-    for (int i = 0; i < BUCKET_SLOTS; i++) {
-        if (slots[i].tag == tag_of(key)) {
-            *ghost = slots[i];
-            slots[i].tag = 0;
-            return true;
-        }
-    }
-    return false;
+    if (!slot)
+        return false;
+    *ghost = *slot;
+    slot->tag = 0;
+    return true;
+}
+
+uint32_t ghosts_count_absent(const struct ghosts *ghosts, uint64_t key, uint32_t most)
+{
+    uint32_t count = 0;
+
+    while (count < most && !find(ghosts, key + count))
+        count++;
+    return count;
 }

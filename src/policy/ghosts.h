@@ -6,6 +6,12 @@
 
 #define GHOST_BYTES_PER_FRAME 32
 
+/*
+ * A key is well mixed, but for its low bits: those may be a page's place in a stretch of this many.
+ * The ghosts of a stretch lie side by side, so a stream does not wait for memory at every page.
+ */
+#define GHOST_STRETCH_KEYS 64
+
 struct ghost {
     uint32_t last_use;
     uint16_t tag : 15; /* 0 in an empty slot */
@@ -25,7 +31,8 @@ void ghosts_destroy(struct ghosts *ghosts);
 /* Fits the table to a number of frames. A large change forgets everything. */
 void ghosts_resize(struct ghosts *ghosts, uint32_t frames);
 
-/* key must be well mixed. */
 void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost);
 bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost);
-void ghosts_prefetch(const struct ghosts *ghosts, uint64_t key);
+
+/* How many keys in a row, from this one on, have no ghost. */
+uint32_t ghosts_count_absent(const struct ghosts *ghosts, uint64_t key, uint32_t most);

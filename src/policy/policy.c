@@ -137,12 +137,13 @@ static void note_tail_hit(struct policy *policy)
     policy->strikes = 0;
 }
 
-static bool left_main_recently(const struct policy *policy, uint64_t key)
+/* Whether any of so many keys in a row did. */
+static bool left_main_recently(const struct policy *policy, uint64_t key, uint32_t count)
 {
     int matches = 0;
 
     for (int i = 0; i < POLICY_RECENT_KEYS; i++)
-        matches += policy->recent_keys[i] == (uint32_t)key;
+        matches += policy->recent_keys[i] - (uint32_t)key < count;
     return matches != 0;
 }
 
@@ -152,7 +153,7 @@ static void track_tail(struct policy *policy, uint64_t key, uint32_t weight)
         note_tail_hit(policy);
         set_window_target(policy, policy->window_target - policy->window_target / 8);
     }
-    if (!left_main_recently(policy, key))
+    if (!left_main_recently(policy, key, 1))
         return;
     policy->strikes += weight;
     if (policy->strikes >= STRIKES_PER_TAIL_HIT)
@@ -322,7 +323,7 @@ static uint32_t choose_victim(struct policy *policy, uint32_t to_main)
     }
 }
 
-static void leave_ghost(struct policy *policy, uint32_t id)
+static inline void leave_ghost(struct policy *policy, uint32_t id)
 {
     const struct policy_node *n = node(policy, id);
     uint64_t key = policy->user.key_of(policy->user.context, id);
@@ -355,6 +356,50 @@ uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t r
         }
         set_refused(policy, id, true);
     }
+}
+
+/* How many of the pages a miss would only put into the window, at the cost of its oldest. */
+static uint32_t count_strangers(struct policy *policy, uint64_t key, uint32_t pages)
+{
+    uint32_t now = load_relaxed(&policy->now);
+
+    pages = (uint32_t)min_u64(pages, GHOST_STRETCH_KEYS - key % GHOST_STRETCH_KEYS);
+    if (policy->overflow)
+        pages = (uint32_t)min_u64(pages, OVERFLOW_FADES_EVERY - 1 - now % OVERFLOW_FADES_EVERY);
+    measure_capacity(policy, 0);
+    if (policy->credit || (policy->tail && hits(policy, policy->tail) > 0) ||
+        policy->queues[POLICY_WINDOW].length == 0 ||
+        policy->queues[POLICY_MAIN].length > main_target(policy) ||
+        left_main_recently(policy, key, pages))
+        return 0;
+    return ghosts_count_absent(&policy->ghosts, key, pages);
+}
+
+uint32_t policy_recycle(struct policy *policy, uint64_t key, uint32_t pages, uint32_t *ids)
+{
+    uint32_t strangers = count_strangers(policy, key, pages);
+    uint32_t now = load_relaxed(&policy->now);
+    uint32_t id = policy->queues[POLICY_WINDOW].front;
+    uint32_t count = 0;
+
+    /* The window is a ring, so its front becomes its back without a change of links. */
+    for (; count < strangers && hits(policy, id) == 0 &&
+           policy->user.claim(policy->user.context, id);
+         id = node(policy, id)->next) {
+        leave_ghost(policy, id);
+        store_relaxed(&node(policy, id)->last_use, ++now);
+        store_relaxed(&node(policy, id)->hits, POLICY_UNUSED);
+        if (policy->last_returned == id)
+            policy->last_returned = POLICY_NONE;
+        ids[count++] = id;
+    }
+    if (count) {
+        policy->queues[POLICY_WINDOW].front = id;
+        store_relaxed(&policy->now, now);
+        policy->returning_run = 0;
+        choose_tail(policy);
+    }
+    return count;
 }
 
 /* ---- What happens to pages between misses ---- */
@@ -434,15 +479,21 @@ void policy_condemn(struct policy *policy, uint32_t id)
     store_relaxed(&node(policy, id)->hits, 0);
 }
 
-void policy_demote(struct policy *policy, uint32_t id)
+void policy_demote(struct policy *policy, uint32_t first, uint32_t last)
 {
-    const struct policy_node *n = node(policy, id);
+    uint32_t front = policy->queues[POLICY_WINDOW].front;
+    uint32_t before = node(policy, first)->prev;
+    uint32_t after = node(policy, last)->next;
 
-    if (n->parked || n->queue != POLICY_WINDOW || hits(policy, id) != 0)
+    policy->queues[POLICY_WINDOW].front = first;
+    if (first == front || after == front)
         return;
-    unlink_node(policy, id);
-    push_back(policy, id, POLICY_WINDOW);
-    policy->queues[POLICY_WINDOW].front = id;
+    node(policy, before)->next = after;
+    node(policy, after)->prev = before;
+    node(policy, first)->prev = node(policy, front)->prev;
+    node(policy, node(policy, first)->prev)->next = first;
+    node(policy, last)->next = front;
+    node(policy, front)->prev = last;
 }
 
 int policy_init(struct policy *policy, const struct policy_user *user, uint32_t max_nodes)

@@ -44,7 +44,7 @@ struct policy_user {
     void *context;
     char *nodes;   /* the node of id 0 */
     size_t stride; /* bytes from one node to the next */
-    /* Stays the same when a page leaves and returns. Well mixed. */
+    /* Stays the same when a page leaves and returns. Well mixed, or a policy_page_key. */
     uint64_t (*key_of)(void *context, uint32_t id);
     /* Takes the page out of use so that it can be evicted, or refuses; it is then parked. */
     bool (*claim)(void *context, uint32_t id);
@@ -130,6 +130,21 @@ static inline void policy_insert(struct policy *policy, uint32_t id, enum policy
     policy_insert_extent(policy, id, 1, queue);
 }
 
+/* file is any number that names it. */
+static inline uint64_t policy_page_key(uint64_t file, uint64_t number)
+{
+    uint64_t stretch = mix64(file * UINT64_C(0x9e3779b97f4a7c15) + number / GHOST_STRETCH_KEYS);
+
+    return round_down(stretch, GHOST_STRETCH_KEYS) + number % GHOST_STRETCH_KEYS;
+}
+
+/*
+ * Miss, eviction and insertion at once, for a stream through a full cache: pages that have no
+ * history take the ids and places of the window's oldest. key is the first one's. Returns how many
+ * could, which is at most the rest of its stretch, and gives the claimed ids.
+ */
+uint32_t policy_recycle(struct policy *policy, uint64_t key, uint32_t pages, uint32_t *ids);
+
 /* Forgets a page without leaving a ghost. */
 void policy_remove(struct policy *policy, uint32_t id);
 
@@ -142,14 +157,14 @@ void policy_unpark(struct policy *policy, uint32_t id);
 /* Turns main's hand to one of its pages, which is then the next victim. */
 void policy_condemn(struct policy *policy, uint32_t id);
 
-/* Makes a page the next victim, if it is in the window and was used exactly once. */
-void policy_demote(struct policy *policy, uint32_t id);
-
-/* A hint that this key will soon be missed or evicted. Its ghost is in no processor's cache. */
-static inline void policy_expect(const struct policy *policy, uint64_t key)
+/* Whether it is in the window, and was used exactly once. */
+static inline bool policy_may_demote(const struct policy_node *node)
 {
-    ghosts_prefetch(&policy->ghosts, key);
+    return !node->parked && node->queue == POLICY_WINDOW && load_relaxed(&node->hits) == 0;
 }
+
+/* Makes such pages the next victims. They follow each other in the window, from first to last. */
+void policy_demote(struct policy *policy, uint32_t first, uint32_t last);
 
 static inline uint32_t policy_queued(const struct policy *policy)
 {

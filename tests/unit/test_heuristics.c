@@ -235,7 +235,7 @@ static struct {
 
 static uint64_t key_of(void *context, uint32_t id)
 {
-    return mix64(toy.keys[id] + 1);
+    return policy_page_key(1, toy.keys[id]);
 }
 
 static struct page_range held_keys;
@@ -272,7 +272,7 @@ static uint64_t pass(uint64_t first, uint64_t count)
     for (uint64_t key = first; key < first + count; key++) {
         hits += toy.ids[key] != POLICY_NONE;
         if (toy.ids[key] == POLICY_NONE) {
-            enum policy_queue queue = policy_miss(&toy.policy, mix64(key + 1), CAPACITY - toy.used);
+            enum policy_queue queue = policy_miss(&toy.policy, policy_page_key(1, key), CAPACITY - toy.used);
             uint32_t id = toy.used < CAPACITY ? ++toy.used : policy_evict(&toy.policy, queue);
             toy.ids[key] = id;
             toy.keys[id] = key;
@@ -304,8 +304,8 @@ static uint64_t pass_with_replies_held(uint64_t count)
     for (uint64_t first = 0; first < count; first += reply) {
         held_keys = (struct page_range){excess(first, reply), first};
         for (uint64_t key = held_keys.first; key < held_keys.end; key++)
-            if (toy.ids[key])
-                policy_demote(&toy.policy, toy.ids[key]);
+            if (toy.ids[key] && policy_may_demote(&toy.nodes[toy.ids[key]]))
+                policy_demote(&toy.policy, toy.ids[key], toy.ids[key]);
         hits += pass(first, reply);
         for (uint64_t key = held_keys.first; key < held_keys.end; key++)
             if (toy.ids[key])
@@ -368,7 +368,7 @@ static void a_page_can_return_while_all_the_others_are_pinned(void **state)
     for (uint32_t id = 1; id <= CAPACITY; id++)
         policy_remove(&toy.policy, id);
     for (uint64_t key = evicted; key < evicted + 10; key++)
-        assert_int_equal(policy_evict(&toy.policy, policy_miss(&toy.policy, mix64(key + 1), 0)),
+        assert_int_equal(policy_evict(&toy.policy, policy_miss(&toy.policy, policy_page_key(1, key), 0)),
                          POLICY_NONE);
 }
 
@@ -380,6 +380,60 @@ static void a_hot_set_survives_a_scan(void **state)
         pass(0, hot);
     pass(CAPACITY, 10 * CAPACITY);
     assert_in_range(pass(0, hot), hot * 95 / 100, hot);
+}
+
+/* Loads a run, and only then uses it. Returns how many pages were recycled. */
+static uint64_t load_run(struct page_range run, bool may_recycle)
+{
+    uint64_t recycled = 0;
+
+    for (uint64_t key = run.first; key < run.end;) {
+        uint32_t ids[GHOST_STRETCH_KEYS];
+        uint32_t absent = 0;
+        while (key + absent < run.end && !toy.ids[key + absent])
+            absent++;
+        uint32_t count = may_recycle && absent && toy.used == CAPACITY
+                             ? policy_recycle(&toy.policy, policy_page_key(1, key), absent, ids)
+                             : 0;
+        recycled += count;
+        if (absent && !count) {
+            enum policy_queue queue =
+                policy_miss(&toy.policy, policy_page_key(1, key), CAPACITY - toy.used);
+            ids[count++] = toy.used < CAPACITY ? ++toy.used : policy_evict(&toy.policy, queue);
+            policy_insert(&toy.policy, ids[0], queue);
+        }
+        for (uint32_t i = 0; i < count; i++)
+            toy.keys[toy.ids[key + i] = ids[i]] = key + i;
+        key += count ?: 1;
+    }
+    for (uint64_t key = run.first; key < run.end; key++)
+        if (toy.ids[key])
+            policy_touch(&toy.policy, &toy.nodes[toy.ids[key]]);
+    return recycled;
+}
+
+/* Returns a hash of what is cached along the way. */
+static uint64_t load_runs(bool may_recycle)
+{
+    uint64_t seed = 1, history = 0, recycled = 0;
+
+    begin_toy(NULL);
+    policy_resize(&toy.policy, CAPACITY, CAPACITY / 24);
+    for (int i = 0; i < 3000; i++) {
+        uint64_t first = random_below(&seed, i % 3 ? KEYS - 100 : CAPACITY);
+        recycled +=
+            load_run((struct page_range){first, first + 1 + random_below(&seed, 80)}, may_recycle);
+        for (uint32_t id = 1; id <= toy.used; id++)
+            history = history * 31 + toy.keys[id];
+    }
+    assert_int_equal(recycled > 10 * CAPACITY, may_recycle);
+    end_toy(NULL);
+    return history;
+}
+
+static void recycling_a_run_decides_as_single_misses_do(void **state)
+{
+    assert_int_equal(load_runs(true), load_runs(false));
 }
 
 int main(void)
@@ -394,6 +448,7 @@ int main(void)
         cmocka_unit_test(the_limit_is_cautious_and_then_follows_the_speed),
         cmocka_unit_test(limits_are_usable_at_any_speed),
         cmocka_unit_test(a_newcomer_finds_room),
+        cmocka_unit_test(recycling_a_run_decides_as_single_misses_do),
         cmocka_unit_test_setup_teardown(a_loop_keeps_a_cache_of_itself_until_it_is_abandoned,
                                         begin_toy, end_toy),
         cmocka_unit_test_setup_teardown(brief_holds_do_not_wear_a_loop_away, begin_toy, end_toy),

@@ -43,12 +43,22 @@ static void read_ahead(struct vmio_file *handle, const struct readahead_plan *pl
 /* Backwards, so that the frames are evicted, and so reused, in ascending order. */
 void load_demote(struct vmio_file *handle, struct page_range range)
 {
-    struct cache *cache = handle->cache;
+    struct policy *policy = &handle->cache->policy;
+    const struct page *pages = handle->cache->arena.pages;
 
-    for (uint64_t number = range.end; number > range.first; number--) {
-        const struct page *page = pages_find(handle->file, number - 1);
-        if (page)
-            policy_demote(&cache->policy, frame_of(&cache->arena, page));
+    for (uint64_t number = range.end; number > range.first;) {
+        const struct page *page = pages_find(handle->file, --number);
+        if (!page || !policy_may_demote(&page->policy))
+            continue;
+        uint32_t last = (uint32_t)(page - pages);
+        uint32_t first = last;
+        while (number > range.first && first != policy->queues[POLICY_WINDOW].front &&
+               page_belongs(page = &pages[page->policy.prev], handle->file, number - 1) &&
+               policy_may_demote(&page->policy)) {
+            first = (uint32_t)(page - pages);
+            number--;
+        }
+        policy_demote(policy, first, last);
     }
 }
 
@@ -88,10 +98,11 @@ static void tell_readahead(const struct load *load, bool missed)
 /* Holds pages up to the first that is absent or changing. Returns whether any was marked. */
 static bool hold_present(struct load *load)
 {
+    struct page *page = NULL;
     bool marked = false;
 
     for (uint64_t number = load->pages.first + load->count; number < load->pages.end; number++) {
-        struct page *page = pages_find(load->handle->file, number);
+        page = pages_find_after(load->handle->file, number, page);
         /* No read holds a page of zeros, so the next one could evict it if it were added sooner. */
         if (!page && number >= pages_for(load->handle->file->disk_size))
             page = fetch_zeros(load->handle, number, FETCH_EXACT);

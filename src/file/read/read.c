@@ -13,7 +13,7 @@ static size_t bytes_before_end(const struct file *file, uint64_t offset, size_t 
     return min_u64(len, excess(file_size(file), offset));
 }
 
-static struct page *find_unlocked(const struct vmio_file *handle, uint64_t offset)
+static inline struct page *find_unlocked(const struct vmio_file *handle, uint64_t offset)
 {
     return index_walk(&handle->cache->index, handle->file, page_of(offset), MAX_UNLOCKED_STEPS);
 }
@@ -51,6 +51,24 @@ static void note_run_use(struct cache *cache, struct page *page, uint64_t offset
 }
 
 /* ---- Copying ---- */
+
+/* The same as copy_cached below, for bytes of one page. */
+static inline bool copy_from_page(struct vmio_file *handle, char *buf, size_t len, uint64_t offset)
+{
+    struct page *page = find_unlocked(handle, offset);
+    uint64_t state = page ? hit_state(page, handle->file, page_of(offset)) : 0;
+
+    if (unlikely(!state))
+        return false;
+    RACY(memcpy(buf, page_bytes(&handle->cache->arena, page) + offset % PAGE_BYTES, len));
+    atomic_thread_fence(memory_order_acquire);
+    if (unlikely(!page_unchanged(state, load_relaxed(&page->state)))) {
+        memset(buf, 0, len);
+        return false;
+    }
+    note_use(handle->cache, page, len);
+    return true;
+}
 
 /* Copies from pages that lie side by side in one memcpy. Returns 0 if the first is no hit. */
 static size_t copy_cached(struct vmio_file *handle, char *buf, size_t len, uint64_t offset)
@@ -125,11 +143,11 @@ copy_loading(struct vmio_file *handle, char *buf, size_t len, uint64_t offset, u
     return loaded;
 }
 
-ssize_t handle_read(struct vmio_file *handle, void *buf, size_t len, uint64_t offset)
+__attribute__((noinline)) static ssize_t copy_all(struct vmio_file *handle, void *buf, size_t len,
+                                                  uint64_t offset)
 {
     size_t done = 0;
 
-    len = bytes_before_end(handle->file, offset, len);
     while (done < len) {
         char *to = (char *)buf + done;
         ssize_t copied = (ssize_t)copy_cached(handle, to, len - done, offset + done);
@@ -141,8 +159,21 @@ ssize_t handle_read(struct vmio_file *handle, void *buf, size_t len, uint64_t of
             break;
         done += (size_t)copied;
     }
+    return (ssize_t)done;
+}
+
+ssize_t handle_read(struct vmio_file *handle, void *buf, size_t len, uint64_t offset)
+{
+    len = bytes_before_end(handle->file, offset, len);
+    if (len == 0 || offset % PAGE_BYTES + len > PAGE_BYTES ||
+        !copy_from_page(handle, buf, len, offset)) {
+        ssize_t copied = copy_all(handle, buf, len, offset);
+        if (copied < 0)
+            return copied;
+        len = (size_t)copied;
+    }
     /* A truncation meanwhile may have zeroed the end of what was copied. */
-    return (ssize_t)bytes_before_end(handle->file, offset, done);
+    return (ssize_t)bytes_before_end(handle->file, offset, len);
 }
 
 uint64_t handle_prefetch_room(struct vmio_file *handle)
