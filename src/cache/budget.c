@@ -17,6 +17,7 @@
 #define READAHEAD_BYTES_WANTED (8 * MIB)
 #define META_RETRY_FRAMES 4 /* what a failed attempt may have taken and given back */
 #define SHRINK_STEP_FRAMES 1024
+#define SHRINK_STEP_SEARCH (16 * SHRINK_STEP_FRAMES)
 #define HOLDER_POLL_NS (10 * NS_PER_MS)
 
 static uint32_t frames_in(uint64_t bytes)
@@ -98,9 +99,9 @@ static bool claim_frame(void *context, uint32_t frame)
     return cache_try_close_page(cache, page, PAGE_UNEVICTABLE);
 }
 
-static bool evict_data(struct cache *cache, enum policy_queue incoming)
+static bool evict_data(struct cache *cache, enum policy_queue incoming, uint32_t patience)
 {
-    uint32_t frame = policy_evict(&cache->policy, incoming);
+    uint32_t frame = policy_evict_soon(&cache->policy, incoming, patience);
 
     if (frame == POLICY_NONE)
         return false;
@@ -129,9 +130,9 @@ static bool evict_spare_meta(struct cache *cache)
            evict_meta(cache, (uint64_t)META_IDLE_TURNOVERS * cache->limits.frames);
 }
 
-static bool evict_least_valuable(struct cache *cache, enum policy_queue incoming)
+static bool evict_least_valuable(struct cache *cache, enum policy_queue incoming, uint32_t patience)
 {
-    return evict_spare_meta(cache) || evict_data(cache, incoming);
+    return evict_spare_meta(cache) || evict_data(cache, incoming, patience);
 }
 
 uint32_t budget_recycle(struct cache *cache, uint64_t key, uint32_t pages, uint32_t *frames)
@@ -144,7 +145,7 @@ uint32_t budget_recycle(struct cache *cache, uint64_t key, uint32_t pages, uint3
 uint32_t budget_take_frame(struct cache *cache, enum policy_queue incoming)
 {
     while (cache->arena.free_frames == 0)
-        if (!evict_least_valuable(cache, incoming))
+        if (!evict_least_valuable(cache, incoming, turn_few_steps(cache)))
             return NO_FRAME;
     return arena_take(&cache->arena);
 }
@@ -167,7 +168,7 @@ bool budget_lets_heap_grow(const struct heap *heap)
 
 bool budget_evict_for_heap(struct heap *heap)
 {
-    if (!meta_is_full(heap) && evict_least_valuable(heap->cache, POLICY_WINDOW))
+    if (!meta_is_full(heap) && evict_least_valuable(heap->cache, POLICY_WINDOW, UINT32_MAX))
         return true;
     return heap->kind == HEAP_META && evict_meta(heap->cache, 0);
 }
@@ -187,7 +188,7 @@ static bool await_nodes(struct cache *cache)
     return are_coming;
 }
 
-int budget_wait(struct cache *cache)
+static int await_room(struct cache *cache)
 {
     char budget[UNIT_TEXT_BYTES];
     char pinned[UNIT_TEXT_BYTES];
@@ -205,11 +206,19 @@ int budget_wait(struct cache *cache)
                 format_rough_size(cache->pinned_pages * PAGE_BYTES, pinned));
 }
 
+int budget_wait(struct cache *cache)
+{
+    if (policy_queued(&cache->policy) <= turn_few_steps(cache))
+        return await_room(cache);
+    turn_pass(&(struct turn){cache}); /* the search for a victim was only cut short */
+    return 0;
+}
+
 bool budget_wait_for_meta(struct cache *cache)
 {
     if (cache->meta.frames + META_RETRY_FRAMES >= budget_meta_max_frames(cache))
         return await_nodes(cache);
-    return budget_wait(cache) == 0;
+    return await_room(cache) == 0;
 }
 
 uint32_t budget_data_frames(const struct cache *cache)
@@ -242,7 +251,9 @@ uint64_t budget_least_bytes(const struct cache *cache)
 static int free_frames(struct cache *cache, uint32_t count)
 {
     while (cache->arena.free_frames < count) {
-        int error = evict_least_valuable(cache, POLICY_WINDOW) ? 0 : budget_wait(cache);
+        int error = evict_least_valuable(cache, POLICY_WINDOW, turn_few_steps(cache))
+                        ? 0
+                        : budget_wait(cache);
         if (error)
             return error;
     }
@@ -255,7 +266,7 @@ static uint32_t retire_frames(struct cache *cache, uint32_t end, uint32_t count)
     struct arena *arena = &cache->arena;
     uint32_t frame = end;
 
-    while (count && frame > 1) {
+    while (count && frame > 1 && end - frame < SHRINK_STEP_SEARCH) {
         struct page *page = &arena->pages[--frame];
         if (arena_is_free(arena, frame) ||
             (load_relaxed(&page->file) && cache->reclaim_ops.move_page(page))) {
@@ -304,6 +315,13 @@ void budget_lock_pins(struct cache *cache)
     cache->has_swappable_pins &= is_wanted;
 }
 
+static void resize_policy(struct cache *cache, const struct limits *limits)
+{
+    for (uint32_t part = 0; ghosts_forget_part(&cache->policy.ghosts, limits->frames, part); part++)
+        turn_pass(&(struct turn){cache});
+    policy_resize(&cache->policy, limits->frames, limits->readahead_pages);
+}
+
 static int resize(struct cache *cache, const struct limits *limits)
 {
     cache->limits = *limits;
@@ -312,8 +330,8 @@ static int resize(struct cache *cache, const struct limits *limits)
     if (error)
         return error;
     arena_grow(&cache->arena, limits->frames);
-    policy_resize(&cache->policy, limits->frames, limits->readahead_pages);
     cache_wake(cache, &cache->arena);
+    resize_policy(cache, limits);
     for (struct turn turn = {cache}; index_resize_step(&cache->index, &cache->arena);)
         turn_step(&turn);
     return 0;

@@ -28,8 +28,9 @@
 #define PAGE_SLOW_RELEASE (UINT64_C(1) << 25) /* the last hold must be dropped under the lock */
 #define PAGE_MARKED (UINT64_C(1) << 26)       /* its reader starts the next read-ahead */
 #define PAGE_MAPPED (UINT64_C(1) << 27)       /* its bytes are in a mapping, not in its frame */
+#define PAGE_IN_DOUBT (UINT64_C(1) << 28)     /* a failed fsync is about to make it dirty again */
 
-#define PAGE_UNEVICTABLE (PAGE_HOLDS | PAGE_UNWRITTEN | PAGE_WRITING | PAGE_PINNED)
+#define PAGE_UNEVICTABLE (PAGE_HOLDS | PAGE_UNWRITTEN | PAGE_WRITING | PAGE_PINNED | PAGE_IN_DOUBT)
 
 /* Leaves room for the holds that are taken under the lock, a few per thread. */
 #define PAGE_MAX_SHARED_HOLDS 50000

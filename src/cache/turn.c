@@ -1,8 +1,5 @@
 #include "cache/turn.h"
 
-/* The mutex is not fair: its waiters get it only if it stays free until they have woken up. */
-#define PAUSE_NS 100000
-
 bool turn_is_over(struct turn *turn)
 {
     const struct cache *cache = turn->cache;
@@ -20,7 +17,7 @@ void turn_pass(struct turn *turn)
 {
     struct cache *cache = turn->cache;
 
-    cache_sleep_until(cache, turn, WAIT_LOCK, cache->system->monotonic_ns() + PAUSE_NS);
+    cache_sleep_until(cache, turn, WAIT_LOCK, cache->system->monotonic_ns() + TURN_PAUSE_NS);
     *turn = (struct turn){cache};
 }
 

@@ -20,19 +20,32 @@ static int assign(struct cache *cache, struct ranges *ranges, struct page_range 
     return error;
 }
 
+static void apply_to_unwritten(struct file *file, struct page_range range)
+{
+    struct turn turn = {cache_of(file)};
+
+    for (uint64_t number = range.first;
+         file->writes && (number = bitset_next(&file->writes->unwritten, number)) < range.end;
+         number++) {
+        dirty_apply_rules(pages_find(file, number));
+        turn_step(&turn);
+    }
+}
+
 /* For nosync and held_back, which concern only unwritten pages. */
 static int assign_rule(struct file *file, struct ranges *rule, struct page_range range, bool member)
 {
-    /* The mount repeats a rule at every open, which must not cost a visit to every page. */
-    if (member && ranges_end_at(rule, range.first) >= range.end)
-        return 0;
+    int error = 0;
 
-    int error = assign(cache_of(file), rule, range, member);
-    for (uint64_t number = range.first;
-         file->writes && (number = bitset_next(&file->writes->unwritten, number)) < range.end;
-         number++)
-        dirty_apply_rules(pages_find(file, number));
-    writeback_pump(file->device);
+    /* Sweeps go by the rule already. A page that one has passed must be deferred before it ends. */
+    sleep_lock(cache_of(file), &file->deferring);
+    /* The mount repeats a rule at every open, which must not cost a visit to every page. */
+    if (!member || ranges_end_at(rule, range.first) < range.end) {
+        error = assign(cache_of(file), rule, range, member);
+        apply_to_unwritten(file, range);
+        writeback_pump(file->device);
+    }
+    sleep_unlock(cache_of(file), &file->deferring);
     return error;
 }
 
@@ -159,13 +172,17 @@ static void count_pinned(struct page *page, void *count)
 /* *pages receives how many more it would pin. */
 static int check_pin_fits(struct file *file, struct page_range range, uint32_t *pages)
 {
+    struct files *files = file->device->files;
     char needed[UNIT_TEXT_BYTES];
     char left[UNIT_TEXT_BYTES];
     uint64_t pinned = 0;
 
     pages_walk(file, range, count_pinned, &pinned);
-    uint64_t room = pinnable_pages(cache_of(file));
     uint64_t wanted = excess(min_u64(range.end, pages_for(file_size(file))), range.first + pinned);
+    /* The files that are ending may have had pins. */
+    while (wanted > pinnable_pages(files->cache) && files->emptyings)
+        cache_sleep(files->cache, &files->emptyings, WAIT_MEMORY);
+    uint64_t room = pinnable_pages(files->cache);
     *pages = (uint32_t)wanted;
     if (wanted <= room)
         return 0;

@@ -47,9 +47,9 @@ bool files_drop_outdated(struct files *files, const struct stat *st, uint64_t st
         return false;
     files_suspect(files, st, false);
     if (file && !file->refs &&
-        (file->nosync.root || file->held_back.root || !file_end_later(file))) {
+        (file->pins.root || file->nosync.root || file->held_back.root || !file_end_later(file))) {
         file->refs++;
-        pages_drop_range(file, ALL_PAGES, DROP_UNPINNED);
+        pages_drop_in_turns(file, ALL_PAGES, DROP_UNPINNED);
         file_put(file);
     }
     return true;
@@ -184,9 +184,17 @@ int files_set_times(struct files *files, const struct stat *st, const struct tim
     return put_writes_and_unlock(files, writes, error);
 }
 
-static void note_number(struct page *page, void *next)
+struct numbers {
+    uint64_t *all;
+    size_t count, room;
+};
+
+static void note_number(struct page *page, void *context)
 {
-    *(*(uint64_t **)next)++ = page_number(page);
+    struct numbers *numbers = context;
+
+    if (numbers->count < numbers->room)
+        numbers->all[numbers->count++] = page_number(page);
 }
 
 static int ascending(const void *a, const void *b)
@@ -198,14 +206,13 @@ static int ascending(const void *a, const void *b)
 uint64_t *files_resident_pages(const struct files *files, const struct stat *st, size_t *count)
 {
     struct file *file = file_find(files, st);
-    uint64_t *numbers =
-        file && file->page_count ? malloc(file->page_count * sizeof *numbers) : NULL;
-    uint64_t *end = numbers;
-    if (!numbers)
+    struct numbers numbers = {.room = file ? file->page_count : 0};
+    if (!numbers.room || !(numbers.all = malloc(numbers.room * sizeof *numbers.all)))
         return NULL;
 
-    pages_visit(file, ALL_PAGES, note_number, &end);
-    *count = (size_t)(end - numbers);
-    qsort(numbers, *count, sizeof *numbers, ascending);
-    return numbers;
+    for (uint32_t frame = file->first_page; frame; frame = files->cache->arena.pages[frame].next)
+        note_number(&files->cache->arena.pages[frame], &numbers);
+    qsort(numbers.all, numbers.count, sizeof *numbers.all, ascending);
+    *count = numbers.count;
+    return numbers.all;
 }

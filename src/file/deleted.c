@@ -16,11 +16,11 @@ static void drop_everything(struct file *file)
     /* /proc can open even a deleted file again. */
     if (file->handles == 0) {
         if (file->writes) {
-            writes_abandon(file->writes);
+            file->writes->lost_error = 0;
             file->writes->unsynced = file->writes->has_mtime = false;
             file->writes->settled_changes = file->writes->changes;
         }
-        pages_drop_range(file, ALL_PAGES, DROP_ERASED);
+        pages_drop_rest(file, DROP_ERASED);
         file_clear_rules(file);
         file->stamp = 0;
     }

@@ -44,7 +44,7 @@ bool files_suspect(struct files *files, const struct stat *st, bool unless_ours)
 
 /*
  * Called with the lock. Unless the file is surely cached as the version with this stamp, drops what
- * nobody uses of it, and returns true.
+ * nobody uses of it, and returns true. Sleeps.
  */
 bool files_drop_outdated(struct files *files, const struct stat *st, uint64_t stamp);
 
@@ -59,7 +59,7 @@ void files_let_go(struct files *files, const struct stat *st);
 int files_set_times(struct files *files, const struct stat *st, const struct timespec times[2],
                     int (*set)(void *context, const struct timespec times[2]), void *context);
 
-/* Called with the lock. Gives the numbers of the file's pages, ascending, to be freed; or NULL. */
+/* Called with the lock. Gives the file's page numbers, ascending, to be freed; or NULL. */
 uint64_t *files_resident_pages(const struct files *files, const struct stat *st, size_t *count);
 
 /* ---- record.c: called with the lock ---- */

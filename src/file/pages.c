@@ -10,7 +10,7 @@
 /* What a page's successor in another frame takes over. */
 #define INHERITED_FLAGS                                                                            \
     (PAGE_UNWRITTEN | PAGE_DIRTY | PAGE_WRITING | PAGE_DEFERRED | PAGE_FAILED | PAGE_PINNED |      \
-     PAGE_MARKED | PAGE_SLOW_RELEASE | PAGE_MAPPED)
+     PAGE_MARKED | PAGE_SLOW_RELEASE | PAGE_MAPPED | PAGE_IN_DOUBT)
 
 static uint64_t key_of(const struct file *file, uint64_t number)
 {
@@ -147,7 +147,8 @@ static uint32_t add_recycled(struct file *file, struct page_range range, uint32_
         if (old_file->page_count == 0)
             file_forget_if_unused(old_file);
         /* It got a new version as it was closed. */
-        store_relaxed(&page->state, (load_relaxed(&page->state) & PAGE_VERSION) | (PAGE_READING + 1));
+        store_relaxed(&page->state,
+                      (load_relaxed(&page->state) & PAGE_VERSION) | (PAGE_READING + 1));
         join_file(cache, page, file, range.first + i);
     }
     if (count)
@@ -159,7 +160,8 @@ uint32_t pages_add_run(struct file *file, struct page_range range, enum placemen
                        uint32_t *frames)
 {
     bool may_recycle = placement != PLACE_KEEP && range.end - range.first > 1 && !file->pinning &&
-                       !file->wired.root && ranges_next(&file->pins, range.first).first >= range.end;
+                       !file->wired.root &&
+                       ranges_next(&file->pins, range.first).first >= range.end;
     uint32_t count = 0;
 
     for (uint32_t failures = 0, singles = 0; range.first + count < range.end;) {
@@ -236,7 +238,8 @@ void pages_make_readable(struct cache *cache, struct page *page)
 
     if (load_relaxed(&page->file) && !(before & PAGE_MAPPED))
         after |= PAGE_READABLE;
-    /* Whoever waits for a read has a hold, and nobody gets one of a closed page without the lock. */
+    /* Whoever waits for a read has a hold, and nobody gets one of a closed page without the lock.
+     */
     if ((before & (PAGE_READING | PAGE_HOLDS | PAGE_SLOW_RELEASE)) == PAGE_READING + 1) {
         store_release(&page->state, after);
         return;

@@ -76,24 +76,25 @@ bool pages_move(struct page *page);
 
 /* ---- page_ranges.c: the caller has a reference to the file ---- */
 
-/* May drop the page that it is given. */
+/* May drop or evict any page. */
 typedef void page_visitor(struct page *page, void *context);
 
-/* Keeps the lock throughout, so it is for short ranges, few pages and rare events. */
-void pages_visit(struct file *file, struct page_range range, page_visitor *visit, void *context);
-
 /*
- * The same in turns, for any number of pages. It visits once each page that is cached throughout,
- * and may pass over those that are added meanwhile. Sleeps.
+ * Visits once each page that is cached throughout, and may pass over those that are added
+ * meanwhile. It has the lock in turns. Sleeps.
  */
 void pages_walk(struct file *file, struct page_range range, page_visitor *visit, void *context);
 
-/* Whether a visit to all of them would keep the lock for too long. */
+void pages_drop_in_turns(struct file *file, struct page_range range, enum drop drop);
+
+/* These keep the lock. They are for a short range, and for a file with few pages that can go. */
+void pages_drop_range(struct file *file, struct page_range range, enum drop drop);
+void pages_drop_rest(struct file *file, enum drop drop);
+
+/* Whether it takes turns to go through all of them. */
 bool pages_are_many(const struct file *file);
 
-/* The first is a visit, and the second a walk. */
-void pages_drop_range(struct file *file, struct page_range range, enum drop drop);
-void pages_drop_in_turns(struct file *file, struct page_range range, enum drop drop);
+uint32_t pages_count_clean(const struct file *file);
 
 /* Brings the pages of a range into line with the file's pins, nosync ranges and holds. Sleeps. */
 void pages_apply_rules(struct file *file, struct page_range range);

@@ -92,7 +92,7 @@ static void empty(struct file *file)
     file->refs++;
     file->stamp = file->seen_stamp = 0;
     file->is_anonymous = file->is_unlinked = false;
-    pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
+    pages_drop_rest(file, DROP_CLEAN);
     file_clear_rules(file);
     file->refs--;
 }
@@ -133,8 +133,7 @@ bool file_end_later(struct file *file)
 {
     struct files *files = file->device->files;
 
-    /* The room of pins must be free at once, for the next pin. */
-    if (!pages_are_many(file) || file->pins.root || files->stopping)
+    if (!pages_are_many(file) || files->stopping)
         return false;
     struct emptying *emptying = malloc(sizeof *emptying);
     if (!emptying)

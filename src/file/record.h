@@ -48,6 +48,7 @@ struct files {
     pthread_t flusher; /* (c) */
     int alarm;         /* (c) */
     uint64_t alarm_ns;
+    uint64_t resume_ns; /* when a sweep that has paused goes on, or NEVER */
     bool flusher_awake, stopping;
 };
 
@@ -121,8 +122,9 @@ struct file {
     uint32_t path_hash;
     uint8_t by_rule;       /* see handle_by_rule */
     bool changing;         /* a sleep lock: to write, resize or revalidate */
-    bool walking;          /* a sleep lock: for walk_frame */
     bool writeback_paused; /* by the owner of that sleep lock */
+    bool walking;          /* a sleep lock: for walk_frame */
+    bool deferring;        /* a sleep lock: while pages catch up with nosync and held_back */
     bool is_block_device;  /* (c) */
     bool may_be_deleted;
     bool is_unlinked;    /* we took what a server called its last name */
@@ -226,6 +228,7 @@ int file_refresh(struct file *file, int fd, enum refresh_reason reason);
 /* Takes the file's sleep lock and stops its write-back, so that the backing file stands still.
  * Sleeps. */
 void file_freeze(struct file *file);
+void file_begin_freeze(struct file *file); /* does not wait for the writes in flight */
 void file_thaw(struct file *file);
 
 /* ---- reopen.c ---- */

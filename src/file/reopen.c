@@ -95,7 +95,13 @@ int files_reconnect(struct files *files, const struct stat *st, int fd, struct b
     if (!next_dead(file, extra))
         return 0;
 
+    struct writes *writes = file->writes;
     file->refs++;
+    if (writes) {
+        writes_get(writes);
+        /* An fsync of the new descriptor knows nothing of what the old one has lost. */
+        sleep_lock(files->cache, &writes->syncing);
+    }
     file_freeze(file);
     int error = file_status(file, fd, &status);
     if (!error && !file_is_as_cached(file, fd, &status.st))
@@ -103,14 +109,15 @@ int files_reconnect(struct files *files, const struct stat *st, int fd, struct b
     for (struct backing *backing; !error && (backing = next_dead(file, extra));)
         error = redirect(file, backing, fd);
 
-    struct writes *writes = file->writes;
     if (!error && writes && writes->unsynced) {
-        writes->users++; /* or it would take the loss for final */
-        writes_recover(writes, -ENOTCONN);
-        writes->users--;
+        writes_recover(writes, -ENOTCONN, files->epoch++);
         writeback_sweep_file(writes, SWEEP_ORDINARY);
     }
+    if (writes)
+        sleep_unlock(files->cache, &writes->syncing);
     file_thaw(file);
+    if (writes)
+        writes_put(writes);
     file_put(file);
     return error;
 }

@@ -62,10 +62,15 @@ int file_status(struct file *file, int fd, struct file_status *status)
     return error ? fail_errno(error, "cannot stat the backing file") : 0;
 }
 
-void file_freeze(struct file *file)
+void file_begin_freeze(struct file *file)
 {
     sleep_lock(cache_of(file), &file->changing);
     file->writeback_paused = true;
+}
+
+void file_freeze(struct file *file)
+{
+    file_begin_freeze(file);
     while (file->writes && !list_is_empty(&file->writes->in_flight))
         cache_sleep(cache_of(file), file, WAIT_WRITE);
 }
@@ -93,7 +98,7 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
     file->resizes++;
     file->data_generation = 2 * file->device->files->data_generations++ + 1;
     store_release(&file->size, max_u64(file->disk_size, min_u64(unwritten_end, file_size(file))));
-    pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
+    pages_drop_rest(file, DROP_CLEAN);
     file->lacks_pins = file->pins.root != NULL;
     file->has_own_stamp = file->is_reported = false;
     /* The rest of a page that we wrote in part is outdated too, and can go once that is written. */
@@ -107,8 +112,9 @@ void file_adopt(struct file *file, const struct stat *st, struct timespec sample
 /* Leaves file_adopt little to drop. To readers this is an eviction, so they may load more. */
 static void drop_most(struct file *file)
 {
-    for (uint32_t before = UINT32_MAX; pages_are_many(file) && file->page_count < before / 2;) {
-        before = file->page_count;
+    for (uint32_t before = UINT32_MAX;
+         pages_are_many(file) && pages_count_clean(file) < before / 2;) {
+        before = pages_count_clean(file);
         pages_drop_in_turns(file, ALL_PAGES, DROP_CLEAN);
     }
 }

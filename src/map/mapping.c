@@ -87,7 +87,7 @@ static void drop_if_at_home(struct page *page, void *mapping)
 static void drop_range(struct mapping *mapping, struct page_range range)
 {
     file_freeze(mapping->handle->file);
-    pages_visit(mapping->handle->file, range, drop_if_at_home, mapping);
+    pages_walk(mapping->handle->file, range, drop_if_at_home, mapping);
     file_thaw(mapping->handle->file);
 }
 

@@ -2,6 +2,7 @@
 
 #define BUCKET_SLOTS 8
 #define BUCKET_BYTES (BUCKET_SLOTS * sizeof(struct ghost))
+#define PART_BYTES MIB
 
 /* One ghost in so many goes to the last slot, where it outlasts loops that the others cannot see.
  */
@@ -24,11 +25,28 @@ void ghosts_destroy(struct ghosts *ghosts)
     region_free(&ghosts->region);
 }
 
+static bool fits(const struct ghosts *ghosts, uint32_t frames)
+{
+    uint32_t allowed = buckets_for(frames);
+
+    return ghosts->bucket_count <= allowed && ghosts->bucket_count > allowed / 2;
+}
+
+bool ghosts_forget_part(struct ghosts *ghosts, uint32_t frames, uint32_t part)
+{
+    size_t offset = (size_t)part * PART_BYTES;
+
+    if (fits(ghosts, frames) || offset + PART_BYTES > ghosts->bucket_count * BUCKET_BYTES)
+        return false;
+    region_release(&ghosts->region, offset, PART_BYTES);
+    return true;
+}
+
 void ghosts_resize(struct ghosts *ghosts, uint32_t frames)
 {
     uint32_t allowed = buckets_for(frames);
 
-    if (ghosts->bucket_count <= allowed && ghosts->bucket_count > allowed / 2)
+    if (fits(ghosts, frames))
         return;
     /* A budget that is shrinking in steps should not forget at every step. */
     ghosts->bucket_count = ghosts->bucket_count > allowed ? allowed - allowed / 4 : allowed;

@@ -31,6 +31,9 @@ void ghosts_destroy(struct ghosts *ghosts);
 /* Fits the table to a number of frames. A large change forgets everything. */
 void ghosts_resize(struct ghosts *ghosts, uint32_t frames);
 
+/* Does part 0, 1, ... of that forgetting beforehand. Returns false if there is no such part. */
+bool ghosts_forget_part(struct ghosts *ghosts, uint32_t frames, uint32_t part);
+
 void ghosts_add(struct ghosts *ghosts, uint64_t key, struct ghost ghost);
 bool ghosts_take(struct ghosts *ghosts, uint64_t key, struct ghost *ghost);
 

@@ -339,9 +339,10 @@ static inline void leave_ghost(struct policy *policy, uint32_t id)
                });
 }
 
-uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t room)
+static uint32_t evict(struct policy *policy, uint32_t to_main, uint32_t room, uint32_t patience)
 {
-    for (;;) {
+    for (uint32_t refusals = 0; refusals < patience || policy_queued(policy) <= patience;
+         refusals++) {
         measure_capacity(policy, room);
         uint32_t id = choose_victim(policy, to_main);
         if (id == POLICY_NONE)
@@ -356,6 +357,17 @@ uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t r
         }
         set_refused(policy, id, true);
     }
+    return POLICY_NONE;
+}
+
+uint32_t policy_evict_extent(struct policy *policy, uint32_t to_main, uint32_t room)
+{
+    return evict(policy, to_main, room, UINT32_MAX);
+}
+
+uint32_t policy_evict_soon(struct policy *policy, enum policy_queue incoming, uint32_t patience)
+{
+    return evict(policy, incoming == POLICY_MAIN, 0, patience);
 }
 
 /* How many of the pages a miss would only put into the window, at the cost of its oldest. */
@@ -383,8 +395,8 @@ uint32_t policy_recycle(struct policy *policy, uint64_t key, uint32_t pages, uin
     uint32_t count = 0;
 
     /* The window is a ring, so its front becomes its back without a change of links. */
-    for (; count < strangers && hits(policy, id) == 0 &&
-           policy->user.claim(policy->user.context, id);
+    for (;
+         count < strangers && hits(policy, id) == 0 && policy->user.claim(policy->user.context, id);
          id = node(policy, id)->next) {
         leave_ghost(policy, id);
         store_relaxed(&node(policy, id)->last_use, ++now);

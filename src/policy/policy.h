@@ -145,6 +145,9 @@ static inline uint64_t policy_page_key(uint64_t file, uint64_t number)
  */
 uint32_t policy_recycle(struct policy *policy, uint64_t key, uint32_t pages, uint32_t *ids);
 
+/* policy_evict, but it gives up after so many refusals, if more pages than that are left to try. */
+uint32_t policy_evict_soon(struct policy *policy, enum policy_queue incoming, uint32_t patience);
+
 /* Forgets a page without leaving a ghost. */
 void policy_remove(struct policy *policy, uint32_t id);
 

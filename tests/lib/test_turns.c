@@ -143,6 +143,16 @@ static void the_pool_drops_a_replaced_file(void **state)
     expect(file, 0, SIZE, 2);
 }
 
+static void the_pins_of_a_replaced_file_make_room_for_the_next(void **state)
+{
+    vmio_file *file = start();
+
+    assert_ok(vmio_pin(file, 0, 0));
+    replace_unseen(file);
+    assert_ok(vmio_pin(open_file("f", O_RDONLY), 0, 0));
+    assert_int_equal(counter("memory.pinned"), SIZE);
+}
+
 static void the_cache_may_end_meanwhile(void **state)
 {
     replace_unseen(start());
@@ -160,6 +170,7 @@ int main(void)
         TEST(a_deletion),
         TEST(an_unmapping),
         TEST(the_pool_drops_a_replaced_file),
+        TEST(the_pins_of_a_replaced_file_make_room_for_the_next),
         TEST(the_cache_may_end_meanwhile),
     };
 

@@ -20,6 +20,7 @@ static void check_flags(const struct file *file, const struct page *page)
         sim_check(state & (PAGE_DIRTY | PAGE_WRITING));
     else
         sim_check(!(state & (PAGE_DIRTY | PAGE_DEFERRED | PAGE_FAILED)));
+    sim_check(!(state & PAGE_IN_DOUBT) || file->writes->is_recovering);
     /* Whatever keeps a page from the policy will hand it back. */
     if (state & PAGE_PINNED)
         sim_check(page->policy.parked);
@@ -44,13 +45,13 @@ static void count_unwritten(const struct file *file, const struct page *page, st
     bool is_counted = !page_is(page, PAGE_DEFERRED);
 
     sim_check(file->writes && bitset_next(&file->writes->unwritten, number) == number);
-    sim_check(is_counted != dirty_is_deferred(file, number));
+    sim_check(file->deferring || is_counted != dirty_is_deferred(file, number));
     counts->unwritten++;
     counts->counted += is_counted;
     counts->failed += page_is(page, PAGE_FAILED);
     if (is_counted && page_is(page, PAGE_DIRTY)) {
         counts->waiting++;
-        sim_check(will_be_written(file->writes, number));
+        sim_check(will_be_written(file->writes, number) || dirty_is_deferred(file, number));
     }
 }
 

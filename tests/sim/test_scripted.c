@@ -1,6 +1,7 @@
 /* Chosen stories on the simulated disk and clock, where times are exact and cost nothing. */
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "../testing.h"
 #include "file/files.h"
@@ -357,6 +358,98 @@ static void an_unwritten_hole_larger_than_the_free_memory_is_read(void **state)
     expect_contents(ONE, handle);
 }
 
+/* ---- Turns under the lock ---- */
+
+#define TURN_STEPS 2
+
+static uint64_t pauses_before;
+
+static vmio_file *start_with_short_turns(const char *options)
+{
+    vmio_file *handle = start(options);
+
+    world_cache->cache.turn_steps = TURN_STEPS;
+    pauses_before = counter(WAIT_LOCK);
+    return handle;
+}
+
+static void expect_pauses(void)
+{
+    assert_true(counter(WAIT_LOCK) >= pauses_before + FILE_PAGES / TURN_STEPS / 2);
+    pauses_before = counter(WAIT_LOCK);
+}
+
+static void work_on_unwritten_pages_takes_turns(void **state)
+{
+    vmio_file *handle = start_with_short_turns("memory=4M");
+
+    assert_int_equal(vmio_hold(handle, 0, 0), 0);
+    write_pages(ONE, handle, 0, FILE_PAGES);
+    pauses_before = counter(WAIT_LOCK);
+    assert_int_equal(vmio_advise(handle, 0, 0, VMIO_NOSYNC), 0);
+    expect_pauses();
+    assert_int_equal(vmio_unhold(handle, 0, 0), 0);
+    expect_pauses();
+    assert_int_equal(vmio_seek(handle, 0, SEEK_HOLE), FILE_BYTES);
+    expect_pauses();
+    world_discard(ONE, handle);
+    expect_pauses();
+    assert_int_equal(counter(MEMORY_DATA), 0);
+    assert_int_equal(ONE->write_calls, 0);
+}
+
+static void a_discard_behind_a_stalled_write_takes_turns(void **state)
+{
+    ONE->device->is_remote = true;
+    vmio_file *handle = start_with_short_turns("memory=4M,dirty.age=0");
+
+    assert_int_equal(vmio_advise(handle, PAGE_BYTES, 0, VMIO_NOSYNC), 0);
+    ONE->device->latency_ns = 10 * NS_PER_S;
+    write_pages(ONE, handle, 0, FILE_PAGES);
+    sim_sleep(NS_PER_MS);
+    pauses_before = counter(WAIT_LOCK);
+    assert_int_equal(vmio_discard(handle), 0);
+    expect_pauses();
+    assert_int_equal(counter(MEMORY_DIRTY), 0);
+    assert_int_equal(handle_size(handle), PAGE_BYTES);
+    sim_sleep(60 * NS_PER_S);
+    model_adopt(&ONE->model, ONE->bytes, ONE->size);
+    expect_contents(ONE, handle);
+}
+
+static void recovery_in_a_full_cache_takes_turns_and_loses_nothing(void **state)
+{
+    disk_fill(OTHER, FILE_BYTES);
+    vmio_file *handle = start_with_short_turns("memory=1M");
+    vmio_file *other = open_file(OTHER);
+    char byte;
+
+    write_pages(ONE, handle, 0, FILE_PAGES);
+    sim_sleep(60 * NS_PER_S);
+    assert_int_equal(vmio_advise(other, 0, 0, VMIO_RANDOM), 0);
+    for (off_t page = 0; world_cache->cache.arena.free_frames; page++)
+        assert_int_equal(vmio_pread(other, &byte, 1, page * VMIO_PAGE_SIZE), 1);
+    fail_next(FAULT_SYNC);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -EIO);
+    expect_pauses();
+    assert_int_equal(world_sync(ONE, handle, 0, 0), 0);
+}
+
+static void a_sweep_pauses_among_pages_that_it_must_leave(void **state)
+{
+    vmio_file *handle = start_with_short_turns("memory=4M");
+
+    for (off_t page = 0; page < FILE_PAGES - 2; page += 2) {
+        assert_int_equal(vmio_hold(handle, page * (off_t)PAGE_BYTES, PAGE_BYTES), 0);
+        write_pages(ONE, handle, (uint64_t)page, 1);
+    }
+    write_pages(ONE, handle, FILE_PAGES - 1, 1);
+    assert_int_equal(world_sync(ONE, handle, 0, 0), -EBUSY);
+    assert_int_equal(ONE->write_calls, 1);
+    assert_in_range(counter(WRITEBACK_WAKEUPS), 1, 3);
+    assert_int_equal(vmio_unhold(handle, 0, 0), 0);
+}
+
 static bool is_over;
 
 /* As the mount does when it hears of a change, its own included. */
@@ -411,6 +504,10 @@ int main(void)
         STORY(a_deleted_file_is_not_written),
         STORY(whole_pages_are_merged_and_read_nothing),
         STORY(an_unwritten_hole_larger_than_the_free_memory_is_read),
+        STORY(work_on_unwritten_pages_takes_turns),
+        STORY(a_discard_behind_a_stalled_write_takes_turns),
+        STORY(recovery_in_a_full_cache_takes_turns_and_loses_nothing),
+        STORY(a_sweep_pauses_among_pages_that_it_must_leave),
         STORY(a_change_right_after_an_fsync_is_seen_at_the_next_open),
     };
 

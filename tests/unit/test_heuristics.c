@@ -272,7 +272,8 @@ static uint64_t pass(uint64_t first, uint64_t count)
     for (uint64_t key = first; key < first + count; key++) {
         hits += toy.ids[key] != POLICY_NONE;
         if (toy.ids[key] == POLICY_NONE) {
-            enum policy_queue queue = policy_miss(&toy.policy, policy_page_key(1, key), CAPACITY - toy.used);
+            enum policy_queue queue =
+                policy_miss(&toy.policy, policy_page_key(1, key), CAPACITY - toy.used);
             uint32_t id = toy.used < CAPACITY ? ++toy.used : policy_evict(&toy.policy, queue);
             toy.ids[key] = id;
             toy.keys[id] = key;
@@ -368,8 +369,24 @@ static void a_page_can_return_while_all_the_others_are_pinned(void **state)
     for (uint32_t id = 1; id <= CAPACITY; id++)
         policy_remove(&toy.policy, id);
     for (uint64_t key = evicted; key < evicted + 10; key++)
-        assert_int_equal(policy_evict(&toy.policy, policy_miss(&toy.policy, policy_page_key(1, key), 0)),
-                         POLICY_NONE);
+        assert_int_equal(
+            policy_evict(&toy.policy, policy_miss(&toy.policy, policy_page_key(1, key), 0)),
+            POLICY_NONE);
+}
+
+static void the_search_for_a_victim_can_be_made_in_parts(void **state)
+{
+    const uint32_t patience = 100;
+    uint32_t parts = 1;
+
+    pass(0, CAPACITY);
+    held_keys = (struct page_range){1, CAPACITY};
+    store_relaxed(&toy.nodes[toy.ids[0]].hits, POLICY_MAX_HITS);
+    for (; !policy_evict_soon(&toy.policy, POLICY_WINDOW, patience); parts++)
+        assert_true(policy_queued(&toy.policy) >= patience);
+    assert_int_equal(toy.ids[0], POLICY_NONE);
+    assert_in_range(parts, CAPACITY / patience - 1, CAPACITY / patience);
+    held_keys.end = 0;
 }
 
 static void a_hot_set_survives_a_scan(void **state)
@@ -457,6 +474,8 @@ int main(void)
                                         begin_toy, end_toy),
         cmocka_unit_test_setup_teardown(a_page_can_return_while_all_the_others_are_pinned,
                                         begin_toy, end_toy),
+        cmocka_unit_test_setup_teardown(the_search_for_a_victim_can_be_made_in_parts, begin_toy,
+                                        end_toy),
         cmocka_unit_test_setup_teardown(a_hot_set_survives_a_scan, begin_toy, end_toy),
     };
 

@@ -1,8 +1,8 @@
 /* Giving up unwritten data. That must work when the source is stopped, as it may be the reason. */
 #include "file/files.h"
-#include "file/mapped.h"
 #include "file/pages.h"
 #include "file/write/dirty.h"
+#include "file/writeback/request.h"
 #include "file/writeback/sweep.h"
 
 #define REMOTE_PATIENCE_NS NS_PER_S
@@ -40,37 +40,35 @@ static void discard_at_rest(struct writes *writes, const struct backing *backing
 
     file_set_sizes(file, size, size);
     writes_abandon(writes);
-    pages_drop_range(file, (struct page_range){sound_pages, END_OF_PAGES}, DROP_CLEAN);
+    pages_drop_in_turns(file, (struct page_range){sound_pages, END_OF_PAGES}, DROP_CLEAN);
     sleep_unlock(cache_of(file), &writes->syncing);
     file_thaw(file);
 }
 
-static void discard_page(struct page *page, void *flight_end)
+static void discard_page(struct page *page, void *file)
 {
-    if (!page_is(page, PAGE_WRITING)) {
+    if (page_is(page, PAGE_WRITING))
+        dirty_forget(page);
+    else if (page_is(page, PAGE_UNWRITTEN))
         pages_drop(page, DROP_UNWRITTEN);
-        return;
-    }
-    dirty_forget(page);
-    *(uint64_t *)flight_end = max_u64(*(uint64_t *)flight_end, page_number(page) + 1);
+    else if (page_number(page) >= pages_for(file_size(file)))
+        pages_drop(page, DROP_CLEAN);
 }
 
 /* Requests in flight cannot be called back. Their pages go when they end, however that is. */
 static void discard_in_flight(struct writes *writes)
 {
     struct file *file = writes->file;
-    uint64_t flight_end = 0;
 
-    sleep_lock(cache_of(file), &file->changing);
-    pages_visit(file, ALL_PAGES, discard_page, &flight_end);
+    file_begin_freeze(file);
     writes->discarded_requests = writes->requests;
     writes->lost_error = 0;
     file->is_suspect = true;
-    file_set_sizes(file, file->disk_size,
-                   clamp_u64(flight_end * PAGE_BYTES, file->disk_size, file_size(file)));
-    mapped_flush(file->device->files);
-    sleep_unlock(cache_of(file), &file->changing);
-    writeback_pump(file->device);
+    file_set_sizes(
+        file, file->disk_size,
+        clamp_u64(request_flight_end(writes) * PAGE_BYTES, file->disk_size, file_size(file)));
+    pages_walk(file, ALL_PAGES, discard_page, file);
+    file_thaw(file);
 }
 
 int handle_discard(struct vmio_file *handle)

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cache/turn.h"
 #include "file/pages.h"
 
 #define MASK_WORDS (PAGE_BYTES / 64)
@@ -118,9 +119,11 @@ void partial_rewrite(struct writes *writes, uint64_t number)
 
 void partials_note_sync(struct writes *writes)
 {
+    struct turn turn = {cache_of(writes->file)};
     struct treap *node;
 
-    for (uint64_t number = 0; (node = treap_ceiling(writes->partials, number)); number++) {
+    for (uint64_t number = 0; (node = treap_ceiling(writes->partials, number));
+         number++, turn_step(&turn)) {
         const struct page *page = pages_find(writes->file, number = node->key);
         if (page_is(page, PAGE_WRITING) ||
             epoch_is_after(page->written_epoch, writes->synced_epoch))

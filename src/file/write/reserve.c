@@ -12,12 +12,9 @@
 
 static struct page_range next_run(const struct writes *writes, uint64_t from)
 {
-    struct page_range run = {bitset_next(&writes->unwritten, from)};
+    uint64_t first = bitset_next(&writes->unwritten, from);
 
-    for (run.end = run.first;
-         run.end < END_OF_PAGES && bitset_next(&writes->unwritten, run.end) == run.end;)
-        run.end++;
-    return run;
+    return (struct page_range){first, writes_run_end(writes, first)};
 }
 
 /* Returns the first page from this one on that may lack room. Sleeps. */

@@ -193,7 +193,7 @@ int handle_allocate(struct vmio_file *handle, int mode, uint64_t offset, uint64_
     file_set_sizes(file, disk_size, max_u64(disk_size, file_size(file)));
     file->writes->has_holes |= erases;
     if (error && erases)
-        pages_drop_range(file, pages_of_bytes(offset, len), DROP_CLEAN);
+        pages_drop_in_turns(file, pages_of_bytes(offset, len), DROP_CLEAN);
     end_erasure(&erasure, !error);
     return error ? backing_fail(handle->backing, error, "allocate space in") : 0;
 }
@@ -234,9 +234,7 @@ static off_t seek_hole(struct vmio_file *handle, uint64_t offset, uint64_t size)
         uint64_t number = page_of((uint64_t)found);
         if (next_unwritten(handle->file, number) != number)
             return (off_t)min_u64((uint64_t)found, size);
-        while (next_unwritten(handle->file, number) == number)
-            number++;
-        offset = number * PAGE_BYTES;
+        offset = writes_run_end(handle->file->writes, number) * PAGE_BYTES;
     }
     return (off_t)size;
 }

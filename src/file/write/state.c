@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "cache/turn.h"
 #include "file/pages.h"
 #include "file/write/partial.h"
 #include "file/writeback/sweep.h"
@@ -133,14 +134,23 @@ void writes_lose(struct writes *writes, int error, int64_t offset)
     writes->lost_error = error;
 }
 
+uint64_t writes_run_end(const struct writes *writes, uint64_t number)
+{
+    struct turn turn = {cache_of(writes->file)};
+
+    for (; number < END_OF_PAGES && bitset_next(&writes->unwritten, number) == number; number++)
+        turn_step(&turn);
+    return number;
+}
+
 void writes_abandon(struct writes *writes)
 {
     struct file *file = writes->file;
 
-    pages_drop_range(file, ALL_PAGES, DROP_UNWRITTEN);
+    pages_drop_in_turns(file, ALL_PAGES, DROP_UNWRITTEN);
     if (writes->lost_error) {
         /* The cache must show what the storage really has. */
-        pages_drop_range(file, ALL_PAGES, DROP_CLEAN);
+        pages_drop_in_turns(file, ALL_PAGES, DROP_CLEAN);
         writes->lost_error = 0;
     }
 }

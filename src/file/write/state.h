@@ -61,7 +61,8 @@ struct writes {
     struct list retry_link;
     uint64_t retry_ns, backoff_ns;
 
-    bool syncing; /* a sleep lock */
+    bool syncing;       /* a sleep lock */
+    bool is_recovering; /* from a failed fsync; write-back waits for that */
     bool unsynced;
     uint32_t synced_epoch;   /* what was written up to it is stable, dirty again, or known lost */
     uint32_t departed_epoch; /* the latest in which something that we no longer hold was written */
@@ -131,8 +132,12 @@ int writes_publish(struct writes *writes);
 int writes_sync(struct writes *writes, struct page_range range, bool data_only);
 int writes_sync_backing(struct writes *writes, bool data_only); /* has the syncing sleep lock */
 
-/* What was written since the last sync may be lost, and is written again. Returns the error. */
-int writes_recover(struct writes *writes, int error);
+/*
+ * What was written since the last sync may be lost, and is written again. Returns the error.
+ * epoch was the present one when the call that failed began. The caller has the syncing sleep lock.
+ * Sleeps.
+ */
+int writes_recover(struct writes *writes, int error, uint32_t epoch);
 
 /* For a failed file that nobody has open, on the pool. Does nothing if it is busy. Sleeps. */
 void writes_renew_backing(struct writes *writes);
@@ -141,7 +146,10 @@ void writes_renew_backing(struct writes *writes);
 void writes_lose(struct writes *writes, int error, int64_t offset);
 #define ANYWHERE (-1)
 
-/* Gives up unwritten data and errors. The file is frozen. */
+/* The first page from this one on that is not unwritten. Sleeps. */
+uint64_t writes_run_end(const struct writes *writes, uint64_t number);
+
+/* Gives up unwritten data and errors. The file is frozen. Sleeps. */
 void writes_abandon(struct writes *writes);
 
 /* Records the words for an error of write-back, and returns it. */

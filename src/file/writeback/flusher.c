@@ -1,5 +1,6 @@
 #include "file/writeback/flusher.h"
 
+#include "cache/turn.h"
 #include "file/writeback/sweep.h"
 #include "util/error.h"
 
@@ -18,7 +19,7 @@ static uint64_t due_ns(const struct device *device)
 
 void flusher_rearm(struct files *files)
 {
-    uint64_t next_ns = NEVER;
+    uint64_t next_ns = files->resume_ns;
 
     list_for_each (struct device, device, &files->devices, link)
         next_ns = min_u64(next_ns, due_ns(device));
@@ -45,12 +46,20 @@ void flusher_schedule_retry(struct writes *writes)
     flusher_rearm(files);
 }
 
+void flusher_resume_soon(struct files *files)
+{
+    files->resume_ns =
+        min_u64(files->resume_ns, files->cache->system->monotonic_ns() + TURN_PAUSE_NS);
+    flusher_rearm(files);
+}
+
 /* Returns whether anything was due. */
 static bool start_what_is_due(struct files *files)
 {
     uint64_t now_ns = files->cache->system->monotonic_ns();
-    bool found = false;
+    bool found = files->resume_ns != NEVER;
 
+    files->resume_ns = NEVER;
     list_for_each (struct writes, writes, &files->retrying, retry_link) {
         if (writes->retry_ns <= now_ns) {
             back_off(writes, now_ns);
@@ -95,7 +104,7 @@ int flusher_start(struct files *files)
 {
     const struct system *system = files->cache->system;
 
-    files->alarm_ns = NEVER;
+    files->alarm_ns = files->resume_ns = NEVER;
     files->alarm = system->alarm_open();
     if (files->alarm < 0)
         return fail_errno(files->alarm, "cannot create the flusher's timer");

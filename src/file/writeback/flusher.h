@@ -13,3 +13,6 @@ void flusher_stop(struct files *files);
 
 void flusher_rearm(struct files *files);
 void flusher_schedule_retry(struct writes *writes);
+
+/* Has the flusher pump, once the other threads have had the lock. */
+void flusher_resume_soon(struct files *files);

@@ -1,1 +1,3 @@
-engine_sources += files('all_files.c', 'flusher.c', 'pace.c', 'request.c', 'sweep.c', 'sync.c')
+engine_sources += files(
+  'all_files.c', 'flusher.c', 'pace.c', 'recover.c', 'request.c', 'sweep.c', 'sync.c',
+)

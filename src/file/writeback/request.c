@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "cache/turn.h"
 #include "file/mapped.h"
 #include "file/pages.h"
 #include "file/run.h"
 #include "file/write/dirty.h"
 #include "file/write/partial.h"
+#include "file/writeback/flusher.h"
 #include "file/writeback/sweep.h"
 
 #define MAX_GAP_PAGES 4
@@ -51,6 +53,15 @@ bool request_is_in_flight(const struct writes *writes, uint64_t requests)
     return oldest && oldest->sequence < requests;
 }
 
+uint64_t request_flight_end(const struct writes *writes)
+{
+    uint64_t end = 0;
+
+    list_for_each (struct write_request, request, &writes->in_flight, link)
+        end = max_u64(end, request->pages[request->count - 1].number + 1);
+    return end;
+}
+
 /* ---- Choosing a run ---- */
 
 static bool is_held_back(const struct page *page)
@@ -68,22 +79,40 @@ static bool is_wanted(const struct sweep *sweep, const struct page *page)
            (sweep->kind == SWEEP_FOR_MEMORY && !page_is(page, PAGE_PINNED));
 }
 
-/* Advances the sweep to the next page that it wants. */
+/* How far the ranges that keep the sweep from this page keep it from the next ones too. */
+static uint64_t unwanted_end(const struct sweep *sweep, uint64_t number)
+{
+    const struct writes *writes = sweep->writes;
+    const struct file *file = writes->file;
+    uint64_t held_end = sweep->met_held_back ? ranges_end_at(&file->held_back, number) : 0;
+
+    if (sweep->kind == SWEEP_ALL || writes->failed_pages)
+        return held_end;
+    uint64_t deferred_end =
+        writes->waiting_pages ? ranges_end_at(&file->nosync, number) : END_OF_PAGES;
+    if (sweep->kind == SWEEP_FOR_MEMORY)
+        deferred_end = min_u64(deferred_end, max_u64(ranges_end_at(&file->pins, number),
+                                                     ranges_end_at(&file->wired, number)));
+    return max_u64(held_end, deferred_end);
+}
+
+/* Advances the sweep to the next page that it wants, or as far as it may without a pause. */
 static struct page *next_wanted(struct sweep *sweep)
 {
     const struct writes *writes = sweep->writes;
     const struct file *file = writes->file;
+    /* A thread that waits for memory would take a paused sweep for one that will free some. */
+    uint32_t steps = sweep->kind == SWEEP_FOR_MEMORY ? UINT32_MAX : turn_few_steps(cache_of(file));
 
     while ((sweep->rest.first = bitset_next(&writes->unwritten, sweep->rest.first)) <
-           sweep->rest.end) {
+               sweep->rest.end &&
+           steps--) {
         uint64_t number = sweep->rest.first;
         struct page *page = pages_find(file, number);
         if (is_wanted(sweep, page))
             return page;
         sweep->met_held_back |= page_is(page, PAGE_DIRTY) && is_held_back(page);
-        sweep->rest.first++;
-        if (sweep->kind == SWEEP_ORDINARY && !writes->failed_pages)
-            sweep->rest.first = max_u64(sweep->rest.first, ranges_end_at(&file->nosync, number));
+        sweep->rest.first = max_u64(number + 1, unwanted_end(sweep, number));
     }
     return NULL;
 }
@@ -328,10 +357,14 @@ enum request_step request_next(struct sweep *sweep)
     struct writes *writes = sweep->writes;
     struct file *file = writes->file;
     struct page *page = next_wanted(sweep);
-    if (!page)
+    if (!page && sweep->rest.first >= sweep->rest.end)
         return REQUEST_NONE_LEFT;
+    if (!page) {
+        flusher_resume_soon(file->device->files);
+        return REQUEST_BLOCKED;
+    }
     if (page_is(page, PAGE_WRITING | PAGE_CHANGING) || writes->lone_in_flight ||
-        file->writeback_paused ||
+        file->writeback_paused || writes->is_recovering ||
         (file->mappings && file->device->flight_pages >= MAX_SNAPSHOT_PAGES))
         return REQUEST_BLOCKED;
 

@@ -13,3 +13,6 @@ enum request_step request_next(struct sweep *sweep);
 
 /* Whether any of the file's first so many requests is still in flight. */
 bool request_is_in_flight(const struct writes *writes, uint64_t requests);
+
+/* One past the highest page that is in flight, or 0. */
+uint64_t request_flight_end(const struct writes *writes);

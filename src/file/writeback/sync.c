@@ -1,8 +1,7 @@
-/* Durability: making written data stable, and what follows when that fails. */
+/* Durability: making written data stable. */
 #include <fcntl.h>
 
 #include "file/files.h"
-#include "file/write/dirty.h"
 #include "file/write/partial.h"
 #include "file/writeback/sweep.h"
 
@@ -124,66 +123,6 @@ static void settle_before_returning(struct writes *writes)
     sleep_unlock(cache_of(file), &file->changing);
 }
 
-/* ---- After a failed fsync ---- */
-
-/*
- * Linux reports a lost write once, and a later fsync succeeds without it. So whatever was written
- * since the last good fsync is written again, even if it is still in flight.
- */
-static bool may_be_lost(const struct writes *writes, const struct page *page)
-{
-    return epoch_is_after(page->written_epoch, writes->synced_epoch) ||
-           (page_is(page, PAGE_WRITING) && page_is(page, PAGE_UNWRITTEN));
-}
-
-static void hold_if_maybe_lost(struct page *page, void *writes)
-{
-    if (may_be_lost(writes, page))
-        pages_hold(page);
-}
-
-static void write_again(struct writes *writes)
-{
-    struct file *file = writes->file;
-    struct cache *cache = cache_of(file);
-
-    /* Held first, since marking one page may evict another. */
-    pages_visit(file, ALL_PAGES, hold_if_maybe_lost, writes);
-    for (uint32_t frame = file->first_page; frame; frame = cache->arena.pages[frame].next) {
-        struct page *page = &cache->arena.pages[frame];
-        if (!may_be_lost(writes, page))
-            continue;
-        if (page_is(page, PAGE_UNWRITTEN) || bitset_reserve(&writes->unwritten, &cache->records))
-            dirty_mark_failed(page);
-        else
-            writes_lose(writes, writes->error, ANYWHERE);
-        pages_release(cache, page);
-    }
-    if (epoch_is_after(writes->departed_epoch, writes->synced_epoch))
-        writes_lose(writes, writes->error, ANYWHERE);
-    cache_wake(cache, &file->device->closed);
-}
-
-/* epoch was the present one when the call that failed began. */
-static int recover(struct writes *writes, int error, uint32_t epoch)
-{
-    writeback_note_error(writes, error);
-    write_again(writes);
-    writes->synced_epoch = epoch;
-    /* With nothing to write again, it is the size that may not be stable. */
-    if (!writes->failed_pages && !writes->users)
-        writes_lose(writes, error, ANYWHERE);
-    writes->unsynced = true;
-    dirty_enlist(writes);
-    writeback_pump(writes->file->device);
-    return writes_fail(writes, error);
-}
-
-int writes_recover(struct writes *writes, int error)
-{
-    return recover(writes, error, writes->file->device->files->epoch++);
-}
-
 /* ---- Syncing ---- */
 
 static int sync_descriptor(struct cache *cache, struct backing *backing, bool data_only)
@@ -205,7 +144,7 @@ int writes_sync_backing(struct writes *writes, bool data_only)
     writes->unsynced = false;
     int error = sync_descriptor(files->cache, writes->backing, data_only);
     if (error)
-        return recover(writes, error, epoch);
+        return writes_recover(writes, error, epoch);
     writes->synced_epoch = epoch;
     writes->backoff_ns = 0;
     partials_note_sync(writes);
@@ -280,7 +219,7 @@ static int publish_backing(struct writes *writes)
     cache_lock(cache);
     backing_put(cache, backing);
     if (error)
-        return recover(writes, error, epoch);
+        return writes_recover(writes, error, epoch);
     writes->published_changes = changes;
     return 0;
 }
