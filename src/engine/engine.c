@@ -121,8 +121,38 @@ int engine_create_for(const struct system *system, const struct options *options
     return error;
 }
 
+static void *finish_freeing(void *argument)
+{
+    struct vmio_cache *engine = argument;
+
+    files_stop(&engine->files);
+    if (engine->files.tier)
+        tier_close(engine->files.tier);
+    cache_destroy(&engine->cache);
+    free(engine);
+    return NULL;
+}
+
+/* Returns whether its disk has answered every call, in good time. */
+static bool stop_tier(struct vmio_cache *engine)
+{
+    struct cache *cache = &engine->cache;
+    uint64_t deadline_ns = cache->system->monotonic_ns() + TIER_PATIENCE_NS;
+
+    cache_lock(cache);
+    bool has_stopped = tier_stop(engine->files.tier, deadline_ns);
+    while (engine->files.fetches && cache->system->monotonic_ns() < deadline_ns)
+        cache_sleep_until(cache, &engine->files.fetches, WAIT_READ, deadline_ns);
+    has_stopped &= engine->files.fetches == 0;
+    cache_unlock(cache);
+    return has_stopped;
+}
+
 void engine_free(struct vmio_cache *engine)
 {
+    const struct system *system = engine->cache.system;
+    pthread_t thread;
+
     pthread_mutex_lock(&engines_mutex);
     list_remove(&engine->link);
     pthread_mutex_unlock(&engines_mutex);
@@ -133,11 +163,17 @@ void engine_free(struct vmio_cache *engine)
     cache_unlock(&engine->cache);
     maps_stop(&engine->maps);
     meta_stop(&engine->meta);
-    files_stop(&engine->files);
-    if (engine->files.tier)
-        tier_close(engine->files.tier);
-    cache_destroy(&engine->cache);
-    free(engine);
+    /* A call to a disk cannot be taken back, so the memory that it uses must outlast it. */
+    if (engine->files.tier && !stop_tier(engine) &&
+        system->thread_start(&thread, "vmio-end", finish_freeing, engine) == 0)
+        system->thread_detach(thread);
+    else
+        finish_freeing(engine);
+}
+
+bool engine_tier_source(const char *directory, char source[PATH_MAX])
+{
+    return tier_peek_source(&linux_system, directory, source);
 }
 
 struct files *engine_files(struct vmio_cache *engine)

@@ -21,6 +21,9 @@ int engine_create_for(const struct system *system, const struct options *options
 /* Gives up whatever is not written; vmio_destroy syncs first. */
 void engine_free(struct vmio_cache *engine);
 
+/* Whose tier lies in a directory. Returns false if there is none. */
+bool engine_tier_source(const char *directory, char source[PATH_MAX]);
+
 struct files *engine_files(struct vmio_cache *engine);
 
 /* observer may be NULL. The coherence in options is replaced by the one that is used. */

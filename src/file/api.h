@@ -110,6 +110,9 @@ void files_keep_none_in_tier(struct files *files);
 /* Drops the file from the tier, and adds nothing through this handle. */
 void handle_leave_tier(struct vmio_file *handle);
 
+/* Sees to it that what was dropped does not return after a crash. */
+int files_commit_tier_drops(struct files *files);
+
 uint64_t handle_bytes_in_tier(struct vmio_file *handle);
 
 /* ---- write/, writeback/sync.c ---- */

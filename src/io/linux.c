@@ -360,6 +360,11 @@ static void linux_thread_join(pthread_t thread)
     pthread_join(thread, NULL);
 }
 
+static void linux_thread_detach(pthread_t thread)
+{
+    pthread_detach(thread);
+}
+
 static void linux_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns)
 {
     struct timespec deadline = timespec_of_ns(deadline_ns);
@@ -429,6 +434,7 @@ const struct system linux_system = {
     .wall_time = linux_wall_time,
     .thread_start = linux_thread_start,
     .thread_join = linux_thread_join,
+    .thread_detach = linux_thread_detach,
     .wait = linux_wait,
     .wake_one = linux_wake_one,
     .wake_all = linux_wake_all,

@@ -96,6 +96,7 @@ struct system {
     /* Threads. wait may return early for no reason. */
     int (*thread_start)(pthread_t *thread, const char *name, void *(*run)(void *), void *argument);
     void (*thread_join)(pthread_t thread);
+    void (*thread_detach)(pthread_t thread);
     void (*wait)(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t deadline_ns);
     void (*wake_one)(pthread_cond_t *cond);
     void (*wake_all)(pthread_cond_t *cond);

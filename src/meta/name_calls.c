@@ -431,7 +431,7 @@ int tree_remove(struct node *directory, const char *name, bool is_directory)
         bool is_local = node_volume(directory)->device->traits.local;
         struct tier_change leaving;
         tiered_begin_change(node_volume(directory)->device, &leaving, place.descriptor->fd, name,
-                            false);
+                            place.exists && !is_directory ? &place.attrs.st : NULL);
         struct move move;
         begin_move(tree, &move);
         error = is_directory ? SOURCE_CALL(tree, remove_directory(&place, is_local))
@@ -529,7 +529,7 @@ static bool are_one_name(const struct place *a, const struct place *b)
 static void leave_tier(const struct place *place, struct tier_change *change)
 {
     tiered_begin_change(node_volume(place->directory)->device, change, place->descriptor->fd,
-                        place->key.name, place->exists && S_ISDIR(place->record.st_mode));
+                        place->key.name, place->exists ? &place->attrs.st : NULL);
 }
 
 /* Afterwards, to->exists says whether something lost its name there. */

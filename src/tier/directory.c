@@ -1,5 +1,6 @@
 /* The tier's directory and its two files. */
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -99,6 +100,23 @@ void directory_release(struct tier *tier)
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         if (fds[i] >= 0)
             tier->cache->system->close(fds[i]);
+}
+
+bool tier_peek_source(const struct system *system, const char *directory, char source[PATH_MAX])
+{
+    struct tier_header header;
+
+    snprintf(source, PATH_MAX, "%s/" TIER_INDEX_FILE, directory);
+    int fd = system->open(AT_FDCWD, source, O_RDONLY | O_NOFOLLOW | O_NONBLOCK, 0);
+    if (fd < 0)
+        return false;
+    bool is_sound =
+        system->read(fd, &(struct iovec){&header, sizeof header}, 1, 0) == sizeof header &&
+        format_check_header(&header, header.source) == HEADER_SOUND;
+    system->close(fd);
+    if (is_sound)
+        memcpy(source, header.source, sizeof header.source);
+    return is_sound;
 }
 
 struct transfer tier_file_transfer(const struct tier *tier, const struct tier_file *file,

@@ -3,6 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define KEPT_LISTINGS_ONE_IN 8
+
 _Static_assert(sizeof(struct extent) == CACHE_LINE_BYTES, "the manual has the index's size");
 
 static uint64_t key_of(const struct extent *extent)
@@ -49,10 +51,10 @@ static bool add_to_tree(struct extents *extents, struct extent *extent)
 
 /* ---- Coming and going ---- */
 
-static void note_change(struct extents *extents, uint32_t id, bool is_drop)
+static void note_change(struct extents *extents, uint32_t id, unsigned drops)
 {
     extents->is_page_changed[(id - 1) / ENTRIES_PER_PAGE] = extents->has_changes = true;
-    extents->has_drops |= is_drop;
+    extents->drops |= drops;
 }
 
 static void free_id(struct extents *extents, struct extent *extent)
@@ -83,8 +85,8 @@ static void describe(struct extent *extent, const struct tier_entry *entry)
     };
 }
 
-struct extent *extents_add(struct extents *extents, uint64_t key, uint64_t version,
-                           struct page_range pages)
+struct extent *extents_add(struct extents *extents, enum tier_kind kind, uint64_t key,
+                           uint64_t version, struct page_range pages)
 {
     struct extent *extent = &extents->all[extents->first_free ?: ++extents->highest];
     uint32_t count = (uint32_t)(pages.end - pages.first);
@@ -93,10 +95,20 @@ struct extent *extents_add(struct extents *extents, uint64_t key, uint64_t versi
     if (extents->first_free)
         extents->first_free = extent->slot;
     describe(extent, &(struct tier_entry){key, version, (uint32_t)version, (uint32_t)pages.first,
-                                          slot, (uint8_t)count, TIER_FILE_DATA});
+                                          slot, (uint8_t)count, (uint8_t)kind});
     treap_insert(bucket_of(extents, key), &extent->node);
     extents->count++;
     return extent;
+}
+
+/* Their hits are in RAM or in the kernel, so the policy would take them for idle. */
+static void add_listing(struct extents *extents, struct extent *extent)
+{
+    extents->listing_pages += extent->pages;
+    extent->is_kept = extents->kept_listing_pages < extents->space.slots / KEPT_LISTINGS_ONE_IN &&
+                      extents->kept_listings < extents->capacity / 2;
+    extents->kept_listings += extent->is_kept;
+    extents->kept_listing_pages += extent->is_kept ? extent->pages : 0U;
 }
 
 static void hand_to_policy(struct extents *extents, struct extent *extent)
@@ -104,6 +116,8 @@ static void hand_to_policy(struct extents *extents, struct extent *extent)
     extent->state = EXTENT_STORED;
     policy_insert_extent(&extents->policy, extent_id(extents, extent), extent->pages, POLICY_MAIN);
     policy_touch(&extents->policy, &extent->policy); /* the read that brought it */
+    if (extent->kind == TIER_LISTING)
+        add_listing(extents, extent);
     if (extent->is_kept)
         extents_keep(extents, extent);
 }
@@ -118,6 +132,8 @@ void extents_keep(struct extents *extents, struct extent *extent)
 void extents_keep_none(struct extents *extents)
 {
     for (uint32_t id = 1; id <= extents->highest; id++) {
+        if (extents->all[id].kind == TIER_LISTING)
+            continue;
         if (extents->all[id].is_kept && extents->all[id].state == EXTENT_STORED)
             policy_unpark(&extents->policy, id);
         extents->all[id].is_kept = false;
@@ -131,7 +147,7 @@ void extents_store(struct extents *extents, struct extent *extent)
         return;
     }
     hand_to_policy(extents, extent);
-    note_change(extents, extent_id(extents, extent), false);
+    note_change(extents, extent_id(extents, extent), 0);
 }
 
 void extents_fail(struct extents *extents, struct extent *extent)
@@ -149,7 +165,12 @@ static void discard(struct extents *extents, struct extent *extent)
         return;
     }
     policy_remove(&extents->policy, extent_id(extents, extent));
-    note_change(extents, extent_id(extents, extent), true);
+    note_change(extents, extent_id(extents, extent), 1U << extent->kind);
+    if (extent->kind == TIER_LISTING) {
+        extents->listing_pages -= extent->pages;
+        extents->kept_listing_pages -= extent->is_kept ? extent->pages : 0U;
+        extents->kept_listings -= extent->is_kept;
+    }
     release(extents, extent);
 }
 
@@ -173,7 +194,8 @@ bool extents_evict(struct extents *extents, uint32_t wanted_pages)
 static bool load_entry(struct extents *extents, struct extent *extent,
                        const struct tier_entry *entry)
 {
-    if (entry->first % TIER_BLOCK_PAGES + entry->pages > TIER_BLOCK_PAGES ||
+    if (entry->kind > TIER_LISTING ||
+        entry->first % TIER_BLOCK_PAGES + entry->pages > TIER_BLOCK_PAGES ||
         !space_claim(&extents->space, entry->slot, entry->pages))
         return false;
     describe(extent, entry);
@@ -194,7 +216,7 @@ void extents_load_page(struct extents *extents, const struct tier_entry *entries
             continue;
         free_id(extents, extent);
         if (entry->kind != TIER_UNUSED)
-            note_change(extents, extents->highest, true);
+            note_change(extents, extents->highest, ANY_KIND);
     }
 }
 

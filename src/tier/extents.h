@@ -45,8 +45,11 @@ struct extents {
     struct treap **buckets;
     bool *is_page_changed; /* of the index file's entries, since they were last written */
     bool has_changes;
-    bool has_drops; /* among them */
+    unsigned drops; /* among them: a bit for each kind of extent */
+    uint32_t listing_pages, kept_listing_pages, kept_listings;
 };
+
+#define ANY_KIND (~0U)
 
 int extents_init(struct extents *extents, uint32_t max_capacity);
 void extents_destroy(struct extents *extents);
@@ -73,8 +76,8 @@ struct extent *extents_from(const struct extents *extents, uint64_t key, uint64_
 uint64_t extents_policy_key(uint64_t key, uint64_t page);
 
 /* Adds a filling extent for the first of the pages, which none has. Needs a free id and slot. */
-struct extent *extents_add(struct extents *extents, uint64_t key, uint64_t version,
-                           struct page_range pages);
+struct extent *extents_add(struct extents *extents, enum tier_kind kind, uint64_t key,
+                           uint64_t version, struct page_range pages);
 
 /* Ends the filling. */
 void extents_store(struct extents *extents, struct extent *extent);

@@ -151,7 +151,7 @@ static void offer_piece(struct tier_name *name, struct page_range piece)
         !admits(name, piece))
         return;
     while (piece.first < piece.end && make_room(extents, (uint32_t)(piece.end - piece.first))) {
-        struct extent *extent = extents_add(extents, name->key, name->version, piece);
+        struct extent *extent = extents_add(extents, name->kind, name->key, name->version, piece);
         extent->is_kept = name->is_kept;
         stage(tier, extent);
         piece.first += extent->pages;
@@ -186,7 +186,14 @@ static struct extent *next_staged(const struct tier *tier, uint64_t *position)
 
 static bool is_taking(const struct tier *tier)
 {
-    return !tier->is_resizing && tier_now_ns(tier) >= tier->paused_until_ns;
+    return !tier->is_resizing && !tier->is_stopping && tier_now_ns(tier) >= tier->paused_until_ns;
+}
+
+static void hand_to_filler(struct tier *tier, uint64_t start, uint64_t end)
+{
+    for (uint64_t position = start; position < end; next_staged(tier, &position))
+        staged_at(&tier->staging, position)->is_copied = true;
+    tier->cache->system->wake_one(&tier->filler_work);
 }
 
 void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames)
@@ -212,9 +219,23 @@ void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t 
                          PAGE_BYTES);
     }
     cache_lock(tier->cache);
-    for (uint64_t position = start; position < end; next_staged(tier, &position))
-        staged_at(staging, position)->is_copied = true;
-    tier->cache->system->wake_one(&tier->filler_work);
+    hand_to_filler(tier, start, end);
+}
+
+void fill_from(struct tier_name *name, struct page_range pages, const char *bytes)
+{
+    struct tier *tier = name->tier;
+    uint64_t start = tier->staging.tail;
+
+    offer_pieces(name, pages);
+    for (uint64_t position = start; position < tier->staging.tail;) {
+        char *to = bytes_at(&tier->staging, position);
+        const struct extent *extent = next_staged(tier, &position);
+        if (extent)
+            memcpy(to, bytes + (extent_pages(extent).first - pages.first) * PAGE_BYTES,
+                   extent->pages * PAGE_BYTES);
+    }
+    hand_to_filler(tier, start, tier->staging.tail);
 }
 
 /* Its last piece must find room too, after an earlier one has skipped the ring's end. */
@@ -227,7 +248,7 @@ static bool lacks_room(const struct tier *tier, uint64_t pages)
 static void await_room_patiently(struct tier *tier, uint64_t pages)
 {
     while (lacks_room(tier, pages)) {
-        uint64_t deadline_ns = tier_now_ns(tier) + PAUSE_NS;
+        uint64_t deadline_ns = tier_now_ns(tier) + TIER_PATIENCE_NS;
         uint64_t head = tier->staging.head;
         while (lacks_room(tier, pages) && tier->staging.head == head &&
                tier_now_ns(tier) < deadline_ns)
@@ -255,16 +276,25 @@ static void await_room(struct tier *tier, uint64_t pages)
     }
 }
 
-struct page_range tier_await_room(struct tier_name *name, struct page_range pages)
+struct page_range tier_await_room(struct tier_name *name, struct page_range pages, bool may_wait)
 {
     uint32_t most = name->tier->staging.length / 2;
 
     pages.end = min_u64(pages.end, round_down(pages.first + most, TIER_BLOCK_PAGES));
-    if (name->is_wanted)
+    if (!may_wait && lacks_room(name->tier, pages.end - pages.first))
+        pages.end = pages.first;
+    else if (name->is_wanted)
         await_room_patiently(name->tier, pages.end - pages.first);
     else
         await_room(name->tier, pages.end - pages.first);
     return pages;
+}
+
+bool fill_can_take(struct tier *tier, uint64_t pages, bool may_wait)
+{
+    if (may_wait)
+        await_room_patiently(tier, pages);
+    return is_taking(tier) && !lacks_room(tier, pages) && is_within_limit(tier, pages);
 }
 
 /* ---- The thread ---- */
@@ -299,11 +329,8 @@ static void compute_checksums(struct tier *tier, uint64_t position, uint64_t end
     while (position < end) {
         const char *bytes = bytes_at(&tier->staging, position);
         struct extent *extent = next_staged(tier, &position);
-        uint64_t checksum = 0;
-        for (uint64_t i = 0; i < extent->pages; i++)
-            checksum = format_add_page(checksum, extent->checksum, extent_pages(extent).first + i,
-                                       bytes + i * PAGE_BYTES);
-        extent->checksum = checksum;
+        extent->checksum =
+            format_checksum(extent->checksum, extent_pages(extent).first, extent->pages, bytes);
     }
     cache_lock(tier->cache);
 }
@@ -337,7 +364,7 @@ void *fill_run(void *argument)
     struct staging *staging = &tier->staging;
 
     cache_lock(cache);
-    while (!tier->stops_filling || staging->head < staging->tail) {
+    while (!tier->is_stopping || staging->head < staging->tail) {
         if (!is_ready(staging, staging->head)) {
             cache->system->wait(&tier->filler_work, &cache->lock, NEVER);
             continue;
@@ -349,6 +376,8 @@ void *fill_run(void *argument)
             staging->head++;
         cache_wake(cache, staging);
     }
+    tier->has_filler = false;
+    cache->system->wake_one(&tier->recorder_work);
     cache_unlock(cache);
     return NULL;
 }

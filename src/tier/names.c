@@ -30,7 +30,7 @@ struct extent *name_extent_from(struct tier_name *name, uint64_t page)
     struct extent *extent;
 
     while ((extent = extents_from(extents, name->key, page)) &&
-           (extent->tag != (uint32_t)name->version || extent->kind != TIER_FILE_DATA))
+           (extent->tag != (uint32_t)name->version || extent->kind != name->kind))
         extents_drop(extents, extent);
     record_soon(name->tier);
     return extent;
@@ -85,7 +85,15 @@ void tier_drop(struct tier_name *name)
 static bool is_changing(const struct tier *tier, const char *path)
 {
     list_for_each (struct tier_change, change, &tier->changes, link)
-        if (path_within(path, change->path))
+        if (path_within(path, change->path) || (change->is_directory && change->has_twins))
+            return true;
+    return false;
+}
+
+static bool is_twin_changing(const struct tier *tier, uint64_t likeness)
+{
+    list_for_each (struct tier_change, change, &tier->changes, link)
+        if (likeness && change->likeness == likeness)
             return true;
     return false;
 }
@@ -102,8 +110,8 @@ static uint64_t settled_ns(const struct tier *tier, struct timespec ctime)
     return tier_now_ns(tier) + (uint64_t)(LONG_WRITE_NS - age_ns);
 }
 
-struct tier_name *tier_name_path(struct tier *tier, const char *path,
-                                 const struct tier_version *version)
+struct tier_name *name_new(struct tier *tier, enum tier_kind kind, const char *path,
+                           uint64_t version)
 {
     size_t path_bytes = strlen(path) + 1;
     struct tier_name *name = is_changing(tier, path) ? NULL : malloc(sizeof *name + path_bytes);
@@ -113,14 +121,28 @@ struct tier_name *tier_name_path(struct tier *tier, const char *path,
     *name = (struct tier_name){
         .tier = tier,
         .key = format_key(tier->prefix, path),
-        .version = format_version(tier->prefix, path, version->stamp, version->number),
-        .stamp = version->stamp,
-        .settled_ns = settled_ns(tier, version->ctime),
+        .version = version,
+        .kind = kind,
         .refs = 1,
     };
     memcpy(name->path, path, path_bytes);
     list_init(&name->link);
     list_move_back(&tier->names, &name->link);
+    return name;
+}
+
+struct tier_name *tier_name_path(struct tier *tier, const char *path,
+                                 const struct tier_version *version)
+{
+    if (is_twin_changing(tier, version->likeness))
+        return NULL;
+    struct tier_name *name =
+        name_new(tier, TIER_FILE_DATA, path, format_version(tier->prefix, path, version));
+
+    if (name) {
+        name->stamp = version->stamp;
+        name->settled_ns = settled_ns(tier, version->ctime);
+    }
     return name;
 }
 
@@ -183,6 +205,19 @@ void tier_forget_path(struct tier *tier, const char *path)
     record_soon(tier);
 }
 
+/* Their extents cannot be found from here. A new salt makes them all another version. */
+static void outdate_other_paths(struct tier *tier, const struct tier_change *change)
+{
+    size_t len = strlen(change->path);
+
+    if (change->is_directory && change->has_twins)
+        record_new_salt(tier, format_folded_salt(tier->prefix, change->path, len));
+    else if (change->is_directory)
+        record_new_salt(tier, format_data_salt(tier->prefix, change->path, len));
+    else if (change->likeness)
+        record_new_salt(tier, format_likeness_salt(change->likeness));
+}
+
 void tier_begin_change(struct tier *tier, struct tier_change *change)
 {
     list_init(&change->link);
@@ -190,14 +225,11 @@ void tier_begin_change(struct tier *tier, struct tier_change *change)
         return;
     list_move_back(&tier->changes, &change->link);
     tier_forget_path(tier, change->path);
-    if (!change->must_last)
-        return;
-    /* The files below it cannot be found from here. A new salt makes them all another version. */
-    if (change->is_directory) {
-        tier->prefix->salts[format_salt_index(tier->prefix, change->path, strlen(change->path))]++;
-        tier->has_new_salts = true;
-    }
-    record_drops(tier);
+    if (change->is_directory)
+        tier_outdate_listings(tier, change->path);
+    if (change->must_last)
+        outdate_other_paths(tier, change);
+    record_drops(tier, change->must_last ? ANY_KIND : 1U << TIER_LISTING);
 }
 
 void tier_end_change(struct tier_change *change)

@@ -6,8 +6,6 @@
 
 #define ROUND_NS (2 * NS_PER_S)
 
-_Static_assert(INDEX_BUFFER_PAGES >= INDEX_ENTRIES_PAGE, "the prefix is written at once");
-
 static const char *directory_of(const struct tier *tier)
 {
     return tier->cache->options.tier_dir;
@@ -81,7 +79,8 @@ void record_load_entries(struct tier *tier, uint64_t entry_pages)
             tier_warn(tier, TROUBLE_READ, "has lost a part of its index: %s", strerror(-error));
             memset(tier->staging.bytes, 0, count * PAGE_BYTES);
             memset(extents->is_page_changed + first, true, count);
-            extents->has_changes = extents->has_drops = true;
+            extents->has_changes = true;
+            extents->drops = ANY_KIND;
         }
         for (uint64_t i = 0; i < count; i++)
             extents_load_page(extents, (void *)(tier->staging.bytes + i * PAGE_BYTES));
@@ -121,14 +120,21 @@ static int write_entries(struct tier *tier)
     return error;
 }
 
+void record_give_up(struct tier *tier, uint64_t pages_left)
+{
+    if (tier_file_truncate(tier, &tier->index, pages_left) == 0)
+        tier_file_sync(tier, &tier->index);
+}
+
 static void record_round(struct tier *tier)
 {
     struct extents *extents = &tier->extents;
     bool with_salts = tier->has_new_salts;
 
     tier->begun_rounds++;
-    tier->has_unrecorded_drops = extents->has_drops || with_salts;
-    extents->has_changes = extents->has_drops = tier->has_new_salts = false;
+    tier->unrecorded_drops = extents->drops;
+    extents->has_changes = tier->has_new_salts = false;
+    extents->drops = 0;
     /* If this fails, checksums will tell what it lost. */
     tier_file_sync(tier, &tier->data);
     int error = write_prefix(tier, with_salts) ?: write_entries(tier);
@@ -140,10 +146,13 @@ static void record_round(struct tier *tier)
         memset(extents->is_page_changed, true,
                round_up(extents->highest, ENTRIES_PER_PAGE) / ENTRIES_PER_PAGE);
         extents->has_changes = true;
-        extents->has_drops |= tier->has_unrecorded_drops;
+        extents->drops |= tier->unrecorded_drops;
         tier->has_new_salts |= with_salts;
+        tier->failed_round = tier->begun_rounds;
+        if (tier->vital_round >= tier->begun_rounds)
+            record_give_up(tier, INDEX_ENTRIES_PAGE);
     }
-    tier->has_unrecorded_drops = false;
+    tier->unrecorded_drops = 0;
     tier->ended_rounds++;
     cache_wake(tier->cache, &tier->ended_rounds);
 }
@@ -169,10 +178,12 @@ void *record_run(void *argument)
     uint64_t due_ns = NEVER;
 
     cache_lock(cache);
-    while (!tier->stops_recording) {
+    while (!tier->is_stopping || tier->has_filler) {
         if (due_ns == NEVER && has_changes(tier))
             due_ns = tier_now_ns(tier) + ROUND_NS;
-        if (tier->wants_growth) {
+        if (tier->wants_fitting) {
+            do_work(tier, tier_fit_files);
+        } else if (tier->wants_growth) {
             do_work(tier, tier_grow_index);
         } else if (tier->wanted_rounds > tier->begun_rounds || tier_now_ns(tier) >= due_ns) {
             do_work(tier, record_round);
@@ -184,6 +195,8 @@ void *record_run(void *argument)
     }
     if (has_changes(tier))
         do_work(tier, record_round);
+    tier->has_recorder = false;
+    cache_wake(cache, &tier->has_recorder);
     cache_unlock(cache);
     return NULL;
 }
@@ -196,9 +209,21 @@ void record_soon(struct tier *tier)
     tier->cache->system->wake_one(&tier->recorder_work);
 }
 
+void record_new_salt(struct tier *tier, uint32_t index)
+{
+    uint32_t *salt = &tier->prefix->salts[index];
+
+    /* Not the next number, from which one flipped bit would lead back. */
+    *salt += (uint32_t)mix64(*salt + tier_now_ns(tier)) | 1U;
+    tier->has_new_salts = true;
+    tier->extents.drops |= 1U << (index < DATA_SALTS ? TIER_FILE_DATA : TIER_LISTING);
+    record_soon(tier);
+}
+
 /* ---- Waiting for it ---- */
 
-static void await_round(struct tier *tier, bool needs_new_one, uint64_t deadline_ns)
+/* Returns whether it has succeeded. */
+static bool await_round(struct tier *tier, bool needs_new_one, uint64_t deadline_ns)
 {
     uint64_t round = tier->begun_rounds + needs_new_one;
 
@@ -213,19 +238,40 @@ static void await_round(struct tier *tier, bool needs_new_one, uint64_t deadline
         tier->overdue_round = round;
         tier_warn(tier, TROUBLE_SLOW, "is too slow to keep up");
     }
+    return tier->ended_rounds >= round && tier->failed_round < round;
 }
 
-void record_drops(struct tier *tier)
+bool record_drops(struct tier *tier, unsigned kinds)
 {
-    bool has_new_drops = tier->extents.has_drops || tier->has_new_salts;
+    bool has_new_drops = (tier->extents.drops & kinds) != 0;
 
-    if (has_new_drops || tier->has_unrecorded_drops)
-        await_round(tier, has_new_drops, tier_now_ns(tier) + PATIENCE_NS);
+    if (!has_new_drops && !(tier->unrecorded_drops & kinds))
+        return true;
+    tier->vital_round = max_u64(tier->vital_round, tier->begun_rounds + has_new_drops);
+    return await_round(tier, has_new_drops, tier_now_ns(tier) + TIER_PATIENCE_NS);
+}
+
+static int commit(struct tier *tier, unsigned kinds)
+{
+    if (record_drops(tier, kinds))
+        return 0;
+    return fail(-EIO, "the tier in %s cannot be written, so a restart may bring the old copy back",
+                directory_of(tier));
+}
+
+int tier_commit_drops(struct tier *tier)
+{
+    return commit(tier, ANY_KIND);
+}
+
+int tier_commit_listings(struct tier *tier)
+{
+    return commit(tier, 1U << TIER_LISTING);
 }
 
 void tier_flush(struct tier *tier)
 {
-    uint64_t deadline_ns = tier_now_ns(tier) + PATIENCE_NS;
+    uint64_t deadline_ns = tier_now_ns(tier) + TIER_PATIENCE_NS;
 
     fill_await(tier, deadline_ns);
     await_round(tier, has_changes(tier), deadline_ns);

@@ -4,8 +4,7 @@
 #include "tier/extents.h"
 #include "util/list.h"
 
-#define INDEX_BUFFER_PAGES 18
-#define PATIENCE_NS (3 * NS_PER_S) /* with a disk that may have stalled */
+#define INDEX_BUFFER_PAGES INDEX_ENTRIES_PAGE
 
 struct tier_file {
     int fd;             /* (c) */
@@ -38,6 +37,7 @@ struct tier {
     struct tier_owner owner; /* (c) with a source of its own */
     int directory;           /* (c) locked */
     struct tier_file index, data;
+    struct queue queue;         /* of its own, so that its stall holds up no other I/O */
     struct region buffers;      /* (c) the next two, and the staged bytes */
     struct tier_prefix *prefix; /* its header is constant */
     char *index_buffer;         /* for the owner of recording */
@@ -54,15 +54,19 @@ struct tier {
     bool recording; /* a sleep lock: to write the index file, or to resize */
     bool is_resizing;
     bool has_new_salts;
-    bool has_unrecorded_drops; /* in the round that is under way */
-    bool wants_growth;
+    bool is_growing, wants_growth;
+    bool wants_fitting; /* of the files to a new size */
+    int fitting_error;
+    unsigned unrecorded_drops; /* in the round that is under way, as in struct extents */
+    uint64_t vital_round;      /* the last one that a change in the source waits for */
+    uint64_t failed_round;
     uint64_t next_growth_ns; /* after the budget has refused it */
     uint64_t begun_rounds, ended_rounds, wanted_rounds, overdue_round;
 
     pthread_t filler, recorder; /* (c) */
     pthread_cond_t filler_work, recorder_work;
     bool is_recorder_idle;
-    bool stops_filling, stops_recording;
+    bool is_stopping, has_filler, has_recorder;
 };
 
 struct tier_name {
@@ -70,6 +74,7 @@ struct tier_name {
     struct tier *tier;            /* (c) */
     uint64_t key, version, stamp; /* (c) */
     uint64_t settled_ns;          /* (c) on the monotonic clock */
+    enum tier_kind kind;          /* (c) */
     struct page_range run;        /* pieces in a row that have had one verdict */
     bool is_run_admitted;
     bool is_wanted, is_kept; /* see tier_want */
@@ -91,6 +96,9 @@ void tier_warn(struct tier *tier, enum trouble trouble, const char *format, ...)
 
 /* Makes room for more extents, as far as the budget allows. The caller has recording. Sleeps. */
 void tier_grow_index(struct tier *tier);
+
+/* Cuts or extends the files to the present size. The same. */
+void tier_fit_files(struct tier *tier);
 
 /* ---- directory.c ---- */
 
@@ -119,17 +127,35 @@ void *record_run(void *argument); /* the tier */
 /* To be called after the extents may have changed. */
 void record_soon(struct tier *tier);
 
-/* Sees to it that nothing which was dropped returns after a crash. Sleeps. */
-void record_drops(struct tier *tier);
+/*
+ * Sees to it that nothing of these kinds which was dropped returns after a crash. Returns false if
+ * the disk fails, or takes too long. Sleeps.
+ */
+bool record_drops(struct tier *tier, unsigned kinds);
+
+void record_new_salt(struct tier *tier, uint32_t index);
+
+/* Empties the index file, if it cannot be kept true. Sleeps. */
+void record_give_up(struct tier *tier, uint64_t pages_left);
 
 /* ---- names.c ---- */
 
 /* The version's first extent that ends after a page, or NULL. It drops those of other versions. */
 struct extent *name_extent_from(struct tier_name *name, uint64_t page);
 
+/* Returns NULL during a change at the path. */
+struct tier_name *name_new(struct tier *tier, enum tier_kind kind, const char *path,
+                           uint64_t version);
+
 /* ---- fill.c ---- */
 
 void *fill_run(void *argument); /* the tier */
+
+/* Whether so many pages would enter now. If it may wait, it sleeps. */
+bool fill_can_take(struct tier *tier, uint64_t pages, bool may_wait);
+
+/* The same as tier_offer, for pages that lie side by side. It keeps the lock. */
+void fill_from(struct tier_name *name, struct page_range pages, const char *bytes);
 
 /* Waits until what has been staged so far is written. Sleeps. */
 void fill_await(struct tier *tier, uint64_t deadline_ns);

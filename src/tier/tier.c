@@ -53,7 +53,19 @@ uint64_t tier_capacity_pages(const struct tier *tier)
 
 uint64_t tier_used_bytes(const struct tier *tier)
 {
-    return (tier->extents.space.slots - tier->extents.space.free_slots) * PAGE_BYTES;
+    const struct extents *extents = &tier->extents;
+
+    return (extents->space.slots - extents->space.free_slots - extents->listing_pages) * PAGE_BYTES;
+}
+
+struct queue *tier_queue(struct tier *tier)
+{
+    return &tier->queue;
+}
+
+const char *tier_source(const struct tier *tier)
+{
+    return tier->owner.source;
 }
 
 uint64_t tier_memory_bytes(const struct tier *tier)
@@ -122,23 +134,24 @@ void tier_grow_index(struct tier *tier)
     uint64_t wanted = extents->capacity + max_u64(extents->capacity / 4, MIN_GROWTH);
     uint32_t capacity = capacity_near(tier, extents->space.slots, wanted);
 
+    tier->is_growing = true;
     if (capacity <= extents->capacity || resize_extents(tier, extents->space.slots, capacity)) {
-        tier->next_growth_ns = tier_now_ns(tier) + GROWTH_RETRY_NS;
+        tier->next_growth_ns = max_u64(tier->next_growth_ns, tier_now_ns(tier) + GROWTH_RETRY_NS);
         if (extents->capacity < extents->space.slots)
             tier_warn(tier, TROUBLE_MEMORY,
                       "can hold only %u pieces of files; a larger memory= lets its index grow",
                       extents->capacity);
     }
-    tier->wants_growth = false;
+    tier->wants_growth = tier->is_growing = false;
     cache_wake(tier->cache, &tier->staging);
 }
 
 void tier_stop_growing(struct tier *tier)
 {
-    sleep_lock(tier->cache, &tier->recording);
     tier->wants_growth = false;
     tier->next_growth_ns = NEVER;
-    sleep_unlock(tier->cache, &tier->recording);
+    while (tier->is_growing)
+        cache_sleep(tier->cache, &tier->staging, WAIT_LOCK);
 }
 
 /* There are ids for large files to fill it, and for at least so many extents. Sleeps. */
@@ -157,41 +170,75 @@ static int set_size(struct tier *tier, uint64_t size_bytes, uint64_t least_capac
     return error;
 }
 
-/* Both files are sparse. One that is longer than it need be would break the limit. Sleeps. */
-static int fit_files(struct tier *tier)
+/* Both files are sparse. One that is longer than it need be would break the limit. */
+void tier_fit_files(struct tier *tier)
 {
-    const struct extents *extents = &tier->extents;
+    struct extents *extents = &tier->extents;
     uint64_t entry_pages = round_up(extents->highest, ENTRIES_PER_PAGE) / ENTRIES_PER_PAGE;
-    int error = tier_file_truncate(tier, &tier->data, extents->space.slots)
-                    ?: tier_file_truncate(tier, &tier->index, INDEX_ENTRIES_PAGE + entry_pages);
 
+    tier->fitting_error =
+        tier_file_truncate(tier, &tier->data, extents->space.slots)
+            ?: tier_file_truncate(tier, &tier->index, INDEX_ENTRIES_PAGE + entry_pages);
     /* The entries that were cut off must not return. */
-    tier->extents.has_changes = tier->extents.has_drops = true;
-    record_soon(tier);
-    return error ? fail_errno(error, "cannot resize the files in tier.dir %s",
-                              tier->cache->options.tier_dir)
-                 : 0;
+    extents->has_changes = true;
+    extents->drops = ANY_KIND;
+    tier->wants_fitting = false;
+    cache_wake(tier->cache, &tier->wants_fitting);
+}
+
+static int fitting_result(const struct tier *tier)
+{
+    return tier->fitting_error
+               ? fail_errno(tier->fitting_error, "cannot resize the files in tier.dir %s",
+                            tier->cache->options.tier_dir)
+               : 0;
+}
+
+static int await_clear(struct tier *tier, const bool *flag, uint64_t deadline_ns)
+{
+    while (*flag && tier_now_ns(tier) < deadline_ns)
+        cache_sleep_until(tier->cache, flag, WAIT_TIER, deadline_ns);
+    return *flag ? -ETIMEDOUT : 0;
+}
+
+/* Does no I/O, so that it can give up. Sleeps. */
+static int resize(struct tier *tier)
+{
+    struct cache *cache = tier->cache;
+    uint64_t deadline_ns = tier_now_ns(tier) + TIER_PATIENCE_NS;
+    int error = await_clear(tier, &tier->recording, deadline_ns);
+
+    if (!error) {
+        tier->recording = tier->is_resizing = true;
+        fill_await(tier, deadline_ns);
+        error = tier->staging.head < tier->staging.tail
+                    ? -ETIMEDOUT
+                    : set_size(tier, options_value(&cache->options, OPTION_TIER_SIZE, 0), 0);
+        tier->wants_fitting |= !error;
+        tier->next_growth_ns = 0;
+        tier->is_resizing = false;
+        sleep_unlock(cache, &tier->recording);
+    }
+    if (error == -ETIMEDOUT)
+        return fail(error, "the tier's disk does not answer, so tier.size stays as it was");
+    return error;
 }
 
 int tier_follow_options(struct tier *tier)
 {
     struct cache *cache = tier->cache;
-    int error = 0;
 
     if (options_value(&cache->options, OPTION_TIER_SIZE, 0) == tier->size_bytes)
         return 0;
-    sleep_lock(cache, &tier->recording);
-    tier->is_resizing = true;
-    fill_await(tier, NEVER);
-    error = set_size(tier, options_value(&cache->options, OPTION_TIER_SIZE, 0), 0);
-    if (error)
+    int error = resize(tier);
+    if (error) {
         cache->options.values[OPTION_TIER_SIZE].number = tier->size_bytes;
-    else
-        error = fit_files(tier);
-    tier->next_growth_ns = 0;
-    tier->is_resizing = false;
-    sleep_unlock(cache, &tier->recording);
-    return error;
+        return error;
+    }
+    cache->system->wake_one(&tier->recorder_work);
+    if (await_clear(tier, &tier->wants_fitting, tier_now_ns(tier) + TIER_PATIENCE_NS))
+        return fail(-ETIMEDOUT, "the tier's files will take the new size when its disk answers");
+    return fitting_result(tier);
 }
 
 /* ---- Start and end ---- */
@@ -222,6 +269,13 @@ static int allocate(struct tier *tier)
     return 0;
 }
 
+/* Not a mistake in the options, and so no reason to refuse them. */
+static bool is_failing_disk(int error)
+{
+    return error == -EIO || error == -ENOSPC || error == -EDQUOT || error == -EROFS ||
+           error == -EUCLEAN || error == -EBADMSG;
+}
+
 static int load(struct tier *tier)
 {
     struct cache *cache = tier->cache;
@@ -234,28 +288,49 @@ static int load(struct tier *tier)
                          entry_pages * ENTRIES_PER_PAGE);
     if (!error) {
         record_load_entries(tier, entry_pages);
-        error = fit_files(tier);
+        tier_fit_files(tier);
+        error = fitting_result(tier);
     }
+    /* The source will change without its knowledge. */
+    if (is_failing_disk(error))
+        record_give_up(tier, 0);
     cache_unlock(cache);
     return error;
 }
 
-static void stop_thread(struct tier *tier, pthread_t thread, bool *stops, pthread_cond_t *work)
+bool tier_stop(struct tier *tier, uint64_t deadline_ns)
 {
+    tier->is_stopping = true;
+    tier->cache->system->wake_one(&tier->filler_work);
+    cache_wake(tier->cache, &tier->staging);
+    return await_clear(tier, &tier->has_recorder, deadline_ns) == 0;
+}
+
+static void stop_threads(struct tier *tier, bool has_recorder)
+{
+    const struct system *system = tier->cache->system;
+
     cache_lock(tier->cache);
-    *stops = true;
-    tier->cache->system->wake_one(work);
+    tier_stop(tier, 0);
     cache_unlock(tier->cache);
-    tier->cache->system->thread_join(thread);
+    system->thread_join(tier->filler);
+    if (has_recorder)
+        system->thread_join(tier->recorder);
+    queue_stop(&tier->queue);
 }
 
 static int start_threads(struct tier *tier)
 {
-    const struct system *system = tier->cache->system;
-    int error = system->thread_start(&tier->filler, "vmio-tier", fill_run, tier);
+    const struct cache *cache = tier->cache;
+    const struct system *system = cache->system;
+    int error =
+        queue_start(&tier->queue, system, cache->queue.uring ? IO_ENGINE_AUTO : IO_ENGINE_THREADS);
 
+    tier->has_filler = tier->has_recorder = true;
+    if (!error && (error = system->thread_start(&tier->filler, "vmio-tier", fill_run, tier)))
+        queue_stop(&tier->queue);
     if (!error && (error = system->thread_start(&tier->recorder, "vmio-index", record_run, tier)))
-        stop_thread(tier, tier->filler, &tier->stops_filling, &tier->filler_work);
+        stop_threads(tier, false);
     return error ? fail_errno(error, "cannot start the tier's threads") : 0;
 }
 
@@ -267,13 +342,6 @@ static void destroy(struct tier *tier)
     free(tier->staging.pages);
     free((char *)tier->owner.source);
     free(tier);
-}
-
-/* Not a mistake in the options, and so no reason to refuse them. */
-static bool is_failing_disk(int error)
-{
-    return error == -EIO || error == -ENOSPC || error == -EDQUOT || error == -EROFS ||
-           error == -EUCLEAN || error == -EBADMSG;
 }
 
 int tier_open(struct cache *cache, const struct tier_owner *owner, struct tier **result)
@@ -314,7 +382,6 @@ int tier_open(struct cache *cache, const struct tier_owner *owner, struct tier *
 
 void tier_close(struct tier *tier)
 {
-    stop_thread(tier, tier->filler, &tier->stops_filling, &tier->filler_work);
-    stop_thread(tier, tier->recorder, &tier->stops_recording, &tier->recorder_work);
+    stop_threads(tier, true);
     destroy(tier);
 }

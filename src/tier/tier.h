@@ -15,6 +15,7 @@
 
 #define TIER_BLOCK_PAGES 32 /* an extent lies within one such block of its file */
 #define TIER_READ_EXTENTS 16
+#define TIER_PATIENCE_NS (3 * NS_PER_S) /* with a disk that may have stalled */
 
 struct tier;
 
@@ -31,9 +32,25 @@ struct tier_owner {
 int tier_open(struct cache *cache, const struct tier_owner *owner, struct tier **result);
 void tier_close(struct tier *tier);
 
+/* Ends its threads. Returns false if they still wait for the disk, as tier_close would. Sleeps. */
+bool tier_stop(struct tier *tier, uint64_t deadline_ns);
+
+/* For its reads, and for whoever waits for room in it. Needs no lock. */
+struct queue *tier_queue(struct tier *tier);
+
+/* Needs no lock. The source's path, which is empty for a library's cache. */
+const char *tier_source(const struct tier *tier);
+
+/* ---- directory.c ---- */
+
+/* The same for a tier that is not open. Returns false if there is none. */
+bool tier_peek_source(const struct system *system, const char *directory, char source[PATH_MAX]);
+
+/* ---- tier.c, with the lock ---- */
+
 int tier_check_options(const struct options *options);
 
-/* Grows or shrinks to the cache's options. On failure, they get the old size again. Sleeps. */
+/* Grows or shrinks to the cache's options. If it cannot, they get the old size again. Sleeps. */
 int tier_follow_options(struct tier *tier);
 
 /* It will not call set_aside again. Sleeps. */
@@ -48,6 +65,10 @@ uint64_t tier_memory_bytes(const struct tier *tier);
 /* Makes what it holds last through a crash, unless its disk takes too long. Sleeps. */
 void tier_flush(struct tier *tier);
 
+/* These see to it that nothing, or no listing, that was dropped returns after a crash. Sleep. */
+int tier_commit_drops(struct tier *tier);
+int tier_commit_listings(struct tier *tier);
+
 /* ---- names.c ---- */
 
 /* One version of the file at one path. */
@@ -55,7 +76,8 @@ struct tier_name;
 
 struct tier_version {
     uint64_t stamp;
-    uint64_t number; /* of the inode, where that lasts; otherwise 0 */
+    uint64_t number;   /* of the inode, where that lasts; otherwise 0 */
+    uint64_t likeness; /* in that case, a hash of what all the file's names show; otherwise 0 */
     struct timespec ctime;
 };
 
@@ -94,18 +116,44 @@ struct tier_change {
     int fd;
     const char *name; /* in the directory fd, or NULL for the file fd itself */
     bool is_directory;
-    bool must_last; /* the source's times and numbers may not show it after a crash */
+    bool must_last;    /* the source's times and numbers may not show it after a crash */
+    bool has_twins;    /* other paths may lead to it too */
+    uint64_t likeness; /* of a file that has them, or 0 */
 
     struct list link;
     char path[PATH_MAX];
 };
 
-/* tier may be NULL. Sleeps if the change must last. */
+/* tier may be NULL. Sleeps. */
 void tier_begin_change(struct tier *tier, struct tier_change *change);
 void tier_end_change(struct tier_change *change);
 
 /* For a change that has happened already. path is within the source. */
 void tier_forget_path(struct tier *tier, const char *path);
+
+/* ---- listings.c: what is known of a directory, in pages that the tier does not look into ---- */
+
+/* Returns NULL during a change at the path. */
+struct tier_name *tier_name_listing(struct tier *tier, const char *path);
+
+/* Whether nothing has outdated the name. */
+bool tier_listing_is_valid(const struct tier_name *name);
+
+/* Reads up to a block from a page on, and returns how many pages, or 0. Sleeps. */
+uint32_t tier_read_listing(struct tier_name *name, uint64_t page, char *bytes);
+
+/* The pages lie in one block, and page 0 replaces all. Sleeps if it may wait. */
+bool tier_write_listing(struct tier_name *name, struct page_range pages, const char *bytes,
+                        bool may_wait);
+
+void tier_drop_listing(struct tier *tier, const char *path);
+
+/* Those at and below the path. */
+void tier_outdate_listings(struct tier *tier, const char *path);
+
+/* A number for listings to keep beside their hard links. The second call changes it. */
+uint32_t tier_links_salt(const struct tier *tier);
+void tier_outdate_links(struct tier *tier);
 
 /* ---- read.c ---- */
 
@@ -144,8 +192,11 @@ bool tier_end_read(struct tier_name *name, const struct tier_read *read, int err
 
 /* ---- fill.c ---- */
 
-/* Waits for room, as far as that costs the readers little. Returns what to offer next. Sleeps. */
-struct page_range tier_await_room(struct tier_name *name, struct page_range pages);
+/*
+ * Waits for room, as far as that costs the readers little. Returns what to offer next, which is
+ * empty if it would have to wait and may not.
+ */
+struct page_range tier_await_room(struct tier_name *name, struct page_range pages, bool may_wait);
 
 /* Offers pages as the source has them. Drops the lock to copy those that it takes. */
 void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames);

@@ -3,12 +3,13 @@ import os
 import random
 import shutil
 import struct
+import subprocess
 import time
 
 import pytest
 
 from harness import MIB, USER, VMIO, eventually, mounts_at, run, sh, vmio
-from stores import SLOW_STORE, fuse_server
+from stores import SLOW_STORE, fuse_server, marker
 
 INDEX, DATA = "vmio-tier.index", "vmio-tier.data"
 LONG_AGO = (1_600_000_000, 1_600_000_000)
@@ -48,10 +49,11 @@ class Scene:
 
 
 @pytest.fixture
-def scene(mount, new_directory, cleanup):
+def scene(mount, new_directory, cleanup, request):
     disk, source = new_directory(), new_directory()
     cleanup.enter_context(fuse_server(source, SLOW_STORE, disk, source, "-onumbers=paths",
-                                      "-oattr_timeout=0,entry_timeout=0"))
+                                      "-oattr_timeout=0,entry_timeout=0",
+                                      *getattr(request, "param", ())))
     return Scene(disk, source, new_directory() / "tier", mount)
 
 
@@ -87,10 +89,10 @@ def test_files_of_all_sizes_survive_a_restart_and_a_kill(scene):
     assert scene.fetched_by_reading(names) == 0
     assert mounted.counter("tier.hit_bytes") == sum(sizes)
 
-    recorded = (scene.tier / INDEX).read_bytes()[18 * 4096:]
+    recorded = (scene.tier / INDEX).read_bytes()[22 * 4096:]
     later = put(scene.disk / "later", 5000)
     assert (scene.path / "later").read_bytes() == later
-    eventually(lambda: (scene.tier / INDEX).read_bytes()[18 * 4096:] != recorded)
+    eventually(lambda: (scene.tier / INDEX).read_bytes()[22 * 4096:] != recorded)
     mounted.kill()
     mounted.remount()
     assert scene.fetched_by_reading([*names, "later"]) == 0
@@ -140,6 +142,43 @@ def test_a_like_file_put_in_its_place_is_not_mistaken_for_it_even_after_a_kill(s
     assert (scene.disk / "a/f").stat().st_mtime == LONG_AGO[1]
     mounted.remount()
     assert (scene.path / "a/f").read_bytes() == other
+
+
+def test_a_write_through_one_hard_link_outdates_the_others_copy(scene):
+    put(scene.disk / "a/f", 5000)
+    os.link(scene.disk / "a/f", scene.disk / "g")
+    other = put(scene.disk / "b/f", 5000)
+    mounted = scene.mount()
+    scene.fetched_by_reading(["g", "b/f"])
+    sh(scene.path, "cp -p b/f a/f; sync a/f")
+    mounted.kill()
+    mounted.remount()
+    assert (scene.path / "g").read_bytes() == other
+
+
+@pytest.mark.parametrize("scene", [["-ofolds"]], indirect=True)
+@pytest.mark.parametrize("script", ["cp -p b/f a/F", "mv b/f A/f", "mv A c; mv b A"])
+def test_a_change_under_one_spelling_outdates_the_others_copy(scene, script):
+    put(scene.disk / "a/f", 5000)
+    other = put(scene.disk / "b/f", 5000)
+    mounted = scene.mount()
+    scene.fetched_by_reading(["a/f"])
+    mounted.remount()
+    sh(scene.path, script + "; sync A/F")
+    mounted.kill()
+    mounted.remount()
+    assert (scene.path / "a/f").read_bytes() == other
+
+
+def test_an_evicted_copy_does_not_return_after_a_kill(scene):
+    put(scene.disk / "f", 5000)
+    mounted = scene.mount()
+    scene.fetched_by_reading(["f"])
+    other = put(scene.disk / "f", 5000, seed=2)
+    vmio("evict", scene.path / "f")
+    mounted.kill()
+    mounted.remount()
+    assert (scene.path / "f").read_bytes() == other
 
 
 def test_with_open_check_off_a_held_file_is_not_opened_in_the_source(scene):
@@ -255,7 +294,7 @@ DAMAGE = {
     "no data": lambda tier: (tier / DATA).unlink(),
     "the header": lambda tier: overwrite(tier / INDEX, 20, b"flipped"),
     "short index": lambda tier: os.truncate(tier / INDEX, 10_000),
-    "an entry": lambda tier: overwrite(tier / INDEX, 18 * 4096 + 24, struct.pack("<I", 1024)),
+    "an entry": lambda tier: overwrite(tier / INDEX, 22 * 4096 + 24, struct.pack("<I", 1024)),
 }
 
 
@@ -292,6 +331,26 @@ def test_a_full_disk_costs_only_speed(scene, small_disk):
     assert mounted.log.read_text().count("No space left") == 1
     mounted.remount()
     scene.fetched_by_reading(names)
+
+
+@pytest.mark.slow
+def test_a_stalled_tier_holds_up_neither_other_files_nor_commands(scene, mount, new_directory):
+    """The store is under the tier here, and the source is local."""
+    source, config = new_directory(), new_directory() / "rules.ini"
+    config.write_text("[other]\ntier = never\n")
+    put(source / "large", 16 * MIB)
+    other = put(source / "other", 2 * MIB)
+    time.sleep(1.1)
+    mounted = mount(f"memory=8M,front=off,tier.dir={scene.source}/tier,tier.size=64M,"
+                    f"config={config}", source=source)
+    with marker(scene.disk / ".stall"):
+        with subprocess.Popen([VMIO, "warm", mounted.path / "large"]) as warming:
+            eventually(lambda: mounted.counter("io.read_bytes") > 8 * MIB)
+            assert (mounted.path / "other").read_bytes() == other
+            assert warming.poll() is None
+        assert "does not answer" in vmio("ctl", mounted.path, "tier.size=8M", check=False).stderr
+        assert mounted.counter("tier.size") == 64 * MIB
+    vmio("ctl", mounted.path, "tier.size=8M")
 
 
 # ---- Refusals ----

@@ -5,6 +5,7 @@
  *   delay=MS        is added to every request
  *   coarse          times are whole seconds
  *   no_xattrs
+ *   folds           all names are taken in lower case
  *   numbers=paths   inode numbers are made from paths
  *   numbers=passing they last only while the kernel remembers the file
  *
@@ -14,10 +15,12 @@
  */
 #define FUSE_USE_VERSION 312
 
+#include <ctype.h>
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <fuse.h>
+#include <limits.h>
 #include <stddef.h>
 #include <stdio.h>
 #include <sys/select.h>
@@ -35,7 +38,7 @@ enum numbers {
 
 static struct path_settings {
     unsigned delay_ms;
-    int is_coarse, lacks_xattrs, numbers;
+    int is_coarse, lacks_xattrs, folds, numbers;
 } settings;
 
 static int root;
@@ -58,6 +61,15 @@ static int result_of(long result)
 
 static const char *relative(const char *path)
 {
+    static __thread char folded[2][PATH_MAX]; /* a rename has two */
+    static __thread int turn;
+
+    if (settings.folds) {
+        turn = !turn;
+        for (size_t i = 0; (folded[turn][i] = (char)tolower((unsigned char)path[i])); i++)
+            ;
+        path = folded[turn];
+    }
     return path[1] ? path + 1 : ".";
 }
 
@@ -234,6 +246,7 @@ int main(int argc, char **argv)
         {"delay=%u", offsetof(struct path_settings, delay_ms), 0},
         {"coarse", offsetof(struct path_settings, is_coarse), 1},
         {"no_xattrs", offsetof(struct path_settings, lacks_xattrs), 1},
+        {"folds", offsetof(struct path_settings, folds), 1},
         {"numbers=paths", offsetof(struct path_settings, numbers), NUMBERS_PATHS},
         {"numbers=passing", offsetof(struct path_settings, numbers), NUMBERS_PASSING},
         FUSE_OPT_END,

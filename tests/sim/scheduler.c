@@ -28,7 +28,7 @@ struct thread {
     uint64_t deadline_ns; /* 0 if it can run */
     const void *channel;  /* of its present call to sleep or wake in the engine */
     unsigned locks;
-    bool has_ended, was_joined;
+    bool has_ended, was_joined, is_detached;
 };
 
 static struct {
@@ -257,12 +257,24 @@ static int thread_start(pthread_t *id, const char *name, void *(*run)(void *), v
     return 0;
 }
 
-static void thread_join(pthread_t id)
+static struct thread *thread_of(pthread_t id)
 {
     struct thread *thread = &sim.threads[1];
 
     while (thread->was_joined || !pthread_equal(thread->id, id))
         thread++;
+    return thread;
+}
+
+static void thread_detach(pthread_t id)
+{
+    thread_of(id)->is_detached = true;
+}
+
+static void thread_join(pthread_t id)
+{
+    struct thread *thread = thread_of(id);
+
     while (!thread->has_ended)
         sim_await(thread);
     pthread_join(id, NULL);
@@ -295,6 +307,7 @@ void scheduler_provide(struct system *system)
     system->wall_time = sim_wall_time;
     system->thread_start = thread_start;
     system->thread_join = thread_join;
+    system->thread_detach = thread_detach;
     system->wait = wait_on;
     system->wake_one = wake_one;
     system->wake_all = wake_all;
@@ -328,6 +341,19 @@ void scheduler_start(uint64_t seed, void (*between_steps)(void))
     sim.logs = getenv("SIM_LOG") != NULL;
     self = &sim.threads[0];
     sem_init(&self->turn, 0, 0);
+}
+
+bool scheduler_await_detached(void)
+{
+    bool were_any = false;
+
+    for (unsigned i = 1; i < sim.count; i++) {
+        if (sim.threads[i].is_detached && !sim.threads[i].was_joined) {
+            thread_join(sim.threads[i].id);
+            were_any = true;
+        }
+    }
+    return were_any;
 }
 
 uint64_t scheduler_stop(void)

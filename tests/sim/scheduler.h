@@ -13,6 +13,9 @@ void scheduler_start(uint64_t seed, void (*between_steps)(void));
 /* Fails unless every other thread was joined. Returns a hash of all the decisions. */
 uint64_t scheduler_stop(void);
 
+/* Returns whether there were any such threads. */
+bool scheduler_await_detached(void);
+
 /* Fills in the members for time, threads and alarms. */
 void scheduler_provide(struct system *system);
 

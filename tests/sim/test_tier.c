@@ -24,7 +24,7 @@ enum hazard {
 
 static unsigned hazards;
 static bool is_changing[DISK_FILES], is_resizing;
-static uint64_t hit_bytes, bad_blocks;
+static uint64_t hit_bytes, bad_blocks, late_ends;
 
 static vmio_file *open_file(const struct disk_file *file, int flags)
 {
@@ -90,8 +90,12 @@ static void resize(struct disk_file *file)
 
     snprintf(text, sizeof text, "%lu", size);
     tier_disk.limit_bytes = max_u64(tier_disk.limit_bytes, size);
-    sim_check(vmio_set(world_cache, "tier.size", text) == 0);
-    tier_disk.limit_bytes = size;
+    uint64_t start_ns = world_system.monotonic_ns();
+    int error = vmio_set(world_cache, "tier.size", text);
+    sim_check(world_system.monotonic_ns() - start_ns < 10 * NS_PER_S);
+    sim_check(!error || (error == -ETIMEDOUT && (hazards & HAZARD_STALLS)));
+    if (!error)
+        tier_disk.limit_bytes = size;
 }
 
 static void run_alone(bool *is_running, void (*operation)(struct disk_file *),
@@ -139,7 +143,10 @@ static void live(void)
         world_system.thread_join(users[i]);
     hit_bytes += engine_get(world_cache, TIER_HIT_BYTES);
     bad_blocks += engine_get(world_cache, TIER_BAD_BLOCKS);
+    uint64_t start_ns = world_system.monotonic_ns();
     sim_check(world_destroy_cache() == 0);
+    sim_check(world_system.monotonic_ns() - start_ns < 10 * NS_PER_S);
+    late_ends += scheduler_await_detached();
     tier_disk_restart();
 }
 
@@ -170,7 +177,7 @@ static void run_with(unsigned chosen_hazards)
     const char *count = getenv("SIM_RUNS");
 
     hazards = chosen_hazards;
-    hit_bytes = bad_blocks = 0;
+    hit_bytes = bad_blocks = late_ends = 0;
     for (uint64_t i = 0; i < (count ? strtoull(count, NULL, 10) : DEFAULT_RUNS / 15 + 6); i++)
         run((first ? strtoull(first, NULL, 10) : 1) + i);
     assert_true(hit_bytes > 0);
@@ -202,6 +209,7 @@ static void failing_disk(void **state)
 static void stalling_disk(void **state)
 {
     run_with(HAZARD_STALLS);
+    assert_true(late_ends > 0);
 }
 
 int main(int argc, char **argv)

@@ -22,6 +22,7 @@ struct fetch {
     size_t expected_bytes;
     uint32_t data_generation;
     uint32_t count;
+    uint32_t offered; /* of those, to the tier */
     uint32_t *frames; /* after iov; each is held */
     struct iovec iov[];
 };
@@ -292,17 +293,19 @@ static bool is_of_named_version(const struct fetch *fetch)
            fetch->data_generation == fetch->file->data_generation;
 }
 
-/* Sleeps. */
-static void offer_to_tier(const struct fetch *fetch)
+/* Returns false if there is more, for which it would have to wait. */
+static bool offer_to_tier(struct fetch *fetch, bool may_wait)
 {
-    struct page_range rest = {fetch->first, fetch->first + fetch->count};
-
-    while (rest.first < rest.end && is_of_named_version(fetch)) {
-        struct page_range part = tier_await_room(fetch->name, rest);
+    while (fetch->offered < fetch->count && is_of_named_version(fetch)) {
+        struct page_range rest = {fetch->first + fetch->offered, fetch->first + fetch->count};
+        struct page_range part = tier_await_room(fetch->name, rest, may_wait);
+        if (part.first == part.end)
+            return false;
         if (is_of_named_version(fetch))
-            tier_offer(fetch->name, part, fetch->frames + (part.first - fetch->first));
-        rest.first = part.end;
+            tier_offer(fetch->name, part, fetch->frames + fetch->offered);
+        fetch->offered = (uint32_t)(part.end - fetch->first);
     }
+    return true;
 }
 
 /* Takes the lock. Returns whether the bytes are sound. */
@@ -325,9 +328,6 @@ static bool end_source_read(struct fetch *fetch)
         cache_count(cache, READ_ERRORS, 1);
     backing_note_transfer(fetch->backing, &fetch->transfer);
     backing_put(cache, fetch->backing);
-
-    if (!error)
-        offer_to_tier(fetch);
     return !error;
 }
 
@@ -347,20 +347,43 @@ static bool end_tier_read(struct fetch *fetch)
     return is_sound;
 }
 
-/* Takes the lock. */
-static int finish(struct fetch *fetch)
+static void end_fetch(struct fetch *fetch, bool is_sound)
 {
     struct files *files = fetch->file->device->files;
     struct cache *cache = files->cache;
-    int error = fetch->backing ? fetch->transfer.error : 0;
 
-    release_frames(fetch, fetch->backing ? end_source_read(fetch) : end_tier_read(fetch));
+    release_frames(fetch, is_sound);
     tier_name_put(fetch->name);
     file_put(fetch->file);
     atomic_fetch_sub(&cache->brief_holders, 1);
     if (--files->fetches == 0)
         cache_wake(cache, &files->fetches);
     free_fetch(fetch, cache);
+}
+
+static void offer_and_end(struct job *job)
+{
+    struct fetch *fetch = CONTAINER_OF(job, struct fetch, transfer.job);
+    struct cache *cache = cache_of(fetch->file);
+
+    cache_lock(cache);
+    offer_to_tier(fetch, true);
+    end_fetch(fetch, true);
+    cache_unlock(cache);
+}
+
+/* Takes the lock. A queue's thread serves other I/O too, and so must not wait for the tier. */
+static int finish(struct fetch *fetch)
+{
+    int error = fetch->backing ? fetch->transfer.error : 0;
+    bool is_sound = fetch->backing ? end_source_read(fetch) : end_tier_read(fetch);
+
+    if (fetch->backing && is_sound && !offer_to_tier(fetch, !fetch->transfer.done)) {
+        fetch->transfer.job.run = offer_and_end;
+        pool_submit(&tier_queue(fetch->file->device->files->tier)->pool, &fetch->transfer.job);
+    } else {
+        end_fetch(fetch, is_sound);
+    }
     return error;
 }
 
@@ -391,7 +414,7 @@ void fetch_start(struct fetch *fetch)
 {
     fetch->transfer.done = finish_on_queue;
     if (!fetch->backing)
-        queue_transfer(&cache_of(fetch->file)->queue, &fetch->transfer);
+        queue_transfer(tier_queue(fetch->file->device->files->tier), &fetch->transfer);
     else if (!fetch->link.is_waiting)
         queue_transfer(fetch->file->device->queue, &fetch->transfer);
 }

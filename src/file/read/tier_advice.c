@@ -64,6 +64,14 @@ void handle_leave_tier(struct vmio_file *handle)
     cache_unlock(handle->cache);
 }
 
+int files_commit_tier_drops(struct files *files)
+{
+    cache_lock(files->cache);
+    int error = files->tier ? tier_commit_drops(files->tier) : 0;
+    cache_unlock(files->cache);
+    return error;
+}
+
 uint64_t handle_bytes_in_tier(struct vmio_file *handle)
 {
     uint64_t bytes = 0;

@@ -20,6 +20,9 @@ struct tier_name *tiered_name(struct vmio_file *handle);
 /* The same test for a name that was taken earlier. */
 bool tiered_is_current(const struct file *file, const struct tier_name *name);
 
-/* Before what has a name in a directory loses it; tier_end_change follows. Sleeps. */
+/*
+ * Before what has a name in a directory loses it; tier_end_change follows. st is NULL if nothing is
+ * there, or nothing below it. Sleeps.
+ */
 void tiered_begin_change(const struct device *device, struct tier_change *change, int dirfd,
-                         const char *name, bool is_directory);
+                         const char *name, const struct stat *st);

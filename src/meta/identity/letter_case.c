@@ -46,7 +46,7 @@ void directory_probe_name(struct directory *directory, int dirfd, const char *na
         return;
     /* Two files with these names that look alike would only cost speed. */
     if (error)
-        volume->letter_case = CASE_MATTERS;
+        volume->letter_case = volume->device->traits.letter_case = CASE_MATTERS;
     else if (stamp_of(&own.st) == stamp_of(&other.st))
         volume->letter_case = CASE_IGNORED;
 }

@@ -128,7 +128,8 @@ int act_per_file(struct connection *connection)
     for (size_t i = 0; i < COUNT_OF(acts); i++)
         if (strcmp(connection->request.words[0], acts[i].command) == 0)
             own.act = acts[i].act;
-    return walk_set_path(&own.walk, connection->request.words[1]) ?: walk_tree(&own.walk);
+    int error = walk_set_path(&own.walk, connection->request.words[1]) ?: walk_tree(&own.walk);
+    return (own.act == evict ? files_commit_tier_drops(connection->mount->files) : 0) ?: error;
 }
 
 int refresh_path(struct connection *connection)
