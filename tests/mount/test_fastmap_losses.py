@@ -26,9 +26,10 @@ def map_and_close(path):
 
 
 @pytest.mark.parametrize("how", ["reload", "rename"])
-def test_a_mapping_outlasts_its_descriptor_and_its_rule(fastmap_mount, how):
-    mounted = fastmap_mount()
-    (mounted.source / "db").write_bytes(bytes(MIB))
+def test_a_mapping_outlasts_its_descriptor_and_its_rule(fastmap_mount, new_directory, how):
+    source = new_directory()
+    (source / "db").write_bytes(bytes(MIB))  # first, since the check of the rules lists the source
+    mounted = fastmap_mount(source=source)
     address = map_and_close(mounted.path / "db")
     try:
         assert mounted.counter("memory.pinned") >= MIB
