@@ -160,3 +160,11 @@ def test_an_automounter_can_mount(new_directory, cleanup):
     vmio("mount", new_directory(), path, "-o", "memory=8M")
     cleanup.callback(vmio, "umount", path)
     assert mounts_at(path)
+
+
+def test_an_unmount_right_after_many_changes_logs_nothing(mount):
+    """The daemon is then still telling the kernel of them."""
+    mounted = mount("coherence=watch")
+    sh(mounted.path, f"touch $(seq 500); chmod 600 *; cd /; umount {mounted.path}")
+    mounted.wait()
+    assert mounted.log.read_text() == ""

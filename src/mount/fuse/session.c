@@ -1,5 +1,6 @@
 /* The FUSE session, and what is agreed with the kernel when it begins. */
 #include <fcntl.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -152,21 +153,34 @@ static void extend_init(struct mount *mount, struct fuse_init_out *init)
     offer.unique = 0;
 }
 
+/* Newer kernels call a notification invalid once the mount is gone, and libfuse would print each.
+ */
+static ssize_t write_notification(const struct mount *mount, const struct iovec *iov, int count)
+{
+    struct pollfd device = {mount->channel};
+    ssize_t written = writev(mount->channel, iov, count);
+
+    if (written < 0 && errno == EINVAL)
+        errno = poll(&device, 1, 0) > 0 && (device.revents & POLLERR) ? ENOENT : EINVAL;
+    return written;
+}
+
 static ssize_t write_reply(int fd, struct iovec *iov, int count, void *userdata)
 {
     const struct fuse_out_header *header = iov[0].iov_base;
 
-    if (unlikely(header->unique && header->unique == offer.unique) && count == 2 &&
+    if (!header->unique)
+        return write_notification(userdata, iov, count);
+    if (unlikely(header->unique == offer.unique) && count == 2 &&
         iov[1].iov_len >= sizeof(struct fuse_init_out))
         extend_init(userdata, iov[1].iov_base);
-    if (unlikely(next_backing_id) && header->unique && count == 2)
+    if (unlikely(next_backing_id) && count == 2)
         extend_open(&iov[1]);
     if (!watchdog_claim_reply(header->unique)) {
         errno = ENOENT; /* as the kernel says of a request that is over */
         return -1;
     }
-    if (header->unique)
-        workers_note_reply(iov, count);
+    workers_note_reply(iov, count);
     return writev(((const struct mount *)userdata)->channel, iov, count);
 }
 
