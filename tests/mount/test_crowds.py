@@ -1,4 +1,5 @@
 """Many callers at once: what they wait for, and what they cost the daemon."""
+import ctypes
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,9 @@ from holder import Holder
 
 CALLERS = 20
 IDLE_WORKERS = 7  # one reads, and the others are spare
+REQUESTS = 2000
+AT_FDCWD, AT_STATX_FORCE_SYNC, STATX_SIZE = -100, 0x2000, 0x200
+libc = ctypes.CDLL(None)
 
 
 def test_opens_of_a_growing_file_do_not_wait_for_a_writer_that_stays(mount, cleanup):
@@ -80,3 +84,28 @@ def test_a_cached_read_takes_no_lock(mount, new_directory):
                 assert os.pread(file.fileno(), 5000, offset) == data[offset:offset + 5000]
             return locks.value - before < len(offsets) / 2
         eventually(has_taken_few)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("request_name, most_locks", [("getattr", 5), ("lookup", 6)])
+def test_cached_attributes_take_few_locks(mount, new_directory, request_name, most_locks):
+    """Two of them are libfuse's."""
+    gates = Gates(new_directory(), "count_locks")
+    locks = gates.share_count("locks")
+    mounted = mount("coherence=exclusive,front=off", prefix=gates.prefix)
+    (mounted.source / "f").touch()
+    path = bytes(mounted.path / "f")
+
+    def ask():
+        if request_name == "getattr":
+            answer = ctypes.create_string_buffer(256)
+            assert libc.statx(AT_FDCWD, path, AT_STATX_FORCE_SYNC, STATX_SIZE, answer) == 0
+        else:  # the kernel checks a name again before it refuses to make it
+            assert libc.mkdir(path, 0) == -1
+
+    def has_taken_few():
+        before = locks.value
+        for _ in range(REQUESTS):
+            ask()
+        return 0 < locks.value - before < (most_locks + 0.5) * REQUESTS
+    eventually(has_taken_few)

@@ -239,16 +239,17 @@ static void admit_size(struct mount *mount, pid_t asker, struct inode *inode, ui
 {
     if (node_type(node_of(inode)) != S_IFREG || mount->has_writeback_cache)
         return;
-    mount_lock(mount);
     bool is_safe = (size == inode->told_size && !inode->size_is_withheld) ||
                    !has_cached_writer(inode, NULL) || quiesce_has_server(mount, asker);
     /* The helper asks too, when it opens the file, and does not hold the writers still yet. */
     if (!is_safe && !quiesce_has_caller(mount, asker))
         is_safe = drop_by_helper(mount, inode, deadline_for_size(inode));
     inode->size_is_withheld = !is_safe;
+    if (is_safe)
+        return;
     mount_unlock(mount);
-    if (!is_safe) /* it ignores an answer that a notification overtakes */
-        notify_attributes(mount, inode);
+    notify_attributes(mount, inode); /* it ignores an answer that a notification overtakes */
+    mount_lock(mount);
 }
 
 void front_admit_attributes(struct mount *mount, pid_t asker, struct inode *inode,

@@ -113,9 +113,11 @@ static double prepare_reply(struct mount *mount, pid_t asker, struct inode *inod
 }
 
 double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
-                           struct node_attributes *attrs)
+                           struct node_attributes *attrs, enum front_check check)
 {
     mount_lock(mount);
+    if (check == FRONT_CHECKED)
+        front_admit_attributes(mount, asker, inode, attrs);
     double seconds = prepare_reply(mount, asker, inode, attrs);
     mount_unlock(mount);
     return seconds;
@@ -158,9 +160,12 @@ static uint32_t generation_for(const struct mount *mount, struct inode *inode)
 }
 
 void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
-                 struct node_attributes *attrs, struct fuse_entry_param *entry)
+                 struct node_attributes *attrs, enum front_check check,
+                 struct fuse_entry_param *entry)
 {
     mount_lock(mount);
+    if (check == FRONT_CHECKED)
+        front_admit_attributes(mount, asker, inode, attrs);
     *entry = (struct fuse_entry_param){number_of(mount, inode)};
     count_lookup(mount, inode);
     entry->attr_timeout = prepare_reply(mount, asker, inode, attrs);
@@ -198,9 +203,7 @@ int inode_look_up(fuse_req_t request, struct node *parent, const char *name, boo
     if (error)
         return error;
 
-    pid_t asker = fuse_req_ctx(request)->pid;
-    front_admit_attributes(mount, asker, inode_of(node), &attrs);
-    inode_enter(mount, asker, inode_of(node), &attrs, entry);
+    inode_enter(mount, fuse_req_ctx(request)->pid, inode_of(node), &attrs, FRONT_CHECKED, entry);
     return 0;
 }
 

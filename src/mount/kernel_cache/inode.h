@@ -72,6 +72,12 @@ static inline fuse_ino_t number_of(const struct mount *mount, const struct inode
     return inode == mount->root ? FUSE_ROOT_ID : (uintptr_t)inode;
 }
 
+/* Whether new attributes may have to wait until the kernel's pages are dropped: see front.c. */
+enum front_check {
+    FRONT_CHECKED,
+    FRONT_UNCHECKED,
+};
+
 /* Looks a name up and counts that as the kernel's. On -ENOENT, entry is a negative one. */
 int inode_look_up(fuse_req_t request, struct node *parent, const char *name, bool may_wait,
                   struct fuse_entry_param *entry);
@@ -79,11 +85,12 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups);
 
 /* The same for a node that has been found, and whose reference is taken over. */
 void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
-                 struct node_attributes *attrs, struct fuse_entry_param *entry);
+                 struct node_attributes *attrs, enum front_check check,
+                 struct fuse_entry_param *entry);
 
 /* Makes an answer fit for the kernel, and returns how many seconds it may keep it. */
 double inode_prepare_reply(struct mount *mount, pid_t asker, struct inode *inode,
-                           struct node_attributes *attrs);
+                           struct node_attributes *attrs, enum front_check check);
 
 /* Those that the kernel was last given, without the times. */
 struct stat inode_told_attributes(struct mount *mount, const struct inode *inode);

@@ -25,13 +25,15 @@ struct contents contents_of(struct file_version version);
 /* Of the version of which the kernel may have pages, or 0. */
 uint64_t front_held_stamp(struct mount *mount, const struct inode *inode);
 
-/* These four may wait for reads and write-back, and for a while for the file's writers. */
+/* These three may wait for reads and write-back, and for a while for the file's writers. */
 void front_drop(struct mount *mount, struct inode *inode);
 bool front_prepare_open(const struct open_file *file,
-                        bool truncates); /* whether it is fit for use */
+                        bool truncates);        /* whether it is fit for use */
+void front_renew(const struct open_file *file); /* if it is not current */
+
+/* So may this, before the kernel is given the attributes. It is called with the lock. */
 void front_admit_attributes(struct mount *mount, pid_t asker, struct inode *inode,
-                            const struct node_attributes *attrs); /* before it is given them */
-void front_renew(const struct open_file *file);                   /* if it is not current */
+                            const struct node_attributes *attrs);
 
 /* While the kernel waits for an fsync, the pages can be dropped at any time. */
 void front_begin_fsync(struct mount *mount, struct inode *inode);
@@ -78,6 +80,7 @@ void growth_announce(const struct open_file *file);
 
 /* ---- unopened.c: for a mount that skips opens ---- */
 
+/* Called with the lock, which it may drop. */
 void unopened_admit_attributes(struct mount *mount, struct inode *inode,
                                const struct node_attributes *attrs);
 

@@ -25,15 +25,16 @@ void unopened_admit_attributes(struct mount *mount, struct inode *inode,
     bool is_file = S_ISREG(attrs->st.st_mode);
     uint64_t version = is_file ? stamp_of(&attrs->st) : node_state(node_of(inode)).expired_at;
 
-    mount_lock(mount);
     /* Times that were too recent to trust may hide a second change. */
     bool is_doubtful = is_file && !inode->front.stamp && attrs->valid_ns != NEVER;
     bool is_outdated =
         (inode->has_pages || inode->opens) && (version != inode->served_version || is_doubtful);
     inode->served_version = version;
+    if (!is_outdated)
+        return;
     mount_unlock(mount);
-    if (is_outdated)
-        unopened_drop(mount, inode);
+    unopened_drop(mount, inode);
+    mount_lock(mount);
 }
 
 void unopened_admit_listing(struct mount *mount, struct inode *inode)

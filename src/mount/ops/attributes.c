@@ -62,11 +62,10 @@ static void on_getattr(fuse_req_t request, fuse_ino_t number, struct fuse_file_i
         reply_status(request, error);
         return;
     }
-    pid_t asker = fuse_req_ctx(request)->pid;
-    if (request_in_service()->kernel_opcode !=
-        FUSE_SETATTR) /* for which the kernel holds the writers still */
-        front_admit_attributes(mount, asker, inode, &attrs);
-    double seconds = inode_prepare_reply(mount, asker, inode, &attrs);
+    /* For a change of attributes, the kernel holds the writers still. */
+    enum front_check check =
+        request_in_service()->kernel_opcode == FUSE_SETATTR ? FRONT_UNCHECKED : FRONT_CHECKED;
+    double seconds = inode_prepare_reply(mount, fuse_req_ctx(request)->pid, inode, &attrs, check);
     if (request_in_service()->kernel_opcode == OPCODE_STATX) {
         struct statx_reply reply = statx_reply_of(&attrs, seconds);
         fuse_reply_buf(request, (const char *)&reply, sizeof reply);

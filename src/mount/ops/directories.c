@@ -22,22 +22,23 @@ struct reply {
     _Alignas(struct fuse_direntplus) char bytes[REPLY_BYTES];
 };
 
-/* By a hash of the process. Under the mount's lock. */
+/* By a hash of the process. Only a guess, so an update may be lost. */
 static struct walker {
-    pid_t pid;
-    unsigned file_lookups;
+    _Atomic pid_t pid;
+    _Atomic unsigned file_lookups;
 } walkers[WALKER_SLOTS];
 
-void note_file_lookup(struct mount *mount, pid_t pid)
+void note_file_lookup(pid_t pid)
 {
     struct walker *walker = &walkers[pid % WALKER_SLOTS];
+    unsigned before = walker->pid == pid ? walker->file_lookups : 0;
 
-    mount_lock(mount);
-    *walker = (struct walker){pid, walker->pid == pid ? walker->file_lookups + 1 : 1};
-    mount_unlock(mount);
+    if (before >= WALKER_LOOKUPS)
+        return;
+    store_relaxed(&walker->file_lookups, before + 1);
+    store_relaxed(&walker->pid, pid);
 }
 
-/* Called with the lock. */
 static bool caller_wants_attributes(fuse_req_t request)
 {
     pid_t pid = fuse_req_ctx(request)->pid;
@@ -99,14 +100,10 @@ static uint64_t parent_id(const struct node *directory)
 
 static int fill(struct reply *reply, uint64_t position)
 {
-    struct mount *mount = mount_of(reply->request);
     struct node *directory = reply->directory;
     struct listed listed[LISTED_AT_ONCE];
 
-    mount_lock(mount);
     reply->wants_attributes = reply->is_plus && caller_wants_attributes(reply->request);
-    mount_unlock(mount);
-
     if ((position < 1 && !add_entry(reply, ".", node_id(directory), S_IFDIR, 1)) ||
         (position < 2 && !add_entry(reply, "..", parent_id(directory), S_IFDIR, 2)))
         return 0;

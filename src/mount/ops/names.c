@@ -29,7 +29,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
         return;
     }
     if (!error && !S_ISDIR(entry.attr.st_mode))
-        note_file_lookup(mount, fuse_req_ctx(request)->pid);
+        note_file_lookup(fuse_req_ctx(request)->pid);
     reply_entry(request, &entry);
 }
 

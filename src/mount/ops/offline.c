@@ -96,7 +96,7 @@ static int answer_lookup(struct mount *mount, const struct request *request)
         node_release(child);
         return error;
     }
-    inode_enter(mount, (pid_t)header->pid, inode, &attrs, &entry);
+    inode_enter(mount, (pid_t)header->pid, inode, &attrs, FRONT_UNCHECKED, &entry);
     struct fuse_entry_out out = {entry.ino, entry.generation, .attr = attr_of(&entry.attr)};
     if (session_reply(mount, header->unique, 0, &out, sizeof out))
         inode_forget(mount, inode, 1);
@@ -111,7 +111,7 @@ static int answer_getattr(struct mount *mount, const struct fuse_in_header *head
     if (error)
         return error;
 
-    inode_prepare_reply(mount, (pid_t)header->pid, inode, &attrs);
+    inode_prepare_reply(mount, (pid_t)header->pid, inode, &attrs, FRONT_UNCHECKED);
     struct fuse_attr_out attr = {.attr = attr_of(&attrs.st)};
     struct statx_reply statx = statx_reply_of(&attrs, 0);
     if (opcode == OPCODE_STATX)

@@ -85,7 +85,8 @@ static int create_anonymous(fuse_req_t request, struct node *parent, struct open
     if (!(error = node_stat(node, &attrs))) {
         attrs.st.st_nlink = 1; /* the kernel takes one off, as for a name that it removes */
         attrs.valid_ns = 0;
-        inode_enter(mount, fuse_req_ctx(request)->pid, inode_of(node), &attrs, entry);
+        inode_enter(mount, fuse_req_ctx(request)->pid, inode_of(node), &attrs, FRONT_UNCHECKED,
+                    entry);
         return 0;
     }
     node_allow_close(node);

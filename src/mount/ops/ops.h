@@ -27,7 +27,7 @@ struct statx_reply statx_reply_of(const struct node_attributes *attrs, double va
 /* ---- directories.c ---- */
 
 /* A process that looks at files will get attributes with its listings. */
-void note_file_lookup(struct mount *mount, pid_t pid);
+void note_file_lookup(pid_t pid);
 
 /* ---- estale.c ---- */
 
