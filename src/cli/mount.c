@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "cli/cli.h"
+#include "engine/engine.h"
 #include "mount/daemon/daemon.h"
 #include "rules/rules.h"
 #include "util/error.h"
@@ -21,6 +22,85 @@
 #define FUSE_DEVICE "/dev/fuse"
 
 static int mounted_pipe = -1;
+
+/* ---- Places ---- */
+
+static int check_directory(const char *role, const char *path, char canonical[PATH_MAX])
+{
+    struct statfs fs;
+    struct stat st;
+
+    if (canonical_path(path, canonical))
+        return fail(-EINVAL, "cannot use the %s %s", role, last_error());
+    /* Unlike stat, statfs is never answered from the kernel's cache. */
+    if (statfs(canonical, &fs) && errno == ENOTCONN)
+        return fail(-ENOTCONN,
+                    "the %s %s was left stale by a crash; clear it with: vmio umount %s (or "
+                    "fusermount3 -u %s)",
+                    role, path, path, path);
+    if (stat(canonical, &st))
+        return fail_errno(-errno, "cannot use the %s %s", role, path);
+    return S_ISDIR(st.st_mode) ? 0 : fail(-ENOTDIR, "the %s %s is not a directory", role, path);
+}
+
+/* Whether a path leads to a canonical one. It follows links only until the rest is the same. */
+static bool leads_to(const char *path, const char *canonical)
+{
+    char head[PATH_MAX];
+    char resolved[PATH_MAX];
+
+    for (size_t len = 0; len < sizeof head - 2; len += 1 + strcspn(path + len + 1, "/")) {
+        snprintf(head, sizeof head, "%s%.*s", *path == '/' ? "/" : "./", (int)len, path);
+        if (!realpath(head, resolved))
+            return false;
+        const char *expected = path_within(canonical, resolved);
+        const char *rest = path + len + strspn(path + len, "/");
+        size_t same = expected ? strlen(expected) : 0;
+        if (expected && strncmp(rest, expected, same) == 0 &&
+            !rest[same + strspn(rest + same, "/")])
+            return true;
+        if (!path[len])
+            return false;
+    }
+    return false;
+}
+
+/* The daemon may be able to start from the tier, and then the source must not be touched. */
+static int check_source(const struct options *options, const char *path, char canonical[PATH_MAX])
+{
+    if (*options->tier_dir && options_value(options, OPTION_TTL, 0) == TTL_FOREVER_MS &&
+        engine_tier_source(options->tier_dir, canonical) && *canonical && leads_to(path, canonical))
+        return 0;
+    return check_directory("source", path, canonical);
+}
+
+static bool is_automount_point(const char *path)
+{
+    struct statfs fs;
+
+    return statfs(path, &fs) == 0 && fs.f_type == AUTOFS_SUPER_MAGIC;
+}
+
+static int check_places(const char *source, const char *mountpoint)
+{
+    struct mount_entry entry;
+    const char *inside = path_within(mountpoint, source);
+    int error = find_mount(mountpoint, &entry);
+
+    if (!error && strcmp(entry.point, mountpoint) == 0 &&
+        (entry.is_vmio || (!inside && !is_automount_point(mountpoint))))
+        return fail(-EBUSY, "the mount point %s is in use; unmount it first with: %s %s",
+                    mountpoint, entry.is_vmio ? "vmio umount" : "umount", mountpoint);
+    if (inside && *inside)
+        return fail(-EINVAL,
+                    "the mount point %s lies within the source, so the mount would contain itself",
+                    mountpoint);
+    if (access(FUSE_DEVICE, R_OK | W_OK))
+        return fail(-errno, "cannot use %s: %s; %s", FUSE_DEVICE, strerror(errno),
+                    errno == ENOENT ? "load the fuse module, or give the container the device"
+                                    : "it should have mode 0666");
+    return error;
+}
 
 /* ---- Options ---- */
 
@@ -78,7 +158,8 @@ static int take_fsname(char **options, char **fsname)
 }
 
 /* Those that any mount takes (noexec, nofail, x-systemd.*) are libmount's to recognise. */
-static int parse_options(struct mount_plan *plan, const char *text)
+static int parse_options(struct mount_plan *plan, const char *text, const char *source_as_given,
+                         char source[PATH_MAX])
 {
     char *generic = NULL;
     char *own = NULL;
@@ -103,59 +184,13 @@ static int parse_options(struct mount_plan *plan, const char *text)
         error = fail(-EINVAL, "a vmio mount cannot be remounted; \"vmio ctl\" changes its options");
     if (!error && (flags & MS_RDONLY))
         error = options_assign(&plan->options, OPTION_RO, NULL);
+    if (!error)
+        error = check_source(&plan->options, source_as_given, source);
     if (!error && add_fuse_options(plan, flags, generic ?: "", fsname))
         error = fail(-ENOMEM, "out of memory");
     free(generic);
     free(own);
     free(fsname);
-    return error;
-}
-
-/* ---- Places ---- */
-
-static int check_directory(const char *role, const char *path, char canonical[PATH_MAX])
-{
-    struct statfs fs;
-    struct stat st;
-
-    if (canonical_path(path, canonical))
-        return fail(-EINVAL, "cannot use the %s %s", role, last_error());
-    /* Unlike stat, statfs is never answered from the kernel's cache. */
-    if (statfs(canonical, &fs) && errno == ENOTCONN)
-        return fail(-ENOTCONN,
-                    "the %s %s was left stale by a crash; clear it with: vmio umount %s (or "
-                    "fusermount3 -u %s)",
-                    role, path, path, path);
-    if (stat(canonical, &st))
-        return fail_errno(-errno, "cannot use the %s %s", role, path);
-    return S_ISDIR(st.st_mode) ? 0 : fail(-ENOTDIR, "the %s %s is not a directory", role, path);
-}
-
-static bool is_automount_point(const char *path)
-{
-    struct statfs fs;
-
-    return statfs(path, &fs) == 0 && fs.f_type == AUTOFS_SUPER_MAGIC;
-}
-
-static int check_places(const char *source, const char *mountpoint)
-{
-    struct mount_entry entry;
-    const char *inside = path_within(mountpoint, source);
-    int error = find_mount(mountpoint, &entry);
-
-    if (!error && strcmp(entry.point, mountpoint) == 0 &&
-        (entry.is_vmio || (!inside && !is_automount_point(mountpoint))))
-        return fail(-EBUSY, "the mount point %s is in use; unmount it first with: %s %s",
-                    mountpoint, entry.is_vmio ? "vmio umount" : "umount", mountpoint);
-    if (inside && *inside)
-        return fail(-EINVAL,
-                    "the mount point %s lies within the source, so the mount would contain itself",
-                    mountpoint);
-    if (access(FUSE_DEVICE, R_OK | W_OK))
-        return fail(-errno, "cannot use %s: %s; %s", FUSE_DEVICE, strerror(errno),
-                    errno == ENOENT ? "load the fuse module, or give the container the device"
-                                    : "it should have mode 0666");
     return error;
 }
 
@@ -225,11 +260,9 @@ int command_mount(int argc, char **argv)
         return exit_status(
             fail(-E2BIG, "the options are longer than %d bytes", OPTIONS_MAX_BYTES - 2));
 
-    int error = check_directory("source", argv[optind], source);
+    int error = check_directory("mount point", argv[optind + 1], mountpoint);
     if (!error)
-        error = check_directory("mount point", argv[optind + 1], mountpoint);
-    if (!error)
-        error = parse_options(&plan, text);
+        error = parse_options(&plan, text, argv[optind], source);
     if (!error)
         error = check_places(source, mountpoint);
     if (error)

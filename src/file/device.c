@@ -12,8 +12,8 @@ struct device *device_find(const struct files *files, dev_t id)
     return NULL;
 }
 
-static int add_device(struct files *files, dev_t id, struct filesystem_traits traits,
-                      struct device **result)
+int device_add(struct files *files, dev_t id, struct filesystem_traits traits,
+               struct device **result)
 {
     struct device *device = malloc(sizeof *device);
     if (!device)
@@ -56,7 +56,7 @@ int device_get(struct files *files, int fd, dev_t id, uint64_t mount_id, struct 
         *result = NULL;
     }
     if (!*result)
-        error = add_device(files, id, traits, result);
+        error = device_add(files, id, traits, result);
     if (*result)
         (*result)->mount_id = mount_id;
     return error;

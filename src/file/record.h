@@ -59,7 +59,7 @@ struct device {
     dev_t id;                        /* changes when the file system is mounted anew */
     unsigned generation;             /* rises then */
     uint64_t mount_id;               /* by which it was last seen */
-    struct filesystem_traits traits; /* (c) */
+    struct filesystem_traits traits; /* (c) but for a letter_case that proves to matter */
     struct treap *records, *written; /* by inode: its files, and their writes */
     /* (c) A remote one has threads of its own, so that its stall holds up no other device. */
     struct queue *queue, own_queue;
@@ -170,6 +170,8 @@ static inline uint64_t file_size(const struct file *file)
 
 /* ---- device.c ---- */
 
+int device_add(struct files *files, dev_t id, struct filesystem_traits traits,
+               struct device **result);
 struct device *device_find(const struct files *files, dev_t id);
 
 /* Finds or adds the device of a descriptor. Sleeps. */

@@ -146,7 +146,7 @@ static bool has_multigrain_timestamps(void)
     return major > 6 || (major == 6 && strtol(dot + 1, NULL, 10) >= 13);
 }
 
-static struct filesystem_traits traits_of_type(uint32_t type)
+struct filesystem_traits traits_of_type(uint32_t type)
 {
     struct filesystem_traits traits = {.local = true};
 

@@ -114,6 +114,8 @@ struct system {
 
 extern const struct system linux_system;
 
+struct filesystem_traits traits_of_type(uint32_t type);
+
 #define FD_PATH_BYTES 32
 
 /* Writes the path through which the kernel reaches the file behind fd. */

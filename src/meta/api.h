@@ -24,9 +24,11 @@ struct tree_observer {
     void (*limit_reached)(void *context, const char *resource);
 
     /* These two are called on any thread, with the lock, so they must not call the engine. */
-    void (*chores_due)(void *context); /* tree_release_idle or tree_refill_kept has work */
+    void (*chores_due)(void *context); /* to release, to refill or to store something */
     bool (*reclaim_nodes)(
         void *context); /* memory is short; returns whether any will be released */
+
+    bool hides_source; /* its path will lead elsewhere, so it cannot be opened later */
 };
 
 struct node_attributes {
@@ -118,8 +120,19 @@ void node_keep(struct node *node, bool is_kept);
 
 /* ---- directory/refill.c ---- */
 
-/* Fetches what changes have taken from kept directories. Returns whether another call has work. */
+/*
+ * Fetches what changes have taken from kept directories, and from those that a mount without its
+ * source would need. Returns whether another call has work.
+ */
 bool tree_refill_kept(struct vmio_tree *tree, bool wants_xattrs);
+
+/* ---- stored/store.c ---- */
+
+/* Puts the listings that are due into the tier. Returns whether another call has work. */
+bool tree_store_listings(struct vmio_tree *tree);
+
+/* Puts all of them there, so that they last through a crash. */
+void tree_flush_listings(struct vmio_tree *tree);
 
 /* ---- describe.c ---- */
 

@@ -171,6 +171,8 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
     struct vmio_tree *tree = node->tree;
     char name[NAME_MAX + 1];
 
+    if (tree_attach(tree))
+        return -ENOTCONN;
     for (;;) {
         struct backing *parent;
         uint64_t moves = tree->moves;
@@ -198,9 +200,11 @@ int node_reach(struct node *node, int (*attempt)(void *context, int dirfd, const
 
 int node_descriptor(struct node *node, struct backing **descriptor)
 {
-    struct path_attempt attempt = {node, open_descriptor_of(node)};
-    int error = 0;
+    int error = tree_attach(node->tree);
+    if (error)
+        return error;
 
+    struct path_attempt attempt = {node, open_descriptor_of(node)};
     if (attempt.descriptor)
         backing_get(attempt.descriptor);
     else

@@ -186,6 +186,7 @@ void change_begin(struct own_change *change, struct node *node)
     node_get(node);
     list_init(&change->link);
     list_move_back(&tree->changes, &change->link);
+    node_prepare_change(node);
     list_for_each (struct lazy_reader, reader, &tree->lazy_opens, link) {
         if (reader->handle->backing || !node_lies_within(reader->node, node))
             continue;
@@ -219,6 +220,7 @@ void node_note_writer(const struct node *node, const struct node_attributes *att
         node->tree->has_written_twin[twin_kind(node)] = true;
     if (node_volume(node)->letter_case == CASE_UNKNOWN)
         node->tree->has_written_twin[TWIN_BY_NAME] = true;
+    tree_prepare_change(node->tree, attrs);
 }
 
 /* Only the source can tell what we have written through another node. */

@@ -5,3 +5,4 @@ engine_sources += files(
 )
 subdir('directory')
 subdir('identity')
+subdir('stored')

@@ -19,13 +19,13 @@ struct place {
     struct node *directory;
     struct entry_key key;
     struct backing *descriptor;
-    bool exists;
+    bool exists, is_changing;
     struct node_attributes attrs;
     struct stat record;     /* with the type and the count of links */
     struct backing *victim; /* what is there, if it is to lose its name */
 };
 
-static int open_place(struct place *place, struct node *directory, const char *name)
+static int open_directory(struct place *place, struct node *directory, const char *name)
 {
     *place = (struct place){.directory = directory};
     if (!directory->directory)
@@ -39,6 +39,23 @@ static int open_place(struct place *place, struct node *directory, const char *n
     return error;
 }
 
+static void announce_change(struct place *place)
+{
+    place->is_changing = true;
+    place->directory->directory->name_changes++;
+    place->directory->tree->stored.name_changes++;
+    directory_prepare_change(place->directory->directory);
+}
+
+static int open_place(struct place *place, struct node *directory, const char *name)
+{
+    int error = open_directory(place, directory, name);
+
+    if (!error)
+        announce_change(place);
+    return error;
+}
+
 /* A failed call may have changed something too, or shown that the cache was wrong. */
 static void close_place(struct place *place)
 {
@@ -49,6 +66,8 @@ static void close_place(struct place *place)
     directory_invalidate(place->directory->directory, place->key.name, INVALID_EXISTENCE);
     directory_invalidate(place->directory->directory, SELF, INVALID_ATTRIBUTES);
     place->directory->tree->space_changes++;
+    place->directory->directory->name_changes -= place->is_changing;
+    place->directory->tree->stored.name_changes -= place->is_changing;
     backing_put(cache, place->descriptor);
 }
 
@@ -81,6 +100,8 @@ static struct node *node_at(const struct place *place)
 static void begin_change_at(struct own_change *change, const struct place *place)
 {
     change_begin(change, S_ISREG(place->record.st_mode) ? node_at(place) : NULL);
+    if (place->exists)
+        tree_prepare_change(place->directory->tree, &place->attrs);
 }
 
 static void invalidate_inode_at(const struct place *place)
@@ -180,12 +201,20 @@ int tree_make(struct node *directory, const char *name, mode_t mode, dev_t devic
     int error = open_place(&place, directory, name);
     if (!error) {
         int fd = place.descriptor->fd;
+        uint32_t generation = tree->last_generation;
+        struct tier_change change; /* the tier may have the listing of a predecessor */
+        tiered_begin_change(node_volume(directory)->device, &change, fd, name, NULL);
         if (S_ISLNK(mode))
             error = BACKING_CALL(tree, symlinkat(target, fd, name));
         else if (S_ISDIR(mode))
             error = BACKING_CALL(tree, mkdirat(fd, name, mode & ALLPERMS));
         else
             error = BACKING_CALL(tree, mknodat(fd, name, mode, device));
+        tier_end_change(&change);
+        /* Others have removed it, and a server may give the new one the same number. */
+        struct node *former = error ? NULL : node_bound_to(directory, name);
+        if (former && (int32_t)(former->generation - generation) <= 0)
+            node_lose_name(former, directory, name);
     }
     close_place(&place);
     cache_unlock(tree->cache);
@@ -273,6 +302,8 @@ static int identify(void *context, int fd, struct file_status *status, void **ow
     int error = tree_take_status(tree, fd, "", status, &place->attrs);
 
     place->exists = !error;
+    if (!error && place->is_changing)
+        tree_prepare_change(tree, &place->attrs);
     opening->request.is_exclusive = tree->coherence == COHERENCE_EXCLUSIVE;
     bool is_anonymous = (opening->request.flags & O_TMPFILE) == O_TMPFILE;
     if (!error && !has_weak_numbers(place->attrs.volume) && (opening->request.flags & O_EXCL))
@@ -301,10 +332,12 @@ static int open_in(struct node *directory, struct opening *opening, struct vmio_
     struct vmio_tree *tree = directory->tree;
     struct open_request *request = &opening->request;
     struct place *place = &opening->place;
-    int error = open_place(place, directory, request->path);
+    int error = open_directory(place, directory, request->path);
     if (error)
         return error;
 
+    if (place->key.hash != SELF_HASH && (request->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY)
+        announce_change(place);
     request->dirfd = place->descriptor->fd;
     request->flags |= O_NOFOLLOW;
     request->identify = identify;
@@ -314,8 +347,7 @@ static int open_in(struct node *directory, struct opening *opening, struct vmio_
     cache_lock(tree->cache);
     if (!error && (*handle)->writable)
         invalidate_inode_at(place);
-    if (place->key.hash != SELF_HASH &&
-        (error || (request->flags & (O_ACCMODE | O_CREAT)) != O_RDONLY))
+    if (place->is_changing || (error && place->key.hash != SELF_HASH))
         close_place(place);
     else
         backing_put(tree->cache, place->descriptor);
@@ -526,10 +558,16 @@ static bool are_one_name(const struct place *a, const struct place *b)
            (are_one_file(a, b) || strcasecmp(a->key.name, b->key.name) == 0);
 }
 
-static void leave_tier(const struct place *place, struct tier_change *change)
+/* What the tier has below a name may be of a directory that others have removed. */
+static void leave_tier(const struct place *place, const struct place *other,
+                       struct tier_change *change)
 {
+    const struct stat *st = place->exists ? &place->attrs.st : NULL;
+
+    if (!st && other->exists && S_ISDIR(other->attrs.st.st_mode))
+        st = &other->attrs.st;
     tiered_begin_change(node_volume(place->directory)->device, change, place->descriptor->fd,
-                        place->key.name, place->exists ? &place->attrs.st : NULL);
+                        place->key.name, st);
 }
 
 /* Afterwards, to->exists says whether something lost its name there. */
@@ -551,8 +589,8 @@ static int rename_places(struct place *from, struct place *to, unsigned flags)
     }
 
     struct tier_change leaving[2];
-    leave_tier(from, &leaving[0]);
-    leave_tier(to, &leaving[1]);
+    leave_tier(from, to, &leaving[0]);
+    leave_tier(to, from, &leaving[1]);
     struct move move;
     begin_move(tree, &move);
     int error = BACKING_CALL(tree, renameat2(from->descriptor->fd, from->key.name,

@@ -54,6 +54,7 @@ void node_put(struct node *node)
         if (node->directory) {
             directory_unwatch(node->directory);
             directory_close_descriptor(node->directory);
+            list_remove(&node->directory->store_link);
             heap_free(&tree->cache->meta, node->directory, sizeof *node->directory);
         }
         heap_free(&tree->cache->meta, node, sizeof *node + tree->observer.private_bytes);
@@ -146,6 +147,7 @@ struct node *tree_add_node(struct vmio_tree *tree, uint64_t id, const struct nod
         node->directory->node = node;
         list_init(&node->directory->use_link);
         list_init(&node->directory->refill_link);
+        list_init(&node->directory->store_link);
         list_init(&node->directory->descriptor_link);
     }
     node->link.key = id;

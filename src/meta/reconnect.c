@@ -103,6 +103,10 @@ bool tree_reconnect(struct vmio_tree *tree)
     if (!tree->source->traits.is_fuse)
         return true;
     cache_lock(tree->cache);
+    if (!tree_is_attached(tree)) { /* whoever needs it tries that */
+        cache_unlock(tree->cache);
+        return false;
+    }
     sleep_lock(tree->cache, &tree->reconnecting);
     if (is_dead(tree) && (error = SOURCE_CALL(tree, replace_root(tree, &status))) == 0)
         adopt_new_mount(tree, &status);

@@ -110,6 +110,7 @@ static int refresh_directory(struct node *top)
     cache_lock(tree->cache);
     struct refresh refresh = {top, tree->last_generation, &error};
     tree->space_changes++;
+    directory_outdate_listings(top->directory);
     tree_for_each_node(tree, expire_if_within, top);
     /* First, since what proves to be gone loses the name that the observer knows. */
     tree_for_each_node(tree, report_if_within, top);
@@ -128,6 +129,7 @@ static int refresh_entry(struct node *parent, const char *name)
     directory_enter(directory);
     const struct entry *entry = entries_find(&directory->entries, &key);
     bool was_there = entry && !(entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED));
+    directory_prepare_change(directory);
     directory_invalidate(directory, name, INVALID_EXISTENCE);
     directory_invalidate(directory, SELF, INVALID_ATTRIBUTES);
     int error =
@@ -138,14 +140,32 @@ static int refresh_entry(struct node *parent, const char *name)
     return error == -ENOENT && was_there ? 0 : error;
 }
 
+static int attach(struct vmio_tree *tree)
+{
+    cache_lock(tree->cache);
+    int error = tree_attach(tree);
+    cache_unlock(tree->cache);
+    return error;
+}
+
+static int commit(struct vmio_tree *tree)
+{
+    cache_lock(tree->cache);
+    int error = tree->stored.tier ? tier_commit_listings(tree->stored.tier) : 0;
+    cache_unlock(tree->cache);
+    return error;
+}
+
 int tree_refresh(struct vmio_tree *tree, const char *path)
 {
     char name[NAME_MAX + 1];
     struct node_attributes attrs;
     struct node *parent;
     struct node *top;
-    int error = tree_resolve_parent(tree, path, &parent, name);
+    int error = attach(tree); /* or it would give up what only the tier has now */
     if (error)
+        return error;
+    if ((error = tree_resolve_parent(tree, path, &parent, name)))
         return fail_errno(error, "cannot find %s", path);
 
     if (strcmp(name, SELF) == 0) {
@@ -156,7 +176,8 @@ int tree_refresh(struct vmio_tree *tree, const char *path)
         node_release(top);
     }
     node_release(parent);
-    return error ? fail_errno(error, "cannot ask the source") : 0;
+    int commit_error = commit(tree);
+    return error ? fail_errno(error, "cannot ask the source") : commit_error;
 }
 
 void tree_set_ttl(struct vmio_tree *tree, uint64_t ttl_ns)

@@ -89,8 +89,6 @@ static int add_root(struct vmio_tree *tree, int fd)
 
 static int open_source(struct vmio_tree *tree, const char *path)
 {
-    if (!(tree->path = strdup(path)))
-        return fail(-ENOMEM, "out of memory");
     int fd = (int)errno_result(open(path, O_PATH | O_DIRECTORY | O_CLOEXEC));
     if (fd < 0)
         return fail_errno(fd, "cannot open the source %s", path);
@@ -101,9 +99,22 @@ static int open_source(struct vmio_tree *tree, const char *path)
     if (error)
         return error;
     tree->no_xattrs_error = no_xattrs_error(fd, tree->source->traits.is_fuse);
-    if (tree->coherence == COHERENCE_AUTO)
-        tree->coherence = tree->source->traits.local ? COHERENCE_WATCH : COHERENCE_TTL;
     return 0;
+}
+
+static int find_root(struct vmio_tree *tree, const char *path)
+{
+    struct tier *tier = tree->meta->files->tier;
+
+    if (!(tree->path = strdup(path)))
+        return fail(-ENOMEM, "out of memory");
+    /* A library's cache may also change files outside of any tree. */
+    if (tier && *path && strcmp(tier_source(tier), path) == 0)
+        tree->stored.tier = tier;
+    cache_lock(tree->cache);
+    bool has_root = tree_start_from_tier(tree);
+    cache_unlock(tree->cache);
+    return has_root ? 0 : open_source(tree, path);
 }
 
 static void free_tree(struct vmio_tree *tree)
@@ -124,6 +135,10 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
     tree->cache = meta->files->cache;
     tree->coherence = (enum coherence)options_value(options, OPTION_COHERENCE, 0);
     tree->ttl_ns = options_value(options, OPTION_TTL, 0) * NS_PER_MS;
+    uint64_t check = options_value(options, OPTION_OPEN_CHECK, 0);
+    tree->checks_opens =
+        check == OPEN_CHECK_AUTO ? tree->coherence != COHERENCE_EXCLUSIVE : check == OPEN_CHECK_ON;
+    tree->is_read_only = options_value(options, OPTION_RO, 0);
     if (observer)
         tree->observer = *observer;
     tree->inotify = tree->stop_event = -1;
@@ -133,22 +148,22 @@ int tree_open(struct meta *meta, const char *path, struct options *options,
     list_init(&tree->lazy_opens);
     list_init(&tree->changes);
     list_init(&tree->refills);
+    list_init(&tree->stored.due);
     if (getrandom(&tree->seed, sizeof tree->seed, GRND_INSECURE) < 0)
         tree->seed = (uintptr_t)tree;
     tree->last_generation = (uint32_t)mix64(tree->seed); /* handles outlast a mount */
 
-    int error = open_source(tree, path);
+    int error = find_root(tree, path);
     if (error) {
         free_tree(tree);
         return error;
     }
+    if (tree->coherence == COHERENCE_AUTO)
+        tree->coherence = tree->source->traits.local ? COHERENCE_WATCH : COHERENCE_TTL;
     if (tree->coherence == COHERENCE_WATCH && watcher_start(tree)) {
         cache_count(tree->cache, META_UNWATCHED, 1);
         tree->coherence = COHERENCE_TTL;
     }
-    uint64_t check = options_value(options, OPTION_OPEN_CHECK, 0);
-    tree->checks_opens =
-        check == OPEN_CHECK_AUTO ? tree->coherence != COHERENCE_EXCLUSIVE : check == OPEN_CHECK_ON;
     options->values[OPTION_COHERENCE].number = tree->coherence;
     options->values[OPTION_OPEN_CHECK].number = tree->checks_opens ? OPEN_CHECK_ON : OPEN_CHECK_OFF;
     *result = tree;

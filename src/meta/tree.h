@@ -12,6 +12,7 @@
 #include "meta/api.h"
 #include "meta/directory/directory.h"
 #include "meta/identity/identity.h"
+#include "meta/stored/stored.h"
 
 #define CHANGE_SLOTS 1024
 #define MAX_VOLUMES 32768U
@@ -73,6 +74,7 @@ struct vmio_tree {
     int no_xattrs_error;           /* (c) what the source says for "not supported" */
     enum coherence coherence;      /* (c) */
     bool checks_opens;             /* (c) */
+    bool is_read_only;             /* (c) */
     uint64_t seed;                 /* (c) keeps users from choosing names with one hash */
     struct tree_observer observer; /* (c) */
     struct list link;
@@ -81,6 +83,7 @@ struct vmio_tree {
     struct list lazy_opens, changes; /* see lazy_open.c */
     bool has_written_twin[TWIN_KINDS];
     uint64_t space_changes; /* rises when we may have taken or freed space */
+    struct stored_listings stored;
 
     struct treap *nodes, *bound_nodes, *aliases, *folded_names, *watches;
     uint32_t last_generation;
@@ -149,6 +152,29 @@ struct vmio_tree {
 static inline struct volume *node_volume(const struct node *node)
 {
     return node->tree->volume_table[node->volume];
+}
+
+static inline bool tree_is_attached(const struct vmio_tree *tree)
+{
+    return tree->root->kept_open != NULL;
+}
+
+static inline bool tree_never_expires(const struct vmio_tree *tree)
+{
+    return tree->ttl_ns == TTL_FOREVER_MS * NS_PER_MS;
+}
+
+/* Whether what is cached needs no source. */
+static inline bool tree_stands_alone(const struct vmio_tree *tree)
+{
+    return !tree->checks_opens && tree_never_expires(tree);
+}
+
+static inline int64_t tree_wall_ns(const struct vmio_tree *tree)
+{
+    struct timespec now = tree->cache->system->wall_time();
+
+    return now.tv_sec * (int64_t)NS_PER_S + now.tv_nsec;
 }
 
 /* ---- tree.c: called without the lock, unless they say otherwise ---- */
@@ -237,7 +263,7 @@ struct own_change {
 void change_begin(struct own_change *change, struct node *node);
 void change_end(struct own_change *change);
 
-/* The node is being opened for writing. */
+/* The node is being opened for writing. Sleeps. */
 void node_note_writer(const struct node *node, const struct node_attributes *attrs);
 
 /* ---- report.c: these drop the lock ---- */

@@ -13,7 +13,12 @@ struct tier_name *tier_name_listing(struct tier *tier, const char *path)
     return name;
 }
 
-bool tier_listing_is_valid(const struct tier_name *name)
+uint64_t tier_name_version(const struct tier_name *name)
+{
+    return name->version;
+}
+
+static bool is_valid(const struct tier_name *name)
 {
     return !name->is_void &&
            name->version == format_listing_version(name->tier->prefix, name->path);
@@ -31,9 +36,9 @@ uint32_t tier_read_listing(struct tier_name *name, uint64_t page, char *bytes)
     struct tier *tier = name->tier;
     struct tier_read read;
 
-    if (tier_listing_is_valid(name) && is_on_its_way(name, page))
+    if (is_valid(name) && is_on_its_way(name, page))
         fill_await(tier, tier_now_ns(tier) + TIER_PATIENCE_NS);
-    if (!tier_listing_is_valid(name) ||
+    if (!is_valid(name) ||
         !tier_plan_read(name, (struct page_range){page, END_OF_PAGES}, TIER_BLOCK_PAGES, &read) ||
         read.pages.first != page)
         return 0;
@@ -47,7 +52,7 @@ uint32_t tier_read_listing(struct tier_name *name, uint64_t page, char *bytes)
         page += part->pages;
         bytes += part->pages * PAGE_BYTES;
     }
-    return tier_end_read(name, &read, error) && tier_listing_is_valid(name) ? count : 0;
+    return tier_end_read(name, &read, error) && is_valid(name) ? count : 0;
 }
 
 /* writer may be NULL. */
@@ -63,8 +68,7 @@ static void drop_listing(struct tier *tier, uint64_t key, const struct tier_name
 bool tier_write_listing(struct tier_name *name, struct page_range pages, const char *bytes,
                         bool may_wait)
 {
-    if (!fill_can_take(name->tier, pages.end - pages.first, may_wait) ||
-        !tier_listing_is_valid(name))
+    if (!fill_can_take(name->tier, pages.end - pages.first, may_wait) || !is_valid(name))
         return false;
     if (pages.first == 0)
         drop_listing(name->tier, name->key, name);

@@ -136,8 +136,7 @@ void tier_forget_path(struct tier *tier, const char *path);
 /* Returns NULL during a change at the path. */
 struct tier_name *tier_name_listing(struct tier *tier, const char *path);
 
-/* Whether nothing has outdated the name. */
-bool tier_listing_is_valid(const struct tier_name *name);
+uint64_t tier_name_version(const struct tier_name *name);
 
 /* Reads up to a block from a page on, and returns how many pages, or 0. Sleeps. */
 uint32_t tier_read_listing(struct tier_name *name, uint64_t page, char *bytes);

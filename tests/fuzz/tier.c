@@ -25,7 +25,7 @@ static void check(const struct extents *extents)
         }
     }
     assert(used + extents->space.free_slots == extents->space.slots);
-    assert(used == policy_queued(&extents->policy));
+    assert(used == policy_queued(&extents->policy) + extents->kept_listing_pages);
 }
 
 static void check_header(const uint8_t *data, size_t size)
@@ -60,7 +60,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     check(&extents);
     while (extents_evict(&extents, 1))
         ;
-    assert(extents.count == 0 && extents.space.free_slots == SLOTS / 2);
+    assert(extents.count == extents.kept_listings &&
+           extents.space.free_slots + extents.listing_pages == SLOTS / 2);
     extents_destroy(&extents);
     return 0;
 }

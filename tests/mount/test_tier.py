@@ -3,7 +3,6 @@ import os
 import random
 import shutil
 import struct
-import subprocess
 import time
 
 import pytest
@@ -341,13 +340,15 @@ def test_a_stalled_tier_holds_up_neither_other_files_nor_commands(scene, mount, 
     put(source / "large", 16 * MIB)
     other = put(source / "other", 2 * MIB)
     time.sleep(1.1)
-    mounted = mount(f"memory=8M,front=off,tier.dir={scene.source}/tier,tier.size=64M,"
+    mounted = mount(f"memory=32M,front=off,tier.dir={scene.source}/tier,tier.size=64M,"
                     f"config={config}", source=source)
     with marker(scene.disk / ".stall"):
-        with subprocess.Popen([VMIO, "warm", mounted.path / "large"]) as warming:
-            eventually(lambda: mounted.counter("io.read_bytes") > 8 * MIB)
-            assert (mounted.path / "other").read_bytes() == other
-            assert warming.poll() is None
+        config.write_text(config.read_text() + "[large]\ntier = keep\n")
+        waits = mounted.counter("wait.tier")
+        vmio("ctl", mounted.path, f"config={config}")
+        eventually(lambda: mounted.counter("wait.tier") > waits)
+        assert (mounted.path / "other").read_bytes() == other
+        assert mounted.counter("rules.busy")
         assert "does not answer" in vmio("ctl", mounted.path, "tier.size=8M", check=False).stderr
         assert mounted.counter("tier.size") == 64 * MIB
     vmio("ctl", mounted.path, "tier.size=8M")

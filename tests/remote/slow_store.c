@@ -5,6 +5,7 @@
  *   delay=MS        is added to every request
  *   coarse          times are whole seconds
  *   no_xattrs
+ *   no_ctime        it shows the modification time in its place
  *   folds           all names are taken in lower case
  *   numbers=paths   inode numbers are made from paths
  *   numbers=passing they last only while the kernel remembers the file
@@ -38,7 +39,7 @@ enum numbers {
 
 static struct path_settings {
     unsigned delay_ms;
-    int is_coarse, lacks_xattrs, folds, numbers;
+    int is_coarse, lacks_xattrs, lacks_ctime, folds, numbers;
 } settings;
 
 static int root;
@@ -79,8 +80,9 @@ static int on_getattr(const char *path, struct stat *st, struct fuse_file_info *
 
     if (settings.is_coarse)
         st->st_atim.tv_nsec = st->st_mtim.tv_nsec = st->st_ctim.tv_nsec = 0;
-    if (settings.numbers == NUMBERS_PATHS) {
+    if (settings.lacks_ctime || settings.numbers == NUMBERS_PATHS)
         st->st_ctim = st->st_mtim; /* as on an object store, so a rename does not show */
+    if (settings.numbers == NUMBERS_PATHS) {
         for (st->st_ino = 1; path && *path; path++)
             st->st_ino = st->st_ino * 1000003 + (unsigned char)*path;
     }
@@ -246,6 +248,7 @@ int main(int argc, char **argv)
         {"delay=%u", offsetof(struct path_settings, delay_ms), 0},
         {"coarse", offsetof(struct path_settings, is_coarse), 1},
         {"no_xattrs", offsetof(struct path_settings, lacks_xattrs), 1},
+        {"no_ctime", offsetof(struct path_settings, lacks_ctime), 1},
         {"folds", offsetof(struct path_settings, folds), 1},
         {"numbers=paths", offsetof(struct path_settings, numbers), NUMBERS_PATHS},
         {"numbers=passing", offsetof(struct path_settings, numbers), NUMBERS_PASSING},

@@ -67,7 +67,7 @@ static void account(struct directory *directory)
         node_put(directory->node);
 }
 
-static void keep(struct directory *directory)
+void directory_hold(struct directory *directory)
 {
     node_get(directory->node);
     directory->users++;
@@ -86,9 +86,14 @@ void directory_enter(struct directory *directory)
 {
     struct vmio_tree *tree = directory->node->tree;
 
-    keep(directory);
-    if (node_is_watched(directory->node))
+    directory_hold(directory);
+    if (tree->stored.tier)
+        directory_recall(directory);
+    if (node_is_watched(directory->node)) {
+        if (!directory->trusted_since_ns)
+            directory->trusted_since_ns = tree->cache->system->monotonic_ns();
         return;
+    }
     uint64_t now_ns = tree->cache->system->monotonic_ns();
     if (directory->trusted_since_ns && now_ns - directory->trusted_since_ns < tree->ttl_ns &&
         !directory->node->is_deleted)
@@ -114,9 +119,14 @@ uint64_t directory_valid_ns(const struct directory *directory)
 {
     const struct vmio_tree *tree = directory->node->tree;
 
-    if (node_is_watched(directory->node) || tree->ttl_ns == TTL_FOREVER_MS * NS_PER_MS)
+    if (node_is_watched(directory->node) || tree_never_expires(tree))
         return NEVER;
     return excess(directory->trusted_since_ns + tree->ttl_ns, tree->cache->system->monotonic_ns());
+}
+
+uint64_t directory_max_bytes(const struct vmio_tree *tree)
+{
+    return budget_meta_max_frames(tree->cache) * PAGE_BYTES / 4 * 3;
 }
 
 void directory_clear(struct directory *directory)
@@ -127,7 +137,8 @@ void directory_clear(struct directory *directory)
     }
     entries_clear(&directory->entries, &directory->node->tree->cache->meta);
     directory->known_first = directory->known_end = 0;
-    directory->is_stale = false;
+    directory->is_stale = directory->was_recalled = false;
+    list_remove(&directory->store_link);
     account(directory);
 }
 
@@ -161,6 +172,7 @@ bool meta_evict(struct meta *meta, uint32_t idle_loads)
 
     if (victim) {
         cache_count(meta->files->cache, META_EVICTIONS, 1);
+        directory_store_before_eviction(victim);
         directory_clear(victim);
     }
     return victim != NULL;
@@ -177,6 +189,7 @@ void directory_expire(struct directory *directory)
         entry->flags = entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED) ? ENTRY_UNVERIFIED : 0;
     directory->is_stale = directory->entries.bytes || directory->known_end;
     directory->expired_at = ++directory->node->tree->clock;
+    directory_drop_listing(directory);
 }
 
 bool directory_covers(const struct directory *directory, uint64_t hash)
@@ -226,7 +239,8 @@ void directory_invalidate(struct directory *directory, const char *name, enum in
     struct entry *entry = entries_find(&directory->entries, &key);
 
     tree->name_changed_at[name_slot(directory, &key)] = ++tree->clock;
-    if (directory->is_kept && !tree->checks_opens)
+    directory_drop_listing(directory);
+    if (directory_wants_refill(directory) && !tree->checks_opens)
         directory_plan_refill(directory);
     /* Which spelling has come or gone, only a new listing can say. */
     bool must_relist = what == INVALID_EXISTENCE && directory_folds_case(directory);
@@ -238,7 +252,7 @@ void directory_invalidate(struct directory *directory, const char *name, enum in
             what == INVALID_ATTRIBUTES && !(entry->flags & (ENTRY_ABSENT | ENTRY_UNVERIFIED));
         entry->flags = exists ? 0 : ENTRY_UNVERIFIED;
     } else if (what == INVALID_EXISTENCE && !must_relist && directory_covers(directory, key.hash)) {
-        keep(directory);
+        directory_hold(directory);
         directory->is_stale |= !entries_add(&directory->entries, &tree->cache->meta, &key);
         directory_leave(directory);
     }
@@ -297,6 +311,7 @@ enum overlay directory_record(struct directory *directory, const struct entry_ke
         overlay = note_file(directory, key, attrs, ticket);
     if (!directory_accepts(directory, key, ticket))
         return overlay;
+    directory_plan_store(directory);
     if (!attrs) {
         record_absence(directory, key);
         return overlay;

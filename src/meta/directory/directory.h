@@ -38,6 +38,15 @@ struct directory {
     struct list refill_link;     /* in the tree's refills, with a reference */
     size_t counted_bytes;
 
+    struct list store_link; /* in the tree's stored.due */
+    uint64_t stored_salts;  /* under which the tier has its entries as they are, or 0 */
+    uint32_t news;          /* since they were stored */
+    uint32_t loads;         /* ever */
+    unsigned name_changes;  /* of ours, in progress */
+    bool recalling;         /* a sleep lock */
+    bool was_recalled;      /* since it was last emptied, if only in vain */
+    bool has_stored_links;
+
     bool folds_case; /* by a flag of its own */
     bool has_folded_link;
     struct treap folded_link; /* in the tree's folded_names, by its own name in lower case */
@@ -60,6 +69,12 @@ struct entry_key tree_key(const struct vmio_tree *tree, const char *name);
 /* Every use of a directory's entries lies between these. Entering sleeps. */
 void directory_enter(struct directory *directory);
 void directory_leave(struct directory *directory);
+
+/* In place of entering, for one who does not ask whether the entries are trusted. */
+void directory_hold(struct directory *directory);
+
+/* The most that one directory's entries may take. */
+uint64_t directory_max_bytes(const struct vmio_tree *tree);
 
 uint64_t directory_valid_ns(const struct directory *directory);
 
@@ -143,8 +158,9 @@ void list_ahead_await(struct vmio_tree *tree);
 
 /* ---- refill.c ---- */
 
-/* Some of a kept directory's entries are no longer known. */
+/* Some of its entries are no longer known. */
 void directory_plan_refill(struct directory *directory);
+bool directory_wants_refill(const struct directory *directory);
 
 /* ---- watch.c ---- */
 

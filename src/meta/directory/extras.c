@@ -120,6 +120,7 @@ static bool load_extras(struct directory *container, const struct entry_key *key
         memcpy(entry->name + entry->name_len, extras->bytes,
                (size_t)extras->target_len + extras->xattrs_len);
         entry->flags |= (uint8_t)extras->flags;
+        directory_plan_store(container);
     }
     return (extras->flags & wanted) != 0;
 }

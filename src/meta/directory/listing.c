@@ -19,7 +19,7 @@ static int add_name(struct directory *directory, const struct dirent64 *found, u
     struct vmio_tree *tree = directory->node->tree;
     struct heap *heap = &tree->cache->meta;
     struct entry_key key = tree_key(tree, found->d_name);
-    uint64_t max_bytes = budget_meta_max_frames(tree->cache) * PAGE_BYTES / 4 * 3;
+    uint64_t max_bytes = directory_max_bytes(tree);
 
     /* An entry that is there already is at least as recent as this listing. */
     struct entry *known = entries_find(&directory->entries, &key);
@@ -100,6 +100,7 @@ static int load(struct directory *directory, uint64_t first)
     if (directory->is_stale || directory->known_end || !directory_minds_case(directory))
         entries_clear(&directory->entries, &tree->cache->meta);
     directory->is_stale = false;
+    directory->loads++;
     directory->known_first = first;
     directory->known_end = END_HASH;
 
@@ -111,6 +112,8 @@ static int load(struct directory *directory, uint64_t first)
         directory->known_first = directory->known_end = 0;
     }
     entries_repack(&directory->entries, &tree->cache->meta);
+    directory->news += (uint32_t)(directory->entries.bytes / sizeof(struct entry));
+    directory_plan_store(directory);
     cache_unlock(tree->cache);
     close(fd);
     cache_lock(tree->cache);

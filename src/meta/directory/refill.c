@@ -1,10 +1,21 @@
 /*
  * A change takes entries from a kept directory. They are fetched again soon, while the disk is
- * still awake from that change, and not by the next scan, which would wake it.
+ * still awake from that change, and not by the next scan, which would wake it. A stored
+ * listing needs them too, if the next mount may have to do without the source.
  */
 #include <string.h>
 
 #include "meta/tree.h"
+
+#define MAX_UNKEPT_BYTES MIB /* it is searched each second, while one of its files is written */
+
+bool directory_wants_refill(const struct directory *directory)
+{
+    const struct vmio_tree *tree = directory->node->tree;
+
+    return directory->is_kept || (tree->stored.tier && tree_stands_alone(tree) &&
+                                  directory->entries.bytes - 1 < MAX_UNKEPT_BYTES);
+}
 
 void directory_plan_refill(struct directory *directory)
 {
@@ -38,6 +49,10 @@ static bool is_complete(const struct directory *directory, const struct entry *e
         (entry->flags & ENTRY_XATTRS) || (S_ISDIR(entry->mode) && entry->hash != SELF_HASH);
     struct node_attributes attrs;
 
+    /* Only a kept one wants more than it had. */
+    if (!directory->is_kept && !(entry->flags & ENTRY_UNVERIFIED) &&
+        (entry->links == 0 || (entry->flags & ENTRY_ATTRS)))
+        return true;
     return (entry->flags & ENTRY_ABSENT) ||
            (directory_read_entry(directory, entry, &attrs) && (has_xattrs || !wants_xattrs));
 }
@@ -93,7 +108,7 @@ bool tree_refill_kept(struct vmio_tree *tree, bool wants_xattrs)
         list_move_back(&due, tree->refills.next);
     while ((directory = list_first(&due, struct directory, refill_link))) {
         list_remove(&directory->refill_link);
-        if (directory->is_kept)
+        if (directory_wants_refill(directory))
             refill(directory, wants_xattrs);
         node_put(directory->node);
     }

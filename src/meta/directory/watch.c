@@ -18,6 +18,7 @@
 
 /* After a batch the watcher rests, so that the events of a busy file merge. */
 #define REST_MS 20
+#define SEARCH_MS 1000 /* between two looks for a source that is away */
 
 /* Without the lock. */
 static void report_limit(const struct vmio_tree *tree, const char *resource)
@@ -266,12 +267,24 @@ static void handle_events(struct vmio_tree *tree, const void *events, const void
     cache_unlock(tree->cache);
 }
 
+static bool find_source(struct vmio_tree *tree)
+{
+    cache_lock(tree->cache);
+    int error = tree_attach(tree);
+    cache_unlock(tree->cache);
+    return !error;
+}
+
 static void *watch(void *argument)
 {
     struct vmio_tree *tree = argument;
     struct pollfd sources[] = {{tree->stop_event, POLLIN}, {tree->inotify, POLLIN}};
     _Alignas(struct inotify_event) char events[EVENT_BUFFER_BYTES];
 
+    while (!find_source(tree))
+        if (poll(sources, 1, SEARCH_MS) > 0)
+            return NULL;
+    handle_events(tree, events, events);
     while (poll(sources, COUNT_OF(sources), -1) < 0 || !sources[0].revents) {
         ssize_t len = read(tree->inotify, events, sizeof events);
         if (len > 0)

@@ -76,8 +76,21 @@ static bool has_links(const struct node_attributes *attrs)
     return !S_ISDIR(attrs->st.st_mode) && attrs->st.st_nlink > 1;
 }
 
+/* What stays while a file stays: its birth time, or where that may change, its size and age. */
+static uint32_t fingerprint_of(const struct node_attributes *attrs)
+{
+    const struct stat *st = &attrs->st;
+
+    if (!has_weak_numbers(attrs->volume))
+        return (uint32_t)mix64((uint64_t)attrs->birth_ns);
+    return (uint32_t)stamp_of(&(struct stat){.st_size = st->st_size, .st_mtim = st->st_mtim});
+}
+
 uint64_t node_shown_number_locked(const struct node *node, const struct node_attributes *attrs)
 {
+    /* The server may have given that number to another file since, and tar would link the two. */
+    if (has_links(attrs) && attrs->volume->is_stored && attrs->volume->device->traits.is_fuse)
+        return mix64(attrs->st.st_ino + ((uint64_t)fingerprint_of(attrs) << 32));
     if (has_links(attrs) || node_is_mirror(node))
         return tree_number_key(node->tree, node_volume(node), attrs->st.st_ino);
     return node->link.key;
@@ -97,16 +110,6 @@ uint64_t directory_shown_number(const struct directory *directory, uint64_t hash
 }
 
 /* ---- What attributes can tell ---- */
-
-/* What stays while a file stays: its birth time, or where that may change, its size and age. */
-static uint32_t fingerprint_of(const struct node_attributes *attrs)
-{
-    const struct stat *st = &attrs->st;
-
-    if (!has_weak_numbers(attrs->volume))
-        return (uint32_t)mix64((uint64_t)attrs->birth_ns);
-    return (uint32_t)stamp_of(&(struct stat){.st_size = st->st_size, .st_mtim = st->st_mtim});
-}
 
 static struct backing *live_descriptor(const struct node *node)
 {
@@ -139,6 +142,8 @@ static bool fits(const struct node *node, const struct node_attributes *attrs)
         return false;
     if (node->number == attrs->st.st_ino || has_moved(node))
         return true;
+    if (node_volume(node)->is_stored || attrs->volume->is_stored)
+        return node->directory || node->fingerprint == fingerprint_of(attrs);
     /* A number can only have lapsed if nothing of ours keeps the inode in the kernel. */
     if (node->directory)
         return node->directory->watch_state != WATCH_ON && !node->directory->descriptor;
@@ -149,8 +154,11 @@ void node_confirm(struct node *node, const struct node_attributes *attrs)
 {
     struct stat record = node_record(node);
 
+    if (attrs->volume->is_stored && !node_volume(node)->is_stored) /* it knows better */
+        return;
     /* It may also be another file that looks alike. */
-    if (node->number != attrs->st.st_ino && !has_moved(node) && !live_descriptor(node))
+    if (node->number != attrs->st.st_ino && !has_moved(node) && !node_volume(node)->is_stored &&
+        !live_descriptor(node))
         files_suspect(node->tree->meta->files, &record, false);
     /* An answer from the source's own cache may still have the number from before a move. */
     if (node->number != attrs->st.st_ino)
@@ -454,6 +462,9 @@ static bool resolve_weak(struct node *parent, const struct entry_key *key,
     if (node && fits(node, attrs))
         return false;
     if (adopt_spelling(parent, key->name, attrs))
+        return false;
+    /* Only a link that may be written is worth a call to a source that may be away. */
+    if (attrs->volume->is_stored && (tree->is_read_only || !has_links(attrs)))
         return false;
     if (!node || !(node->directory || live_descriptor(node)))
         node = tree_find_node(tree, first_id(tree, attrs));

@@ -14,6 +14,7 @@ struct volume {
     uint16_t index;
     bool is_foreign; /* it is not on the root's mount */
     bool is_read_only;
+    bool is_stored; /* it stands for the source as an earlier mount saw it, with other numbers */
     bool is_mirror; /* an earlier volume shows the same device, with other rights */
     enum letter_case letter_case;
     struct statvfs space;
@@ -38,6 +39,9 @@ int tree_take_status(struct vmio_tree *tree, int dirfd, const char *name,
 /* Asks the source. Sleeps. */
 int tree_ask(struct vmio_tree *tree, int dirfd, const char *name, struct node_attributes *attrs);
 
+/* For entries from the tier. Returns NULL without the memory for it. */
+struct volume *tree_stored_volume(struct vmio_tree *tree, blksize_t block_size);
+
 bool node_is_mirror(const struct node *node);
 void tree_free_volumes(struct vmio_tree *tree);
 
@@ -47,6 +51,10 @@ bool directory_folds_case(const struct directory *directory);
 
 /* Whether two spellings are known to be two names. */
 bool directory_minds_case(const struct directory *directory);
+
+/* What was found out on one volume holds for all of its device that do not know yet. */
+void tree_note_letter_case(struct vmio_tree *tree, const struct volume *volume,
+                           enum letter_case letter_case);
 
 /* These find out, from a name that exists or from the open directory. They sleep. */
 void directory_probe_name(struct directory *directory, int dirfd, const char *name);

@@ -19,6 +19,20 @@ bool directory_minds_case(const struct directory *directory)
            node_volume(directory->node)->letter_case != CASE_UNKNOWN;
 }
 
+void tree_note_letter_case(struct vmio_tree *tree, const struct volume *volume,
+                           enum letter_case letter_case)
+{
+    if (volume->letter_case != CASE_UNKNOWN)
+        return;
+    if (letter_case == CASE_MATTERS)
+        volume->device->traits.letter_case = CASE_MATTERS;
+    for (unsigned i = 0; i < tree->volume_count; i++) {
+        struct volume *other = tree->volume_table[i];
+        if (other->device == volume->device && other->letter_case == CASE_UNKNOWN)
+            other->letter_case = letter_case;
+    }
+}
+
 /* Returns whether the name has a letter. */
 static bool swap_case(const char *name, char swapped[NAME_MAX + 1])
 {
@@ -46,9 +60,9 @@ void directory_probe_name(struct directory *directory, int dirfd, const char *na
         return;
     /* Two files with these names that look alike would only cost speed. */
     if (error)
-        volume->letter_case = volume->device->traits.letter_case = CASE_MATTERS;
+        tree_note_letter_case(tree, volume, CASE_MATTERS);
     else if (stamp_of(&own.st) == stamp_of(&other.st))
-        volume->letter_case = CASE_IGNORED;
+        tree_note_letter_case(tree, volume, CASE_IGNORED);
 }
 
 void directory_probe_flags(struct directory *directory, int fd)

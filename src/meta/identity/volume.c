@@ -27,22 +27,49 @@ static void compare_with_earlier(struct vmio_tree *tree, struct volume *volume)
             continue;
         volume->is_mirror = volume->is_foreign && first->is_read_only != volume->is_read_only;
         tree->shows_twice |= volume->is_foreign && first->mount_id != volume->mount_id;
+        volume->letter_case = first->letter_case;
         return;
     }
+}
+
+/* Also makes room for it in the table. */
+static struct volume *new_volume(struct vmio_tree *tree)
+{
+    if (tree->volume_count == MAX_VOLUMES)
+        return NULL;
+    struct volume **table =
+        reallocarray(tree->volume_table, tree->volume_count + 1, sizeof(struct volume *));
+    if (!table)
+        return NULL;
+    tree->volume_table = table;
+    return malloc(sizeof(struct volume));
+}
+
+struct volume *tree_stored_volume(struct vmio_tree *tree, blksize_t block_size)
+{
+    for (unsigned i = 0; i < tree->volume_count; i++)
+        if (tree->volume_table[i]->is_stored && tree->volume_table[i]->block_size == block_size)
+            return tree->volume_table[i];
+    struct volume *volume = new_volume(tree);
+    if (!volume)
+        return NULL;
+
+    *volume = tree->volume_count ? *tree->volume_table[0]
+                                 : (struct volume){.device = tree->source,
+                                                   .letter_case = tree->source->traits.letter_case};
+    volume->mount_id = tree->root_mount_id;
+    volume->block_size = block_size;
+    volume->index = (uint16_t)tree->volume_count;
+    volume->is_stored = true;
+    return tree->volume_table[tree->volume_count++] = volume;
 }
 
 static int insert(struct vmio_tree *tree, const struct file_status *status, struct device *device,
                   const struct statvfs *fs)
 {
-    if (tree->volume_count == MAX_VOLUMES)
-        return -EOVERFLOW;
-    struct volume **table =
-        reallocarray(tree->volume_table, tree->volume_count + 1, sizeof(struct volume *));
-    struct volume *volume = table ? malloc(sizeof *volume) : NULL;
-    if (table)
-        tree->volume_table = table;
+    struct volume *volume = new_volume(tree);
     if (!volume)
-        return -ENOMEM;
+        return tree->volume_count == MAX_VOLUMES ? -EOVERFLOW : -ENOMEM;
 
     *volume = (struct volume){
         .link.key = key_of(status),
@@ -61,7 +88,7 @@ static int insert(struct vmio_tree *tree, const struct file_status *status, stru
     if (unmounted)
         treap_remove(&tree->volumes, unmounted);
     treap_insert(&tree->volumes, &volume->link);
-    table[tree->volume_count++] = volume;
+    tree->volume_table[tree->volume_count++] = volume;
     return 0;
 }
 

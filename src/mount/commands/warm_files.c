@@ -79,11 +79,20 @@ static int load(struct vmio_file *handle, void *warmer)
     return warm_range(&((struct warmer *)warmer)->warming, handle, ALL_PAGES);
 }
 
-/* The kernel asks for them before it lets another user open it. */
-static void load_acls(const struct mount *mount, struct node *node)
+/*
+ * The kernel asks for them before it lets another user open a file, and so does "ls -l", which the
+ * next mount may have to answer from the tier. A directory's first listing may clear them.
+ */
+static void load_xattrs(const struct mount *mount, struct node *node)
 {
-    if (mount->admits_others && !mount->checks_opens)
-        node_listxattr(node, NULL, 0);
+    bool is_for_tier = mount->shows_xattrs && engine_get(mount->engine, OPTION_TIER_SIZE) &&
+                       engine_get(mount->engine, OPTION_TTL) == TTL_FOREVER_MS;
+
+    if (mount->checks_opens || !(mount->admits_others || is_for_tier))
+        return;
+    if (S_ISDIR(node_type(node)))
+        tree_list(node, LISTING_START, false, &(struct listed){0}, 1);
+    node_listxattr(node, NULL, 0);
 }
 
 static void warm_file(struct warmer *warmer, struct node *node, const char *path)
@@ -93,7 +102,7 @@ static void warm_file(struct warmer *warmer, struct node *node, const char *path
     if (error)
         note_failure(warmer, path, error);
     else
-        load_acls(warmer->mount, node);
+        load_xattrs(warmer->mount, node);
 }
 
 static void count_down(struct warmer *warmer, unsigned *count)
@@ -171,7 +180,7 @@ static int visit(struct walk *walk, struct node *node)
         if (walker->has_begun && hand_over(walker))
             return WALK_SKIP;
         walker->has_begun = true;
-        load_acls(mount, node);
+        load_xattrs(mount, node);
         return error_of(warmer);
     }
     bool is_small = node_stat(node, &attrs) == 0 && (uint64_t)attrs.st.st_size < LARGE_BYTES;
@@ -195,7 +204,7 @@ static int visit(struct walk *walk, struct node *node)
 
 static int warm_tree(struct warmer *warmer, const char *path)
 {
-    struct walker walker = {{warmer->mount, visit}, warmer};
+    struct walker walker = {{warmer->mount, visit, .loads_links = true}, warmer};
     int error = walk_set_path(&walker.walk, path) ?: walk_tree(&walker.walk);
 
     mount_lock(warmer->mount);

@@ -73,6 +73,7 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
 {
     struct tree_observer observer = changes_observer(mount);
 
+    observer.hides_source = path_within(plan->source, plan->mountpoint) != NULL;
     mount->system = linux_system;
     mount->system.thread_start = start_thread_as_self;
     int error = mount->acts_for_others ? prepare_to_act_for_others() : 0;
@@ -93,8 +94,7 @@ static int open_engine(struct mount *mount, struct mount_plan *plan)
     struct node_attributes root;
     mount->root = inode_of(tree_root(mount->tree));
     mount->has_birth_times = node_stat(node_of(mount->root), &root) == 0 && root.birth_ns;
-    mount->can_reconnect =
-        tree_is_remote(mount->tree) && !path_within(plan->source, plan->mountpoint);
+    mount->can_reconnect = tree_is_remote(mount->tree) && !observer.hides_source;
     mount->coherence = (enum coherence)options_value(&plan->options, OPTION_COHERENCE, 0);
     mount_read_options(mount);
     return 0;
@@ -158,7 +158,11 @@ int mount_sync(struct mount *mount)
         quiesce_await_end(mount);
     }
     int error = fastmap_commit_all(mount);
-    return files_sync(mount->files) ?: error;
+    error = files_sync(mount->files) ?: error;
+    if (!error && workers_are_serving() && engine_get(mount->engine, OPTION_TIER_SIZE))
+        tree_refill_kept(mount->tree, mount_reads_xattrs(mount));
+    tree_flush_listings(mount->tree);
+    return error;
 }
 
 static bool write_everything(struct mount *mount)

@@ -46,6 +46,7 @@ static void do_chores(struct job *job)
     bool has_more = estale_expire();
 
     has_more |= log_new_failures(mount);
+    has_more |= tree_store_listings(mount->tree);
     if (mount->can_reconnect && files_report_failures(mount->files, NULL, NULL) > 0)
         tree_reconnect(mount->tree);
     has_more |= tree_release_idle(mount->tree);

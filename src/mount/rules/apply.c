@@ -312,7 +312,8 @@ static void apply_again(struct open_file *file)
 static void run_task(struct mount *mount, const struct task *task)
 {
     struct rules *rules = rules_get(applier.rules);
-    struct rule_walk walk = {{mount, visit}, task, rules};
+    struct rule_walk walk = {
+        {mount, visit, .loads_links = rules_within(rules, "") & RULE_KEEP}, task, rules};
 
     applier.running = task;
     pthread_mutex_unlock(&applier.mutex);

@@ -54,6 +54,7 @@ struct walk {
     struct mount *mount;
     /* Sees directories and regular files. A negative result ends the walk. */
     int (*visit)(struct walk *walk, struct node *node);
+    bool loads_links; /* the targets of the symbolic links that it passes */
     bool has_left_out;
     char path[PATH_MAX]; /* of the node that is visited */
 };

@@ -19,7 +19,8 @@ static int walk_child(struct walk *walk, struct node *directory, const struct li
     struct node *child;
     int error = 0;
 
-    if (!S_ISDIR(listed->st.st_mode) && !S_ISREG(listed->st.st_mode))
+    if (!S_ISDIR(listed->st.st_mode) && !S_ISREG(listed->st.st_mode) &&
+        !(S_ISLNK(listed->st.st_mode) && walk->loads_links))
         return 0;
     if ((size_t)snprintf(walk->path + len, room, "%s%s", len ? "/" : "", listed->name) >= room) {
         walk->has_left_out = true;
@@ -33,6 +34,8 @@ static int walk_child(struct walk *walk, struct node *directory, const struct li
 
 static int walk_node(struct walk *walk, struct node *node)
 {
+    if (S_ISLNK(node_type(node)) && walk->loads_links)
+        node_readlink(node, &(char){0}, 1);
     int error =
         S_ISDIR(node_type(node)) || node_type(node) == S_IFREG ? walk->visit(walk, node) : 0;
     if (error || !S_ISDIR(node_type(node)))
