@@ -5,9 +5,9 @@
 #define CALM_NS (2 * NS_PER_S)
 
 /* For programs' code, the kernel's read-ahead, and what is read before we hear of it. */
-static uint64_t reserve_bytes(const struct budget_view *view)
+static uint64_t reserve_bytes(const struct machine_memory *machine)
 {
-    return clamp_u64(excess(view->machine.total_bytes / 32, 4 * MIB), 4 * MIB, 4 * GIB);
+    return clamp_u64(excess(machine->total_bytes / 32, 4 * MIB), 4 * MIB, 4 * GIB);
 }
 
 /* Judged after each eighth of the budget from the device. Other programs refault too, hence both
@@ -36,8 +36,8 @@ uint64_t budget_follow(struct job_budget *budget, const struct budget_view *view
     else
         budget->mark = *view;
 
-    uint64_t fitting =
-        excess(view->machine.available_bytes, reserve_bytes(view) + budget->extra_reserve_bytes);
+    uint64_t fitting = excess(view->machine.available_bytes,
+                              reserve_bytes(&view->machine) + budget->extra_reserve_bytes);
     uint64_t slack = fitting / 128;
     if (fitting <= budget->bytes + slack)
         budget->tight_ns = view->now_ns;
@@ -48,4 +48,9 @@ uint64_t budget_follow(struct job_budget *budget, const struct budget_view *view
     }
     budget->bytes = clamp_u64(round_down(budget->bytes, KIB), view->min_bytes, view->max_bytes);
     return budget->bytes;
+}
+
+uint64_t budget_overdraft(const struct machine_memory *machine, uint64_t loaded_bytes)
+{
+    return machine->free_bytes < reserve_bytes(machine) ? loaded_bytes : 0;
 }

@@ -25,3 +25,10 @@ struct job_budget {
 
 /* It stays as it is while the view changes little. */
 uint64_t budget_follow(struct job_budget *budget, const struct budget_view *view);
+
+/*
+ * While the job's cached pages are still being looked for, its room may in truth be full of them.
+ * The kernel would then make room with the oldest, which a loop needs next, and so on through all.
+ * Returns how much of what was just loaded has to go, for the kernel not to begin that.
+ */
+uint64_t budget_overdraft(const struct machine_memory *machine, uint64_t loaded_bytes);

@@ -406,6 +406,21 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
     }
 }
 
+void chunks_evict_newest(struct chunks *chunks, uint64_t pages)
+{
+    uint64_t left = excess(chunks->pages, pages);
+    uint32_t oldest = chunks->policy.queues[POLICY_MAIN].front;
+
+    for (uint32_t id = oldest ? chunks->list[oldest].node.prev : oldest, older;
+         id != oldest && chunks->pages > left; id = older) {
+        older = chunks->list[id].node.prev;
+        if (!(chunks->list[id].flags & CHUNK_ADOPTED)) {
+            policy_remove(&chunks->policy, id);
+            release(chunks, id);
+        }
+    }
+}
+
 /* ---- Size ---- */
 
 /* A first pass keeps its beginning, so that the next job starts with hits and leaves the rest

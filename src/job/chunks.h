@@ -70,6 +70,9 @@ void chunks_keep_first(struct chunks *chunks);
 /* Evicts up to so many of the pages that were adopted and never used. */
 void chunks_evict_unused(struct chunks *chunks, uint64_t pages);
 
+/* Evicts up to so many of the pages that were used last, which a loop needs last. */
+void chunks_evict_newest(struct chunks *chunks, uint64_t pages);
+
 /* A bit for each page that is kept of the chunk that holds a page. */
 unsigned chunks_kept(const struct chunks *chunks, uint32_t file, uint64_t page);
 

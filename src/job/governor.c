@@ -92,6 +92,18 @@ static void review_curve(struct governor *governor, uint64_t now_ns)
     curve_review(governor->curve, &cache, now_ns);
 }
 
+static void repay_overdraft(struct governor *governor)
+{
+    uint64_t device_bytes = governor_device_bytes(governor);
+    uint64_t loaded_bytes = excess(device_bytes, governor->reviewed_device_bytes);
+
+    governor->reviewed_device_bytes = device_bytes;
+    if (!governor->options.is_auto || !governor->survey.is_running || !loaded_bytes)
+        return;
+    struct machine_memory machine = machine_memory();
+    chunks_evict_newest(&governor->chunks, page_of(budget_overdraft(&machine, loaded_bytes)));
+}
+
 static void review_budget(struct governor *governor, uint64_t now_ns)
 {
     governor->review_ns = now_ns + REVIEW_NS;
@@ -100,6 +112,7 @@ static void review_budget(struct governor *governor, uint64_t now_ns)
             ? follow_machine(governor, now_ns)
             : options_value(&governor->options, OPTION_MEMORY, machine_usable_bytes());
     chunks_resize(&governor->chunks, page_of(governor->budget_bytes));
+    repay_overdraft(governor);
     review_curve(governor, now_ns);
     for (struct busy_file *busy = governor->busy; busy < governor->busy + BUSY_FILES; busy++)
         busy->bytes -= round_up(busy->bytes, 64) / 64;

@@ -49,6 +49,7 @@ struct governor {
     struct curve *curve;
     struct job_budget auto_budget;
     uint64_t budget_bytes, review_ns, active_ns;
+    uint64_t reviewed_device_bytes;
 
     struct job_tree trees[MAX_TREES]; /* of --data */
     unsigned tree_count;

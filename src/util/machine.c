@@ -67,10 +67,12 @@ static void apply_group(struct machine_memory *memory, const struct cgroup_names
         return;
     uint64_t droppable = read_number(directory, "memory.stat", names->inactive_files, 0) +
                          read_number(directory, "memory.stat", names->active_files, 0);
-    uint64_t needed = excess(read_number(directory, names->usage, "", 0), droppable);
+    uint64_t usage = read_number(directory, names->usage, "", 0);
+    uint64_t needed = excess(usage, droppable);
 
     memory->total_bytes = min_u64(memory->total_bytes, limit);
     memory->available_bytes = min_u64(memory->available_bytes, excess(limit, needed));
+    memory->free_bytes = min_u64(memory->free_bytes, excess(limit, usage));
     memory->stalled_percent =
         (unsigned)max_u64(memory->stalled_percent, stalled_percent(directory, "memory.pressure"));
 }
@@ -89,6 +91,11 @@ static void apply_groups(struct machine_memory *memory, const struct cgroup_name
     }
 }
 
+static uint64_t meminfo_bytes(const char *label)
+{
+    return read_number("/proc", "meminfo", label, 0) * KIB;
+}
+
 struct machine_memory machine_memory(void)
 {
     struct machine_memory memory = {
@@ -100,6 +107,10 @@ struct machine_memory machine_memory(void)
     char line[PATH_MAX];
     FILE *groups = fopen("/proc/self/cgroup", "re");
 
+    /* MemFree would include what the kernel keeps for itself. */
+    memory.free_bytes = excess(memory.available_bytes, meminfo_bytes("Active(file):") +
+                                                           meminfo_bytes("Inactive(file):") +
+                                                           meminfo_bytes("SReclaimable:"));
     while (groups && fgets(line, sizeof line, groups)) {
         line[strcspn(line, "\n")] = '\0';
         for (size_t i = 0; i < COUNT_OF(cgroup_versions); i++) {
@@ -129,14 +140,12 @@ uint64_t machine_limit_bytes(void)
 
 uint64_t machine_metadata_bytes(void)
 {
-    return (read_number("/proc", "meminfo", "SReclaimable:", 0) +
-            read_number("/proc", "meminfo", "Buffers:", 0)) *
-           KIB;
+    return meminfo_bytes("SReclaimable:") + meminfo_bytes("Buffers:");
 }
 
 uint64_t machine_available_bytes(void)
 {
-    return read_number("/proc", "meminfo", "MemAvailable:", 0) * KIB;
+    return meminfo_bytes("MemAvailable:");
 }
 
 uint64_t machine_refaulted_bytes(void)

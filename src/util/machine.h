@@ -11,6 +11,7 @@ struct machine_memory {
     uint64_t available_bytes; /* with the kernel's cache of files, which it can drop */
     unsigned stalled_percent; /* of the last ten seconds, in which all tasks waited for memory */
     uint64_t limit_bytes;     /* that can be used at all */
+    uint64_t free_bytes;      /* that can be taken before the kernel drops anything */
 };
 
 /* Reads files of /proc and /sys, so it is not for a thread that holds the cache's lock. */
