@@ -5,8 +5,6 @@
 
 #include "job/governor.h"
 
-#define SURVEY_FROM_PAGES 256 /* a smaller file has been read by the time that we hear of it */
-
 bool is_short_of_memory(const struct governor *governor)
 {
     return governor->governed_pages > governor->chunks.capacity;
@@ -139,7 +137,7 @@ static void on_name(struct governor *governor, const struct event *event, const 
     if (!file)
         return;
     struct job_file *entry = &governor->catalog.files[file];
-    if (entry->pages >= SURVEY_FROM_PAGES)
+    if (entry->pages >= LARGE_FILE_PAGES)
         entry->flags |= FILE_TO_SURVEY;
     if (entry->flags & FILE_TO_SURVEY) {
         governor->survey.next_file = (uint32_t)min_u64(governor->survey.next_file, file);

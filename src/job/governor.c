@@ -344,11 +344,13 @@ static void drop_leftovers(struct governor *governor)
     streams_end_idle(&governor->streams, 0);
     /* Or the next job would adopt them again, and what this one had to drop would never get in. */
     chunks_evict_unused(&governor->chunks, governor->chunks.evicted_pages);
-    /* A process may have ended before it could obey an order. */
-    for (uint32_t file = 1; governor->streams.trims && file <= governor->catalog.count; file++)
-        if (governor->catalog.files[file].flags & FILE_MAPPED)
-            drops_add(&governor->drops, file,
-                      (struct page_range){0, governor->catalog.files[file].pages});
+    /* A process may have ended before it could obey an order, and a drop passes over the pages that
+     * are still being read ahead. */
+    for (uint32_t file = 1; governor->streams.trims && file <= governor->catalog.count; file++) {
+        const struct job_file *entry = &governor->catalog.files[file];
+        if ((entry->flags & FILE_MAPPED) || entry->pages >= LARGE_FILE_PAGES)
+            drops_add(&governor->drops, file, (struct page_range){0, entry->pages});
+    }
     while (drops_run(&governor->drops, linux_system.monotonic_ns(), 0))
         usleep(EXEC_GAP_US / 10);
 }

@@ -16,6 +16,7 @@
 #define MAX_TREES 256
 #define EXAMPLES 3
 #define BUSY_FILES 64
+#define LARGE_FILE_PAGES 256 /* a smaller file has been read by the time that we hear of it */
 
 struct job_tree {
     char *spelling, *canonical;

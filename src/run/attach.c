@@ -97,7 +97,8 @@ bool post_unmapped(uint64_t key, uint32_t first_page, uint32_t end_page)
 
 void post_obstacle(const char *path, enum obstacle obstacle)
 {
-    post((struct event){EVENT_OBSTACLE, .flags = (uint16_t)obstacle, .len = (uint32_t)strlen(path)}, path);
+    post((struct event){EVENT_OBSTACLE, .flags = (uint16_t)obstacle, .len = (uint32_t)strlen(path)},
+         path);
 }
 
 void post_obstacle_of(uint64_t key, enum obstacle obstacle)

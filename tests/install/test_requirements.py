@@ -35,9 +35,9 @@ def test_a_plain_setup_needs_no_test_library(libraries):
     assert result.returncode == 0 and "The tests are not built" in result.stdout, result.stdout
 
 
-def test_the_library_is_built_with_liburing_alone(libraries, tmp_path):
+def test_the_library_is_built_with_liburing_and_xxhash_alone(libraries, tmp_path):
     for file in libraries.iterdir():
-        if file.stem != "liburing":
+        if file.stem not in ("liburing", "libxxhash"):
             file.unlink()
     result = set_up(libraries, "-Dcommand=false", "--buildtype=plain")
     assert result.returncode == 0, result.stdout
