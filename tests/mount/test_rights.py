@@ -1,6 +1,7 @@
 """With allow_other, each user has the rights that the source gives."""
 import errno
 import os
+import struct
 import shutil
 from pathlib import Path
 
@@ -33,6 +34,20 @@ def test_a_change_of_contents_clears_setuid(place, user):
     assert sh(place.path, "stat -c %a a b c d").split() == ["777"] * 4
     place.sync()
     assert sh(place.source, "stat -c %a a b c d").split() == ["777"] * 4
+
+
+@pytest.mark.parametrize("is_new", [False, True])
+def test_a_write_takes_capabilities_off(place, is_new):
+    path = place.path / "f"
+    may_use_raw_sockets = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
+    if not is_new:
+        path.write_text("old")
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT), "wb", buffering=0) as file:
+        for _ in range(2):
+            os.setxattr(path, "security.capability", may_use_raw_sockets)
+            assert os.listxattr(path) == ["security.capability"]
+            file.write(b"x")
+            assert os.listxattr(path) == []
 
 
 def test_an_empty_chown_clears_setuid_only_for_the_owner(place):

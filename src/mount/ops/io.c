@@ -180,6 +180,9 @@ static ssize_t write_for_caller(fuse_req_t request, struct open_file *file,
     bool appends = (flags & O_APPEND) &&
                    !(mount->coherence == COHERENCE_EXCLUSIVE && file->access.is_exclusive);
     uint64_t position = offset;
+    int error = file->is_direct ? drop_capability(mount, file->inode) : 0;
+    if (error)
+        return error;
 
     drop_setid_bits(request, file->inode);
     ssize_t written =
@@ -191,8 +194,8 @@ static ssize_t write_for_caller(fuse_req_t request, struct open_file *file,
     }
     /* The kernel sends an fsync only after a write through its pages. */
     if (written > 0 && (file->is_direct || (flags & O_DIRECT)) && (flags & O_DSYNC)) {
-        int error = file->operations->sync(file, pages_of_bytes(position, (uint64_t)written),
-                                           (flags & O_SYNC) != O_SYNC);
+        error = file->operations->sync(file, pages_of_bytes(position, (uint64_t)written),
+                                       (flags & O_SYNC) != O_SYNC);
         return error ?: written;
     }
     return written;

@@ -23,6 +23,7 @@ static void on_open(fuse_req_t request, fuse_ino_t number, struct fuse_file_info
 
     if (quiesce_serve_open(request))
         return;
+    inode->lacks_capability = false;
     int error = inode_confirm_rights(request, inode);
     if (!error)
         error = estale_open(request, node_of(inode), passed_flags(info->flags), &handle);
@@ -119,7 +120,8 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     }
 
     struct inode *inode = inode_at(mount, entry.ino);
-    error = open_file_for_kernel(mount, inode, handle, info->flags & ~O_TRUNC, info);
+    inode->lacks_capability = true;
+    error = open_file_for_kernel(mount, inode, handle, (info->flags & ~O_TRUNC) | O_CREAT, info);
     if (is_anonymous)
         node_allow_close(node_of(inode));
     if (error)

@@ -29,6 +29,11 @@ struct statx_reply statx_reply_of(const struct node_attributes *attrs, double va
 /* A process that looks at files will get attributes with its listings. */
 void note_file_lookup(pid_t pid);
 
+/* ---- xattrs.c ---- */
+
+/* The kernel takes a file's capabilities off before a write, but not before a direct one. */
+int drop_capability(const struct mount *mount, struct inode *inode);
+
 /* ---- estale.c ---- */
 
 /* The caller has been given ESTALE. */

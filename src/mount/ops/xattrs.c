@@ -6,6 +6,7 @@
 
 #define ACL_PREFIX "system.posix_acl_"
 #define ACCESS_ACL ACL_PREFIX "access"
+#define CAPABILITY "security.capability"
 
 /* Only root may learn of trusted attributes, and the daemon may be root when the caller is not. */
 static ssize_t hide_trusted(char *list, size_t len)
@@ -78,6 +79,8 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t number, const char *name,
     struct node *node = node_at(request, number);
     int error = node_setxattr(node, name, value, size, flags);
 
+    if (strcmp(name, CAPABILITY) == 0)
+        inode_of(node)->lacks_capability = false;
     if (!error && strcmp(name, ACCESS_ACL) == 0) {
         error = drop_setgid_of_outsider(request, node);
         inode_announce_mode(mount_of(request), inode_of(node));
@@ -88,6 +91,22 @@ static void on_setxattr(fuse_req_t request, fuse_ino_t number, const char *name,
 static void on_removexattr(fuse_req_t request, fuse_ino_t number, const char *name)
 {
     reply_status(request, node_setxattr(node_at(request, number), name, NULL, 0, 0));
+}
+
+int drop_capability(const struct mount *mount, struct inode *inode)
+{
+    int error = 0;
+
+    if (inode->lacks_capability || !mount->shows_xattrs)
+        return 0;
+    inode->lacks_capability = true; /* first, so that one which is set meanwhile is noticed */
+    if (node_getxattr(node_of(inode), CAPABILITY, NULL, 0) > 0)
+        error = node_setxattr(node_of(inode), CAPABILITY, NULL, 0, 0);
+    /* An ordinary user's mount honours none, and the source removes it at write-back. */
+    if (!error || error == -EPERM || error == -ENODATA)
+        return 0;
+    inode->lacks_capability = false;
+    return error;
 }
 
 void add_xattr_operations(struct fuse_lowlevel_ops *operations)
