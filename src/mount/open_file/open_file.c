@@ -55,6 +55,15 @@ static bool must_be_direct(struct mount *mount, const struct inode *inode,
             !(access.is_exclusive && access.can_write_back));
 }
 
+/*
+ * The kernel's pages would cost a new file a second copy, a question about its capabilities, and a
+ * further request for each write that begins within a page. Its writer cannot read them anyway.
+ */
+static bool is_better_direct(const struct mount *mount, int flags)
+{
+    return (flags & (O_CREAT | O_ACCMODE)) == (O_CREAT | O_WRONLY) && !mount->has_writeback_cache;
+}
+
 /* An append has its place already, which another's append in the source would take too. */
 static bool must_write_on_close(struct mount *mount, struct handle_access access, int flags)
 {
@@ -91,8 +100,9 @@ static struct open_file *make_file(struct mount *mount, struct inode *inode,
 int open_file_for_kernel(struct mount *mount, struct inode *inode, struct vmio_file *handle,
                          int flags, struct fuse_file_info *info)
 {
-    struct open_file *file =
-        make_file(mount, inode, handle, flags, must_be_direct(mount, inode, handle_access(handle)));
+    bool is_direct =
+        is_better_direct(mount, flags) || must_be_direct(mount, inode, handle_access(handle));
+    struct open_file *file = make_file(mount, inode, handle, flags, is_direct);
     bool truncates = (flags & O_TRUNC) != 0;
     if (!file)
         return -ENOMEM;

@@ -50,7 +50,7 @@ static inline struct open_file *open_file_of(const struct fuse_file_info *info)
     return (struct open_file *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Takes the handle over, and prepares the reply to the kernel's open. */
+/* Takes the handle over, and prepares the reply to the kernel's open. O_CREAT: the file is new. */
 int open_file_for_kernel(struct mount *mount, struct inode *inode, struct vmio_file *handle,
                          int flags, struct fuse_file_info *info);
 
