@@ -34,6 +34,7 @@ static struct {
         time_t date;      /* of a wakeup */
         uint32_t pid;
         bool is_resolving; /* it may be only a step along a path */
+        bool has_name;     /* within the directory that has the id */
         const char *what;
         char program[16], path[SHOWN_PATH_BYTES];
     } calls[LATEST_CALLS];
@@ -110,20 +111,23 @@ static void name_program(struct call *call)
     call->program[strcspn(call->program, "\n")] = '\0';
 }
 
-/* Returns whether the call repeats the last one, which may otherwise lend it the program's name. */
-static bool merge_with_last(struct call *call, bool has_name)
+/* Returns whether the call repeats the last one, which may otherwise lend it its names. */
+static bool merge_with_last(struct call *call)
 {
     struct call *last = &activity.calls[activity.last_call];
 
     if (!last->what || last->pid != call->pid || call->idle_ns >= SHORT_IDLE_NS)
         return false;
-    if (last->what == call->what && last->id == call->id && !has_name) {
+    if (last->what == call->what && last->id == call->id && !call->has_name) {
         last->time_ns = call->time_ns;
         last->count++;
         return true;
     }
-    if (excess(call->time_ns, last->time_ns) < EXEC_NS)
-        memcpy(call->program, last->program, sizeof call->program);
+    if (excess(call->time_ns, last->time_ns) >= EXEC_NS)
+        return false;
+    memcpy(call->program, last->program, sizeof call->program);
+    if (last->id == call->id && !last->has_name && !call->has_name)
+        memcpy(call->path, last->path, sizeof call->path);
     return false;
 }
 
@@ -156,7 +160,8 @@ static void add_call(struct mount *mount, struct call *call, const char *name)
 {
     if (!*call->program)
         name_program(call);
-    shorten_path(mount, call->id, name, call->path);
+    if (!*call->path)
+        shorten_path(mount, call->id, name, call->path);
     pthread_mutex_lock(&activity.mutex);
     activity.last_call = (activity.last_call + 1) % LATEST_CALLS;
     activity.calls[activity.last_call] = *call;
@@ -171,6 +176,7 @@ static void note_call(struct mount *mount, const struct request *request, uint64
     uint64_t now_ns = monotonic_ns();
     struct call call = {now_ns, 1, id, .pid = request->header->pid, .what = request->word};
 
+    call.has_name = request->name != NULL;
     call.is_resolving = request->header->opcode == FUSE_LOOKUP ||
                         request->header->opcode == FUSE_GETATTR || request->xattr;
     pthread_mutex_lock(&activity.mutex);
@@ -178,7 +184,7 @@ static void note_call(struct mount *mount, const struct request *request, uint64
         note_bytes(mount, id, bytes, now_ns);
     call.idle_ns = excess(start_ns, activity.last_call_ns);
     activity.last_call_ns = max_u64(activity.last_call_ns, now_ns);
-    bool is_new = !merge_with_last(&call, request->name != NULL);
+    bool is_new = !merge_with_last(&call);
     pthread_mutex_unlock(&activity.mutex);
     if (is_new)
         add_call(mount, &call, request->name);

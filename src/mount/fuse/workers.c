@@ -28,6 +28,7 @@
 #define MAX_FINISHING_WORKERS 6
 #define DRAIN_POLLS 1000
 #define DRAIN_POLL_MS 1
+#define USUAL_DESCRIPTORS 1024
 
 #define BUSY_POLL_NS (NS_PER_MS / 20)
 #define SPARE_TIMEOUT_NS NS_PER_MS
@@ -408,10 +409,20 @@ static void *work(void *argument)
     return NULL;
 }
 
+/* With threads, each doubling of the table would stop a request for some 10 ms of RCU. */
+static void grow_descriptor_table(const struct mount *mount)
+{
+    int highest = fcntl(mount->channel, F_DUPFD_CLOEXEC, USUAL_DESCRIPTORS - 1);
+
+    if (highest >= 0)
+        close(highest);
+}
+
 int workers_start(struct mount *mount)
 {
     cpu_set_t cpus;
 
+    grow_descriptor_table(mount);
     /* On one processor it would only keep the caller from running. */
     workers.may_busy_poll = sched_getaffinity(0, sizeof cpus, &cpus) || CPU_COUNT(&cpus) > 1;
     pthread_mutex_lock(&workers.mutex);
