@@ -237,6 +237,27 @@ static void delete_large(void)
     must_vmio(vmio_close(world.large));
 }
 
+static void fill_with_unwritten_pages(void)
+{
+    must_vmio(vmio_advise(world.large, 0, 0, VMIO_NOSYNC));
+    for (uint64_t offset = 0; offset < world.large_bytes; offset += MIB)
+        must_vmio(vmio_pwrite(world.large, world.buffer, MIB, (off_t)offset));
+}
+
+static void hold_and_unhold(void)
+{
+    must_vmio(vmio_hold(world.large, 0, 0));
+    must_vmio(vmio_advise(world.large, 0, 0, VMIO_AUTOSYNC));
+    must_vmio(vmio_advise(world.large, 0, 0, VMIO_NOSYNC));
+    must_vmio(vmio_unhold(world.large, 0, 0));
+}
+
+static void discard(void)
+{
+    must_vmio(vmio_discard(world.large));
+    must_vmio(vmio_advise(world.large, 0, 0, VMIO_AUTOSYNC));
+}
+
 static void refill(void)
 {
     must_vmio(vmio_ftruncate(world.large, (off_t)world.large_bytes));
@@ -257,6 +278,9 @@ static void measure_stalls(uint64_t bytes)
     measure_stall("warm_again", warm_again);
     measure_stall("pin_and_unpin", pin_and_unpin);
     measure_stall("evict", evict);
+    fill_with_unwritten_pages();
+    measure_stall("nosync_and_holds_of_unwritten_pages", hold_and_unhold);
+    measure_stall("discard", discard);
     refill();
     measure_stall("truncate", truncate_large);
     refill();

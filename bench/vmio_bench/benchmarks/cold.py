@@ -22,22 +22,26 @@ def read(bench: Bench, options: str, verb: str = "read", **fields: int | str) ->
     return answer
 
 
-def read_when_full(bench: Bench, verb: str = "read", **fields: int | str) -> Answer:
-    with driver(bench, OPTIONS) as vmio:
+def read_when_full(bench: Bench, verb: str = "read", options: str = OPTIONS,
+                   **fields: int | str) -> Answer:
+    with driver(bench, options) as vmio:
         vmio.do("read", "other", bytes=BUDGET)
         return vmio.do(verb, "data", bytes=SIZE, **fields)
 
 
 def sequential_rows(bench: Bench) -> Iterator[Row]:
-    large, small, device, new, buffered = bench.alternate(
+    large, small, tight, device, new, buffered = bench.alternate(
         lambda: read_when_full(bench, block=MIB).mib_per_s,
         lambda: read_when_full(bench, block=4 * KIB).mib_per_s,
+        lambda: read_when_full(bench, options="memory=128M", block=4 * KIB).mib_per_s,
         lambda: fio(bench, "data", rw="read", bs=MIB, iodepth=8).mib_per_s,
         lambda: read(bench, OPTIONS, block=MIB).mib_per_s,
         lambda: read(bench, KERNEL, block=MIB).mib_per_s)
     for name, samples in (("1 MiB calls, full cache", large), ("4 KiB calls, full cache", small),
                           ("1 MiB calls, new cache", new)):
         yield Row(f"sequential, {name}", "MiB/s", samples, times_peer(0.85), "fio", device)
+    yield Row("sequential, 4 KiB calls, memory=128M", "MiB/s", tight, times_peer(0.9), "fio",
+              device)
     yield Row("sequential, 1 MiB calls, new cache", "MiB/s", new, None, "pread", buffered)
 
 
@@ -45,7 +49,7 @@ def random_rows(bench: Bench) -> Iterator[Row]:
     # Shuffled, as fio's order is, so that no read is a hit.
     batch: dict[str, int | str] = {"block": 4 * KIB, "order": "shuffled", "count": RANDOM_READS}
     full, device, new = bench.alternate(
-        lambda: read_when_full(bench, "batch", **batch).thousands_per_s,
+        lambda: read_when_full(bench, "batch", OPTIONS, **batch).thousands_per_s,
         lambda: fio(bench, "data", rw="randread", bs=4 * KIB, iodepth=32,
                     number_ios=RANDOM_READS).thousands_per_s,
         lambda: read(bench, OPTIONS, "batch", **batch).thousands_per_s)

@@ -154,8 +154,7 @@ def headers_row(bench: Bench, front: str) -> Row:
                 bytes=HEADER_BYTES, block=16 * KIB)
         fetched = counters(bench, mount)["io.read_bytes"]
     return Row(f"the first {HEADER_BYTES // KIB} KiB of {HEADER_FILES} files, front={front}",
-               "% read", [100 * fetched / (HEADER_FILES * HEADER_BYTES)],
-               at_most(200) if front == "off" else None)
+               "% read", [100 * fetched / (HEADER_FILES * HEADER_BYTES)], at_most(200))
 
 
 # ---- rclone's mount of an HTTP server ----
