@@ -28,6 +28,8 @@ int device_add(struct files *files, dev_t id, struct filesystem_traits traits,
         free(device);
         return fail_errno(error, "cannot start a thread for the file system");
     }
+    if (traits.keeps_download)
+        device->chains.depth = depth_of_download();
     list_init(&device->link);
     list_init(&device->sweeps);
     list_init(&device->dirty_files);

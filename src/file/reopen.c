@@ -1,6 +1,5 @@
 /* A source that has died and is mounted again: its files need new descriptors. */
 #include <fcntl.h>
-#include <stdlib.h>
 
 #include "file/files.h"
 #include "file/write/partial.h"
@@ -24,29 +23,40 @@ static bool page_agrees(const struct file *file, uint64_t number, const char *th
     return true;
 }
 
+struct sample {
+    uint64_t numbers[COMPARED_PAGES];
+    uint32_t count, seen, stride;
+};
+
+static void take_sample(struct page *page, void *context)
+{
+    struct sample *sample = context;
+
+    if (sample->seen++ % sample->stride == 0 && sample->count < COMPARED_PAGES)
+        sample->numbers[sample->count++] = page_number(page);
+}
+
 /* Compares a sample of the bytes that we have read and not changed. Sleeps. */
 static bool has_our_bytes(struct file *file, int path_fd)
 {
     struct cache *cache = cache_of(file);
-    struct stat identity = file_identity(file);
+    struct sample sample = {.stride = file->page_count / COMPARED_PAGES + 1};
     char theirs[PAGE_BYTES];
-    size_t count = 0;
     bool agrees = true;
 
-    uint64_t *numbers = files_resident_pages(file->device->files, &identity, &count);
+    pages_walk(file, ALL_PAGES, take_sample, &sample);
     cache_unlock(cache);
     int fd = cache->system->open(AT_FDCWD, fd_path(path_fd, theirs), O_RDONLY | O_NONBLOCK, 0);
-    for (size_t i = 0; fd >= 0 && agrees && i < count; i += count / COMPARED_PAGES + 1) {
+    for (size_t i = 0; fd >= 0 && agrees && i < sample.count; i++) {
         ssize_t len = cache->system->read(fd, &(struct iovec){theirs, PAGE_BYTES}, 1,
-                                          (off_t)(numbers[i] * PAGE_BYTES));
+                                          (off_t)(sample.numbers[i] * PAGE_BYTES));
         cache_lock(cache);
-        agrees = len < 0 || page_agrees(file, numbers[i], theirs, (size_t)len);
+        agrees = len < 0 || page_agrees(file, sample.numbers[i], theirs, (size_t)len);
         cache_unlock(cache);
     }
     if (fd >= 0)
         cache->system->close(fd);
     cache_lock(cache);
-    free(numbers);
     return agrees;
 }
 

@@ -18,6 +18,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "io/fuse_type.h"
 #include "io/same_inode.h"
 
 #define RESTARTING(call) errno_result(TEMP_FAILURE_RETRY(call))
@@ -197,9 +198,11 @@ static int linux_traits(int fd, struct filesystem_traits *traits)
     struct statfs fs;
     int error = (int)RESTARTING(fstatfs(fd, &fs));
 
-    if (!error)
-        *traits = traits_of_type((uint32_t)fs.f_type);
-    return error;
+    if (error)
+        return error;
+    *traits = traits_of_type((uint32_t)fs.f_type);
+    traits->keeps_download = traits->is_fuse && is_on_fuse_type(fd, "fuse.rclone");
+    return 0;
 }
 
 static int linux_set_direct(int fd, bool direct)

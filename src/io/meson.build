@@ -1,3 +1,4 @@
 engine_sources += files(
-  'linux.c', 'pool.c', 'queue.c', 'same_inode.c', 'sleep.c', 'transfer.c', 'uring.c', 'userfault.c',
+  'fuse_type.c', 'linux.c', 'pool.c', 'queue.c', 'same_inode.c', 'sleep.c', 'transfer.c', 'uring.c',
+  'userfault.c',
 )

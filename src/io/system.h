@@ -44,6 +44,7 @@ struct filesystem_traits {
     bool local;       /* notification reports every change */
     bool exact_times; /* a change after a stat always gets a new timestamp */
     bool is_fuse;
+    bool keeps_download;   /* for each open file, and starts it again when a read is out of order */
     bool has_weak_numbers; /* two files may share an inode number, and a file's may change */
     bool lacks_xattrs;     /* though it lists none without complaint */
     enum reservation reservation;

@@ -4,6 +4,10 @@
 #include <limits.h>
 #include <sys/resource.h>
 
+#include "util/page_range.h"
+
+#define LEAD_CALL_PAGES 256
+
 void transfer_append(struct transfer *transfer, void *bytes, size_t len)
 {
     struct iovec *next = transfer->iov + transfer->iov_count;
@@ -110,10 +114,29 @@ static void move_buffered(struct transfer *t)
     t->system->uncache(t->fd, start, len);
 }
 
+/* Nobody needs these bytes, so a failure is left for the read that follows to report. */
+static void read_lead(const struct transfer *t)
+{
+    struct iovec iov[LEAD_CALL_PAGES];
+    off_t start = t->offset - (off_t)(t->lead_pages * PAGE_BYTES);
+
+    for (size_t i = 0; i < COUNT_OF(iov); i++)
+        iov[i] = (struct iovec){t->sink, PAGE_BYTES};
+    for (uint64_t done = 0, count; done < t->lead_pages; done += count) {
+        count = min_u64(t->lead_pages - done, COUNT_OF(iov));
+        if (t->system->read(t->fd, iov, (int)count, start + (off_t)(done * PAGE_BYTES)) < 0)
+            break;
+    }
+    if (t->mode != TRANSFER_DIRECT)
+        t->system->uncache(t->fd, start, t->offset - start);
+}
+
 void transfer_perform(struct transfer *t)
 {
     uid_t own_user = t->user == NO_USER ? NO_USER : t->system->write_as(t->user);
 
+    if (t->lead_pages)
+        read_lead(t);
     switch (t->mode) {
     case TRANSFER_DIRECT:
         move_all(t);

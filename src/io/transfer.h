@@ -27,6 +27,10 @@ struct transfer {
     size_t needed_bytes;
     const off_t *offsets; /* if given, each iovec has its own, in ascending order; not direct */
 
+    /* So many pages before offset are read first, all into the one page at sink. Not for a ring. */
+    uint32_t lead_pages;
+    char *sink;
+
     off_t reached;       /* the end of the last byte that was moved, or 0 */
     bool refuses_direct; /* the descriptor was switched to buffered I/O for good */
     int error;           /* -ENODATA if a read met the end of the file too early */

@@ -11,7 +11,8 @@ static _Atomic bool is_stalled;
 static _Atomic unsigned stalled_reads;
 static _Atomic uint64_t stopped_at_ns;
 static _Atomic off_t download_offset;
-static _Atomic unsigned disorders;
+static _Atomic unsigned disorders, returns;
+static bool is_known_download;
 static struct timespec server_time; /* of every change, unless it is zero */
 
 static bool is_far(int fd)
@@ -38,8 +39,10 @@ static int far_status(int fd, struct file_status *status)
 
 static int far_traits(int fd, struct filesystem_traits *traits)
 {
-    *traits = (struct filesystem_traits){
-        .local = !is_far(fd), .is_fuse = is_far(fd), .has_weak_numbers = is_far(fd)};
+    *traits = (struct filesystem_traits){.local = !is_far(fd),
+                                         .is_fuse = is_far(fd),
+                                         .has_weak_numbers = is_far(fd),
+                                         .keeps_download = is_known_download};
     return 0;
 }
 
@@ -60,6 +63,7 @@ static ssize_t download(int fd, const struct iovec *iov, int count, off_t offset
 {
     if (offset != download_offset) {
         disorders++;
+        returns += offset < download_offset;
         stopped_at_ns += 10 * NS_PER_MS;
     }
     usleep(200);
@@ -186,6 +190,55 @@ static void such_a_store_is_read_across_what_is_cached(void **state)
     assert_int_equal(disorders, 1);
 }
 
+static void a_known_download_is_never_tested_and_hardly_jumps(void **state)
+{
+    start("memory=96M");
+    stopped_at_ns = linux_system.monotonic_ns();
+    is_known_download = true;
+    make_file("far", 24 * MIB, 1);
+    vmio_file *file = open_file("far", O_RDONLY);
+    is_known_download = false;
+    download_offset = disorders = 0;
+    for (uint64_t offset = 0; offset < 24 * MIB; offset += 128 * KIB)
+        expect(file, offset, 128 * KIB, 1);
+    assert_int_equal(disorders, 0);
+
+    assert_ok(vmio_advise(file, 0, MIB, VMIO_DONTNEED));
+    assert_ok(vmio_advise(file, 20 * MIB, 0, VMIO_DONTNEED));
+    download_offset = 0;
+    for (uint64_t offset = 0; offset < 24 * MIB; offset += 128 * KIB)
+        expect(file, offset, 128 * KIB, 1);
+    stopped_at_ns = 0;
+    assert_int_equal(disorders, 0);
+    assert_int_equal(counter("io.read_bytes"), 2 * (24 * MIB));
+}
+
+static void a_download_does_not_go_back_for_what_was_evicted_meanwhile(void **state)
+{
+    const uint64_t size = 4 * MIB;
+    vmio_file *files[8];
+    uint64_t seed = 1;
+    char path[16];
+
+    start("memory=6M");
+    stopped_at_ns = linux_system.monotonic_ns();
+    is_known_download = true;
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        snprintf(path, sizeof path, "far%zu", i);
+        files[i] = open_empty(path, size);
+    }
+    is_known_download = false;
+    returns = 0;
+    for (int i = 0; i < 30; i++) {
+        vmio_file *file = files[random_below(&seed, COUNT_OF(files))];
+        download_offset = 0;
+        for (uint64_t offset = 0; offset < size; offset += 32 * KIB)
+            expect(file, offset, 32 * KIB, 0);
+    }
+    stopped_at_ns = 0;
+    assert_in_range(returns, 0, 0);
+}
+
 static void a_scanner_of_headers_fetches_little_more(void **state)
 {
     char path[16];
@@ -227,6 +280,8 @@ int main(void)
         TEST(latency_widens_the_window),
         TEST(a_store_that_gains_nothing_from_depth_is_read_in_order),
         TEST(such_a_store_is_read_across_what_is_cached),
+        TEST(a_known_download_is_never_tested_and_hardly_jumps),
+        TEST(a_download_does_not_go_back_for_what_was_evicted_meanwhile),
         TEST(a_scanner_of_headers_fetches_little_more),
         TEST(two_changes_in_one_tick_of_a_skewed_clock_are_seen),
     };

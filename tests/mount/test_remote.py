@@ -207,6 +207,28 @@ def test_a_walk_that_is_read_ahead_shows_the_source(remote, disk, command):
     assert sh(remote("delay=2").path, command) == sh(disk, command)
 
 
+def test_a_scanner_of_headers_fetches_at_most_twice_what_it_reads(remote, disk):
+    for number in range(20):
+        sh(disk, f"truncate -s 4M {number}; touch -d @1000 {number}")
+    mounted = remote()
+    for number in range(20):
+        if number == 10:
+            before = mounted.counter("io.read_bytes")
+        sh(mounted.path, f"dd if={number} of=/dev/null bs=16K count=4 status=none")
+    assert mounted.counter("io.read_bytes") - before <= 10 * 2 * 65536
+
+
+def test_a_mount_of_rclone_is_read_across_what_is_cached(remote, disk):
+    data = random.Random(1).randbytes(8 * MIB)
+    (disk / "f").write_bytes(data)
+    sh(disk, "touch -d @1000 f")
+    mounted = remote("subtype=rclone", "front=off")
+    sh(mounted.path, "dd if=f of=/dev/null bs=512K skip=8 count=2 status=none")
+    before = mounted.counter("io.read_bytes")
+    assert (mounted.path / "f").read_bytes() == data
+    assert mounted.counter("io.read_bytes") - before == len(data)
+
+
 # ---- Stalls ----
 
 WAITERS = {

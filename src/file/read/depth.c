@@ -13,8 +13,15 @@
 #define SINGLE_REST_NS NS_PER_S
 #define FULL_REST_NS (8 * NS_PER_S) /* a test costs such a store more */
 #define BRIDGE_NS_PER_PAGE 4000
-#define MAX_BRIDGE_PAGES 768 /* with the request's own, as many pieces as one call takes */
-#define MAX_REPEATS 4        /* each doubles the rest */
+#define MAX_BRIDGE_PAGES 768
+#define DOWNLOAD_BRIDGE_NS (100 * NS_PER_MS)
+#define MAX_DOWNLOAD_BRIDGE_PAGES 8192 /* about what rclone and its socket hold in advance */
+#define MAX_REPEATS 4                  /* each doubles the rest */
+
+static double speed(uint64_t bytes, uint64_t ns)
+{
+    return (double)bytes / (double)max_u64(ns, 1);
+}
 
 uint32_t depth_width(const struct depth *depth)
 {
@@ -28,12 +35,25 @@ uint32_t depth_bridge_pages(const struct depth *depth, uint64_t latency_ns)
 {
     if (depth->last_result != DEPTH_SINGLE)
         return 0;
+    /* The faster it answers, the more it has downloaded already. */
+    if (depth->is_known)
+        return (uint32_t)clamp_u64(
+            page_of((uint64_t)(speed(depth->bytes, depth->busy_ns) * DOWNLOAD_BRIDGE_NS)),
+            MAX_BRIDGE_PAGES, MAX_DOWNLOAD_BRIDGE_PAGES);
     return (uint32_t)min_u64(latency_ns / BRIDGE_NS_PER_PAGE, MAX_BRIDGE_PAGES);
 }
 
 static void clear_sums(struct depth *depth)
 {
     depth->reads = depth->bytes = depth->busy_ns = 0;
+}
+
+static void fade_sums(struct depth *depth)
+{
+    if (depth->busy_ns < SINGLE_REST_NS)
+        return;
+    depth->bytes /= 2;
+    depth->busy_ns /= 2;
 }
 
 static void change_way(struct depth *depth, enum depth_way way)
@@ -50,11 +70,6 @@ static void conclude(struct depth *depth, enum depth_way way)
         way == depth->last_result ? (uint32_t)min_u64(depth->repeats + 1, MAX_REPEATS) : 0;
     depth->last_result = way;
     change_way(depth, way);
-}
-
-static double speed(uint64_t bytes, uint64_t ns)
-{
-    return (double)bytes / (double)max_u64(ns, 1);
 }
 
 static void judge_single(struct depth *depth, uint64_t bytes, uint64_t busy_ns)
@@ -93,7 +108,9 @@ void depth_record(struct depth *depth, uint32_t phase, uint64_t bytes, uint64_t 
         judge_single(depth, bytes, busy_ns);
         break;
     case DEPTH_SINGLE:
-        if (depth->rested_ns >= SINGLE_REST_NS << depth->repeats)
+        if (depth->is_known)
+            fade_sums(depth);
+        else if (depth->rested_ns >= SINGLE_REST_NS << depth->repeats)
             change_way(depth, DEPTH_TEST_OVERLAPPED);
         break;
     case DEPTH_FULL:

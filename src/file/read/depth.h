@@ -7,6 +7,7 @@
  * full depth would cost those many times the bytes. So the test is gentle: a few small requests
  * that overlap, and then some that do not. Depth is used if the first kind was clearly faster than
  * every one of the second. The test is repeated now and then, and at once if depth slows down.
+ * A store that is known to keep a download is not tested, since a busy machine can fool the test.
  */
 #pragma once
 
@@ -25,6 +26,7 @@ enum depth_way {
 struct depth {
     enum depth_way way;
     enum depth_way last_result;
+    bool is_known;                  /* to keep a download */
     uint32_t repeats;               /* of that result */
     uint32_t phase;                 /* rises with each change of way */
     uint64_t reads, bytes, busy_ns; /* of this phase */
@@ -35,6 +37,11 @@ struct depth {
 static inline bool depth_is_tested(const struct depth *depth)
 {
     return depth->way < DEPTH_SINGLE;
+}
+
+static inline struct depth depth_of_download(void)
+{
+    return (struct depth){DEPTH_SINGLE, DEPTH_SINGLE, .is_known = true};
 }
 
 /* How many requests of one stream may be at the store. */

@@ -37,29 +37,76 @@ static enum placement placement_for(const struct vmio_file *handle, uint64_t num
     return ranges_contain(&handle->noreuse, number) ? PLACE_PASSING : PLACE_BY_POLICY;
 }
 
+/* Where the placement of a page may change next. */
+static uint64_t placement_end(const struct vmio_file *handle, uint64_t number)
+{
+    struct page_range noreuse = ranges_next(&handle->noreuse, number);
+
+    return noreuse.first > number ? noreuse.first : noreuse.end;
+}
+
 static enum run_page classify(const void *file, uint64_t number)
 {
     return pages_find(file, number) ? RUN_GAP : RUN_WANTED;
 }
 
+static uint64_t next_number(const struct fetch *fetch)
+{
+    return fetch->first + fetch->count;
+}
+
+static void append_frames(struct fetch *fetch, uint32_t count)
+{
+    const struct arena *arena = &cache_of(fetch->file)->arena;
+    const uint32_t *frames = fetch->frames + fetch->count;
+
+    for (uint32_t first = 0, end = 1; first < count; first = end++) {
+        while (end < count && frames[end] == frames[end - 1] + 1)
+            end++;
+        transfer_append(&fetch->transfer, frame_bytes(arena, frames[first]),
+                        (end - first) * PAGE_BYTES);
+    }
+    fetch->count += count;
+}
+
+/* Adds the pages up to end, which are absent. Returns false if it ran out of frames. */
+static bool add_absent(struct fetch *fetch, struct vmio_file *handle, uint64_t end,
+                       enum fetch_purpose purpose)
+{
+    for (uint64_t first; (first = next_number(fetch)) < end;) {
+        struct page_range run = {first, min_u64(end, placement_end(handle, first))};
+        uint32_t count = pages_add_run(fetch->file, run, placement_for(handle, first, purpose),
+                                       fetch->frames + fetch->count);
+        append_frames(fetch, count);
+        if (purpose != FETCH_EXACT)
+            cache_count(handle->cache, READAHEAD_BYTES, count * PAGE_BYTES);
+        if (next_number(fetch) < run.end)
+            return false;
+    }
+    return true;
+}
+
+/* Each page of a gap gets a frame of its own, since Btrfs checks what it has read. */
+static bool add_scratch(struct fetch *fetch, struct cache *cache)
+{
+    struct page *page = pages_add_scratch(cache);
+
+    if (page) {
+        fetch->frames[fetch->count] = frame_of(&cache->arena, page);
+        append_frames(fetch, 1);
+    }
+    return page != NULL;
+}
+
+/* Brings the fetch to a length, as far as there are frames. Only the pages in kept are added. */
 static void fill_run(struct fetch *fetch, struct vmio_file *handle, struct page_range kept,
                      uint32_t length, enum fetch_purpose purpose)
 {
-    struct arena *arena = &handle->cache->arena;
-
-    for (uint64_t number = fetch->first; number < fetch->first + length; number++) {
-        /* Each page of a gap gets a frame of its own, since Btrfs checks what it has read. */
-        struct page *page =
-            number < kept.first || number >= kept.end || pages_find(fetch->file, number)
-                ? pages_add_scratch(handle->cache)
-                : pages_add(fetch->file, number, PAGE_READING,
-                            placement_for(handle, number, purpose));
-        if (!page)
-            return;
-        fetch->frames[fetch->count++] = frame_of(arena, page);
-        transfer_append(&fetch->transfer, page_bytes(arena, page), PAGE_BYTES);
-        if (purpose != FETCH_EXACT && load_relaxed(&page->file))
-            cache_count(handle->cache, READAHEAD_BYTES, PAGE_BYTES);
+    for (bool has_frames = true; has_frames && fetch->count < length;) {
+        struct page_range rest = {next_number(fetch), min_u64(kept.end, fetch->first + length)};
+        uint32_t absent = rest.first < kept.first ? 0 : pages_count_absent(fetch->file, rest);
+        has_frames = absent ? add_absent(fetch, handle, rest.first + absent, purpose)
+                            : add_scratch(fetch, handle->cache);
     }
 }
 
@@ -80,8 +127,7 @@ static void take_turn(struct chain_link *link)
 
 static void join_chain(struct fetch *fetch, enum fetch_purpose purpose)
 {
-    struct page_range pages = {page_of((uint64_t)fetch->transfer.offset),
-                               fetch->first + fetch->count};
+    struct page_range pages = {fetch->first - fetch->transfer.lead_pages, next_number(fetch)};
 
     fetch->link = (struct chain_link){fetch->backing, pages, take_turn, purpose == FETCH_AHEAD};
     chain_join(&fetch->file->device->chains, &fetch->link, now_ns(fetch));
@@ -107,18 +153,14 @@ static uint32_t bridge_pages(const struct vmio_file *handle, uint64_t first)
     return (uint32_t)gap;
 }
 
-/* They all go into one frame. */
 static void add_bridge(struct fetch *fetch, uint32_t pages)
 {
     struct cache *cache = cache_of(fetch->file);
 
     if (pages == 0 || !(fetch->sink = pages_add_scratch(cache)))
         return;
-    for (uint32_t i = 0; i < pages; i++)
-        fetch->iov[fetch->transfer.iov_count++] =
-            (struct iovec){page_bytes(&cache->arena, fetch->sink), PAGE_BYTES};
-    fetch->transfer.offset -= (off_t)(pages * PAGE_BYTES);
-    fetch->transfer.needed_bytes = pages * PAGE_BYTES;
+    fetch->transfer.lead_pages = pages;
+    fetch->transfer.sink = page_bytes(&cache->arena, fetch->sink);
 }
 
 static struct fetch *new_fetch(struct file *file, uint64_t first, uint32_t length)
@@ -170,28 +212,32 @@ static int prepare_from_source(struct vmio_file *handle, struct tier_name *name,
 
     if (name)
         end = tier_next_held(name, (struct page_range){range.first + 1, end});
-    uint32_t length = run_length(range.first, end - range.first,
-                                 purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
-    uint32_t bridged = bridge_pages(handle, range.first);
-    struct fetch *fetch = new_fetch(file, range.first, bridged + length);
+    uint32_t absent = pages_count_absent(file, (struct page_range){range.first, end});
+    uint64_t last = range.first + absent - 1;
+    uint32_t length =
+        absent - 1 +
+        run_length(last, end - last, purpose == FETCH_EXACT ? 0 : MAX_GAP_PAGES, classify, file);
+    struct fetch *fetch = new_fetch(file, range.first, length);
     if (!fetch)
         return -ENOMEM;
 
     fetch->transfer = backing_transfer(backing, fetch->iov, range.first * PAGE_BYTES);
-    add_bridge(fetch, bridged);
-    fill_run(fetch, handle, ALL_PAGES, length, purpose);
+    add_bridge(fetch, bridge_pages(handle, range.first));
+    if (add_absent(fetch, handle, last + 1, purpose))
+        fill_run(fetch, handle, ALL_PAGES, length, purpose);
     if (fetch->count == 0) {
         free_fetch(fetch, handle->cache);
         return -ENOBUFS;
     }
     begin(fetch, name && tier_name_is_settled(name) ? name : NULL);
-    fetch->transfer.needed_bytes += fetch->expected_bytes;
+    fetch->transfer.needed_bytes = fetch->expected_bytes;
     handle->readahead.fetched_end = fetch->first + fetch->count;
     backing_get(fetch->backing = backing);
     if (file->device->traits.is_fuse)
         join_chain(fetch, purpose);
     cache_count(handle->cache, IO_READS, 1);
-    cache_count(handle->cache, IO_READ_BYTES, fetch->transfer.needed_bytes);
+    cache_count(handle->cache, IO_READ_BYTES,
+                fetch->transfer.lead_pages * PAGE_BYTES + fetch->expected_bytes);
     *result = fetch;
     return 0;
 }
@@ -219,7 +265,7 @@ static struct fetch *prepare_from_tier(struct vmio_file *handle, struct tier_nam
     struct page_range run = {range.first, min_u64(range.end, range.first + MAX_REQUEST_PAGES)};
     struct tier_read read;
 
-    run.end = run.first + run_length(run.first, run.end - run.first, 0, classify, file);
+    run.end = run.first + pages_count_absent(file, run);
     if (!tier_plan_read(name, run, MAX_REQUEST_PAGES, &read) ||
         read.pages.end > pages_for(file->disk_size))
         return NULL;
@@ -394,7 +440,7 @@ int fetch_perform(struct fetch *fetch)
     while (fetch->link.is_waiting)
         cache_sleep(cache, fetch, WAIT_READ);
     /* Read-ahead is not timed, since it waits behind itself. */
-    if (fetch->backing && !fetch->file->device->traits.local)
+    if (fetch->backing && !fetch->sink && !fetch->file->device->traits.local)
         fetch->start_ns = now_ns(fetch);
     cache_unlock(cache);
     transfer_perform(&fetch->transfer);

@@ -23,12 +23,26 @@ static void mark(const struct file *file, uint64_t number)
         page_set(page, PAGE_MARKED);
 }
 
+/* A page that is passed over must last until its reader comes, or a download would have to go back.
+ */
+static void touch_cached(const struct file *file, struct page_range range)
+{
+    struct page *page = NULL;
+
+    for (uint64_t number = range.first; number < range.end; number++)
+        if ((page = pages_find_after(file, number, page)) &&
+            load_relaxed(&page->policy.hits) != POLICY_UNUSED)
+            policy_touch(&cache_of(file)->policy, &page->policy);
+}
+
 static void read_ahead(struct vmio_file *handle, const struct readahead_plan *plan)
 {
     uint64_t file_pages = pages_for(file_size(handle->file));
     uint64_t end = min_u64(plan->ahead.end, file_pages);
 
     end = min_u64(end, ranges_next(&handle->random, plan->ahead.first).first);
+    if (handle->file->device->chains.depth.last_result == DEPTH_SINGLE)
+        touch_cached(handle->file, (struct page_range){plan->ahead.first, end});
     for (uint64_t first = plan->ahead.first; first < end; first += plan->step) {
         fetch_range(handle, (struct page_range){first, min_u64(first + plan->step, end)},
                     FETCH_AHEAD);

@@ -85,10 +85,12 @@ static void count_heads(const struct stream *stream, const struct read_event *ev
         *event->lone_heads = 0;
 }
 
-static bool may_be_scanner(const struct stream *stream, const struct read_event *event)
+/* How many files in a row were only begun, this one included, if it is still at its head. */
+static uint32_t lone_heads(const struct stream *stream, const struct read_event *event)
 {
-    return event->lone_heads && *event->lone_heads > SCANNER_HEADS &&
-           event->pages.end - stream->start <= HEAD_PAGES;
+    bool is_at_head = event->pages.end - stream->start <= HEAD_PAGES;
+
+    return event->lone_heads && is_at_head ? *event->lone_heads : 0;
 }
 
 static uint64_t wanted_window(const struct stream *stream, const struct read_event *event)
@@ -96,9 +98,10 @@ static uint64_t wanted_window(const struct stream *stream, const struct read_eve
     bool is_large = event->call.end - event->call.first >= LARGE_READ_PAGES;
     bool has_evidence = stream->start == 0 ||
                         stream->reads >= (is_large ? EVIDENCE_LARGE_READS : EVIDENCE_SMALL_READS);
-    uint64_t grown = 2 * distance(event->latency_ns) * (event->pages.end - stream->start);
-    uint64_t guess =
-        has_evidence && !may_be_scanner(stream, event) ? max_u64(grown, MIN_WINDOW_PAGES) : 0;
+    uint32_t heads = lone_heads(stream, event);
+    uint64_t factor = heads > 1 ? 2 : 2 * distance(event->latency_ns);
+    uint64_t grown = factor * (event->pages.end - stream->start);
+    uint64_t guess = has_evidence && heads <= SCANNER_HEADS ? max_u64(grown, MIN_WINDOW_PAGES) : 0;
     uint64_t certain = event->call.end - event->pages.end;
 
     return event->sequential ? UINT64_MAX : max_u64(guess, certain);

@@ -8,8 +8,9 @@
  * short run little. A source that takes long to answer gets a window that grows faster, in more
  * requests at a time.
  *
- * A scanner reads the head of each file and leaves. After a few such files in a row, beginning a
- * file is no evidence any more, until some reader goes on again.
+ * A scanner reads the head of each file and leaves. After one such file the window at a head grows
+ * slowly, and after a few, beginning a file is no evidence any more, until some reader goes on
+ * again.
  */
 #pragma once
 

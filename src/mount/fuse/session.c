@@ -10,6 +10,8 @@
 #include "mount/ops/ops.h"
 #include "util/error.h"
 
+#define REMOTE_READAHEAD_BYTES (32 * KIB)
+
 /* In the second word of INIT's flags. */
 #define INIT2_DIRECT_IO_ALLOW_MMAP (1U << 4) /* Linux 6.6 */
 #define INIT2_PASSTHROUGH (1U << 5)          /* Linux 6.9 */
@@ -218,6 +220,9 @@ static void on_init(void *userdata, struct fuse_conn_info *connection)
     /* Reads of cached data queue behind these, and a remote source may stall all of its own. */
     connection->max_background = tree_is_remote(mount->tree) ? 512 : 64;
     connection->congestion_threshold = connection->max_background / 4 * 3;
+    /* The kernel reads up to two such windows beyond a header. The engine can tell a stream. */
+    if (tree_is_remote(mount->tree))
+        connection->max_readahead = REMOTE_READAHEAD_BYTES;
     mount->has_writeback_cache = (connection->want & FUSE_CAP_WRITEBACK_CACHE) != 0;
     mount->can_expire = (connection->capable & FUSE_CAP_EXPIRE_ONLY) != 0;
 }
