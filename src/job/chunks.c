@@ -7,6 +7,7 @@
 
 #define FIRST_BUCKETS 256
 #define STALENESS_SAMPLES 32
+#define MOST_PASSED_OVER 256
 #define PROBES_FOR_STRANGERS 4     /* for each miss, while idleness alone chooses the victims */
 #define CREDIT_PER_HIT UINT64_C(2) /* since only some hits in mappings show */
 #define WARY_PAGES_PER_RETURN 512
@@ -406,17 +407,19 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
     }
 }
 
-void chunks_evict_newest(struct chunks *chunks, uint64_t pages)
+void chunks_evict_used_once(struct chunks *chunks, uint64_t pages)
 {
     uint64_t left = excess(chunks->pages, pages);
-    uint32_t oldest = chunks->policy.queues[POLICY_MAIN].front;
 
-    for (uint32_t id = oldest ? chunks->list[oldest].node.prev : oldest, older;
-         id != oldest && chunks->pages > left; id = older) {
-        older = chunks->list[id].node.prev;
-        if (!(chunks->list[id].flags & CHUNK_ADOPTED)) {
-            policy_remove(&chunks->policy, id);
-            release(chunks, id);
+    /* In the order of their coming, so that whole folios go. */
+    for (unsigned passed = 0; chunks->pages > left && passed < MOST_PASSED_OVER; passed++) {
+        chunks->next_spare = chunks->next_spare % chunks->highest + 1;
+        const struct chunk *chunk = &chunks->list[chunks->next_spare];
+        if (chunk->file && !(chunk->flags & (CHUNK_ADOPTED | CHUNK_PINNED)) &&
+            chunk->node.queue == POLICY_MAIN && chunk->node.hits == 0) {
+            policy_remove(&chunks->policy, chunks->next_spare);
+            release(chunks, chunks->next_spare);
+            passed = 0;
         }
     }
 }

@@ -101,7 +101,7 @@ static void repay_overdraft(struct governor *governor)
     if (!governor->options.is_auto || !governor->survey.is_running || !loaded_bytes)
         return;
     struct machine_memory machine = machine_memory();
-    chunks_evict_newest(&governor->chunks, page_of(budget_overdraft(&machine, loaded_bytes)));
+    chunks_evict_used_once(&governor->chunks, page_of(budget_overdraft(&machine, loaded_bytes)));
 }
 
 static void review_budget(struct governor *governor, uint64_t now_ns)

@@ -25,6 +25,7 @@ struct surveyed {
     const char *path;
     int fd;
     struct stat st;
+    bool is_ahead; /* of the job: a walk has found it */
     uint32_t file; /* NO_FILE until it has pages to show */
 };
 
@@ -70,6 +71,19 @@ static bool tells_residency(int fd, uint64_t pages)
     return read_residency(fd, (struct page_range){beyond, beyond + 1}, &state) && !(state & 1);
 }
 
+/* Returns where it stopped. The outcome is to be the same as if the walk had come before the job.
+ */
+static uint64_t adopt_run(const struct surveyed *surveyed, struct page_range run)
+{
+    struct chunks *chunks = &surveyed->governor->chunks;
+
+    run.first = chunks_adopt(chunks, surveyed->file, run);
+    if (run.first == run.end || !surveyed->is_ahead)
+        return run.first;
+    chunks_evict_used_once(chunks, run.end - run.first);
+    return chunks_adopt(chunks, surveyed->file, run);
+}
+
 static void adopt_step(struct surveyed *surveyed, struct page_range range)
 {
     struct governor *governor = surveyed->governor;
@@ -84,7 +98,7 @@ static void adopt_step(struct surveyed *surveyed, struct page_range range)
             end++;
         struct page_range run = {range.first + first, range.first + end};
         if (end > first)
-            run.first = chunks_adopt(&governor->chunks, surveyed->file, run);
+            run.first = adopt_run(surveyed, run);
         drops_add(&governor->drops, surveyed->file, run);
     }
     drops_run(&governor->drops, linux_system.monotonic_ns(), NS_PER_MS);
@@ -165,7 +179,7 @@ static void load_ends(struct surveyed *surveyed, struct file_ends ends, bool pin
 static void survey_file(struct governor *governor, int directory, const char *name,
                         const char *path)
 {
-    struct surveyed surveyed = {governor, path};
+    struct surveyed surveyed = {governor, path, .is_ahead = directory != AT_FDCWD};
     const char *rest;
 
     governor_lock(governor);

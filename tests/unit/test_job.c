@@ -157,16 +157,17 @@ static void a_single_pass_keeps_its_beginning(void **state)
     assert_int_equal(read_files(0, CAPACITY * 7 / 10), 0);
 }
 
-static void an_overdraft_costs_the_last_used_pages_and_none_that_lie_ahead(void **state)
+static void pages_that_were_used_once_give_way_to_those_that_lie_ahead(void **state)
 {
     struct page_range ahead = {0, CAPACITY / 4};
 
     read_files(0, CAPACITY / 2);
+    read_files(0, CAPACITY / 50);
     assert_int_equal(chunks_adopt(&chunks, files[FILES - 1], ahead), ahead.end);
-    chunks_evict_newest(&chunks, CAPACITY / 4);
+    chunks_evict_used_once(&chunks, CAPACITY / 4);
     assert_in_range(dropped_pages, CAPACITY / 4, CAPACITY / 4 + CHUNK_PAGES);
     assert_int_equal(chunks_use(&chunks, files[FILES - 1], ahead, 0), 0);
-    assert_int_equal(read_files(0, CAPACITY / 5), 0);
+    assert_int_equal(read_files(0, CAPACITY / 50), 0);
 }
 
 static void two_names_of_an_inode_share_its_chunks(void **state)
@@ -242,8 +243,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(
             a_loop_of_uneven_files_keeps_the_budget_and_a_new_set_gets_in, make_files, free_files),
         cmocka_unit_test_setup_teardown(a_single_pass_keeps_its_beginning, make_files, free_files),
-        cmocka_unit_test_setup_teardown(
-            an_overdraft_costs_the_last_used_pages_and_none_that_lie_ahead, make_files, free_files),
+        cmocka_unit_test_setup_teardown(pages_that_were_used_once_give_way_to_those_that_lie_ahead,
+                                        make_files, free_files),
         cmocka_unit_test_setup_teardown(two_names_of_an_inode_share_its_chunks, make_files,
                                         free_files),
         cmocka_unit_test_setup_teardown(pins_give_way_only_to_a_smaller_budget, make_files,
