@@ -455,6 +455,8 @@ void chunks_resize(struct chunks *chunks, uint64_t capacity)
     policy_resize_extents(&chunks->policy, (uint32_t)chunks->capacity,
                           (uint32_t)min_u64(window, chunks->capacity / 4), chunks->ghost_extents);
     unpin_beyond(chunks, most_pinned(chunks));
+    if (chunks->adopted)
+        chunks_evict_used_once(chunks, excess(chunks->pages, chunks->capacity));
     evict_newest_unproven(chunks);
     make_room(chunks, 0, POLICY_WINDOW);
 }
