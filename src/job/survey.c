@@ -213,8 +213,10 @@ static DIR *open_directory(struct governor *governor, int parent, const char *na
     const struct rules *rules = rules_at(governor, path, &rest);
     bool loads = rules_within(rules, rest) & (RULE_PIN | RULE_WARM);
     governor_unlock(governor);
-    int fd = loads ? openat(parent, name, (int)how.flags)
-                   : (int)syscall(SYS_openat2, parent, name, &how, sizeof how);
+    /* The way to a tree may lead through a file system that never answers from its cache alone. */
+    int fd = loads || parent == AT_FDCWD
+                 ? openat(parent, name, (int)how.flags)
+                 : (int)syscall(SYS_openat2, parent, name, &how, sizeof how);
     /* In proc and sysfs, an open can have effects. */
     struct statfs filesystem;
     DIR *directory = fd >= 0 && fstatfs(fd, &filesystem) == 0 && has_backing_store(&filesystem)
