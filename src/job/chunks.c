@@ -7,7 +7,6 @@
 
 #define FIRST_BUCKETS 256
 #define STALENESS_SAMPLES 32
-#define MOST_PASSED_OVER 256
 #define PROBES_FOR_STRANGERS 4     /* for each miss, while idleness alone chooses the victims */
 #define CREDIT_PER_HIT UINT64_C(2) /* since only some hits in mappings show */
 #define WARY_PAGES_PER_RETURN 512
@@ -332,8 +331,12 @@ static uint32_t adopt_chunk(struct chunks *chunks, uint32_t file, uint64_t index
         return id;
     }
     id = insert(chunks, file, index, pages, judge_miss(chunks, file, index, pages));
-    if (id)
-        note_use(chunks, id, CHUNK_ADOPTED);
+    if (!id)
+        return id;
+    note_use(chunks, id, CHUNK_ADOPTED);
+    /* So that the other end of the queue has what the job itself has just used. */
+    if (chunks->list[id].node.queue == POLICY_MAIN)
+        policy_condemn(&chunks->policy, id);
     return id;
 }
 
@@ -407,38 +410,29 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
     }
 }
 
+/* A first pass keeps its beginning, so that the next job starts with hits and leaves the rest
+ * alone. Returns false if the newest is not such a chunk. */
+static bool evict_newest_used_once(struct chunks *chunks)
+{
+    uint32_t oldest = chunks->policy.queues[POLICY_MAIN].front;
+    uint32_t id = oldest ? chunks->list[oldest].node.prev : POLICY_NONE;
+
+    if (!id || chunks->list[id].node.hits > 0 || (chunks->list[id].flags & CHUNK_ADOPTED))
+        return false;
+    policy_remove(&chunks->policy, id);
+    release(chunks, id);
+    return true;
+}
+
 void chunks_evict_used_once(struct chunks *chunks, uint64_t pages)
 {
     uint64_t left = excess(chunks->pages, pages);
 
-    /* In the order of their coming, so that whole folios go. */
-    for (unsigned passed = 0; chunks->pages > left && passed < MOST_PASSED_OVER; passed++) {
-        chunks->next_spare = chunks->next_spare % chunks->highest + 1;
-        const struct chunk *chunk = &chunks->list[chunks->next_spare];
-        if (chunk->file && !(chunk->flags & (CHUNK_ADOPTED | CHUNK_PINNED)) &&
-            chunk->node.queue == POLICY_MAIN && chunk->node.hits == 0) {
-            policy_remove(&chunks->policy, chunks->next_spare);
-            release(chunks, chunks->next_spare);
-            passed = 0;
-        }
-    }
+    while (chunks->pages > left && evict_newest_used_once(chunks))
+        ;
 }
 
 /* ---- Size ---- */
-
-/* A first pass keeps its beginning, so that the next job starts with hits and leaves the rest
- * alone. */
-static void evict_newest_unproven(struct chunks *chunks)
-{
-    while (chunks->pages > chunks->capacity && chunks->policy.queues[POLICY_MAIN].length &&
-           !policy_main_has_room(&chunks->policy, 0)) {
-        uint32_t id = chunks->list[chunks->policy.queues[POLICY_MAIN].front].node.prev;
-        if (chunks->list[id].node.hits > 0)
-            return;
-        policy_remove(&chunks->policy, id);
-        release(chunks, id);
-    }
-}
 
 void chunks_resize(struct chunks *chunks, uint64_t capacity)
 {
@@ -455,9 +449,9 @@ void chunks_resize(struct chunks *chunks, uint64_t capacity)
     policy_resize_extents(&chunks->policy, (uint32_t)chunks->capacity,
                           (uint32_t)min_u64(window, chunks->capacity / 4), chunks->ghost_extents);
     unpin_beyond(chunks, most_pinned(chunks));
-    if (chunks->adopted)
-        chunks_evict_used_once(chunks, excess(chunks->pages, chunks->capacity));
-    evict_newest_unproven(chunks);
+    while (chunks->pages > chunks->capacity && !policy_main_has_room(&chunks->policy, 0) &&
+           evict_newest_used_once(chunks))
+        ;
     make_room(chunks, 0, POLICY_WINDOW);
 }
 

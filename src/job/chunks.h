@@ -44,7 +44,7 @@ struct chunks {
     uint64_t evicted_pages;    /* that the job had used, ever */
     uint64_t credit, wariness; /* in pages: see admits_stranger */
     bool keeps_first;
-    uint32_t next_probe, next_spare, misses_since_page_out;
+    uint32_t next_probe, misses_since_page_out;
 };
 
 int chunks_init(struct chunks *chunks, struct catalog *catalog,
@@ -70,7 +70,7 @@ void chunks_keep_first(struct chunks *chunks);
 /* Evicts up to so many of the pages that were adopted and never used. */
 void chunks_evict_unused(struct chunks *chunks, uint64_t pages);
 
-/* Evicts up to so many of the pages that were used only once. A pass has left those behind. */
+/* Evicts up to so many of the pages that were used only once, the newest first. */
 void chunks_evict_used_once(struct chunks *chunks, uint64_t pages);
 
 /* A bit for each page that is kept of the chunk that holds a page. */
