@@ -25,7 +25,7 @@ struct surveyed {
     const char *path;
     int fd;
     struct stat st;
-    bool is_ahead; /* of the job: a walk has found it */
+    bool is_ahead; /* the job has yet to come to it, and may keep it */
     uint32_t file; /* NO_FILE until it has pages to show */
 };
 
@@ -42,12 +42,13 @@ static bool lock_file(struct surveyed *surveyed)
 
 /* ---- Adoption ---- */
 
-static bool may_have_pages(int fd, struct page_range range)
+/* Negative if the kernel cannot tell. */
+static int64_t count_cached(int fd, struct page_range range)
 {
     uint64_t bytes[2] = {range.first * PAGE_BYTES, (range.end - range.first) * PAGE_BYTES};
     uint64_t counts[5];
 
-    return syscall(CACHESTAT, fd, bytes, counts, 0) != 0 || counts[0];
+    return syscall(CACHESTAT, fd, bytes, counts, 0) ? -1 : (int64_t)counts[0];
 }
 
 static bool read_residency(int fd, struct page_range range, unsigned char *states)
@@ -71,22 +72,36 @@ static bool tells_residency(int fd, uint64_t pages)
     return read_residency(fd, (struct page_range){beyond, beyond + 1}, &state) && !(state & 1);
 }
 
-/* Returns where it stopped. The outcome is to be the same as if the walk had come before the job.
- */
-static uint64_t adopt_run(const struct surveyed *surveyed, struct page_range run)
+/* Drops what has no room. The outcome is to be as if the walk had come before the job. */
+static void adopt_run(const struct surveyed *surveyed, struct page_range run)
 {
     struct chunks *chunks = &surveyed->governor->chunks;
 
     run.first = chunks_adopt(chunks, surveyed->file, run);
-    if (run.first == run.end || !surveyed->is_ahead)
-        return run.first;
-    chunks_evict_used_once(chunks, run.end - run.first);
-    return chunks_adopt(chunks, surveyed->file, run);
+    if (run.first < run.end && surveyed->is_ahead) {
+        chunks_evict_used_once(chunks, run.end - run.first);
+        run.first = chunks_adopt(chunks, surveyed->file, run);
+    }
+    drops_add(&surveyed->governor->drops, surveyed->file, run);
+}
+
+static void drop_and_unlock(struct governor *governor)
+{
+    drops_run(&governor->drops, linux_system.monotonic_ns(), NS_PER_MS);
+    governor_unlock(governor);
+}
+
+/* Most small files are, which spares mapping them. */
+static void adopt_whole(struct surveyed *surveyed, struct page_range all)
+{
+    if (!lock_file(surveyed))
+        return;
+    adopt_run(surveyed, all);
+    drop_and_unlock(surveyed->governor);
 }
 
 static void adopt_step(struct surveyed *surveyed, struct page_range range)
 {
-    struct governor *governor = surveyed->governor;
     unsigned char states[STEP_PAGES];
     size_t count = range.end - range.first;
 
@@ -96,13 +111,10 @@ static void adopt_step(struct surveyed *surveyed, struct page_range range)
     for (size_t first = 0, end; first < count; first = end + 1) {
         for (end = first; end < count && (states[end] & 1);)
             end++;
-        struct page_range run = {range.first + first, range.first + end};
         if (end > first)
-            run.first = adopt_run(surveyed, run);
-        drops_add(&governor->drops, surveyed->file, run);
+            adopt_run(surveyed, (struct page_range){range.first + first, range.first + end});
     }
-    drops_run(&governor->drops, linux_system.monotonic_ns(), NS_PER_MS);
-    governor_unlock(governor);
+    drop_and_unlock(surveyed->governor);
 }
 
 /* By halves, since a huge file is mostly absent. */
@@ -110,7 +122,7 @@ static void adopt(struct surveyed *surveyed, struct page_range range)
 {
     uint64_t middle = range.first + round_up((range.end - range.first) / 2, STEP_PAGES);
 
-    if (range.first >= range.end || !may_have_pages(surveyed->fd, range))
+    if (range.first >= range.end || count_cached(surveyed->fd, range) == 0)
         return;
     if (range.end - range.first <= STEP_PAGES) {
         adopt_step(surveyed, range);
@@ -124,7 +136,7 @@ static void adopt_if_visible(struct surveyed *surveyed, struct page_range all)
 {
     struct governor *governor = surveyed->governor;
 
-    if (tells_residency(surveyed->fd, all.end)) {
+    if (surveyed->st.st_uid == geteuid() || tells_residency(surveyed->fd, all.end)) {
         adopt(surveyed, all);
         return;
     }
@@ -148,8 +160,7 @@ static bool load(struct surveyed *surveyed, struct page_range range, bool pins, 
         uint64_t end = (pins ? chunks_pin : chunks_adopt)(&governor->chunks, surveyed->file, step);
         governor->rule_errors += pins && end < step.end;
         governor->catalog.files[surveyed->file].flags &= ~FILE_TO_SURVEY & UINT8_MAX;
-        drops_run(&governor->drops, linux_system.monotonic_ns(), NS_PER_MS);
-        governor_unlock(governor);
+        drop_and_unlock(governor);
 
         off_t offset = (off_t)(step.first * PAGE_BYTES);
         while (offset < (off_t)(end * PAGE_BYTES) &&
@@ -179,12 +190,14 @@ static void load_ends(struct surveyed *surveyed, struct file_ends ends, bool pin
 static void survey_file(struct governor *governor, int directory, const char *name,
                         const char *path)
 {
-    struct surveyed surveyed = {governor, path, .is_ahead = directory != AT_FDCWD};
+    struct surveyed surveyed = {governor, path};
     const char *rest;
 
     governor_lock(governor);
     const struct rules *rules = rules_at(governor, path, &rest);
     struct path_settings settings = rules_for(rules, rest);
+    surveyed.is_ahead = !(settings.flags & RULE_NOREUSE) &&
+                        !catalog_find(&governor->catalog, path_key(path, strlen(path)));
     governor_unlock(governor);
     bool loads = settings.flags & (RULE_PIN | RULE_WARM);
     surveyed.fd = open_regular(directory, name, loads || directory == AT_FDCWD ? 0 : RESOLVE_CACHED,
@@ -195,7 +208,10 @@ static void survey_file(struct governor *governor, int directory, const char *na
     struct page_range all = {0, min_u64(pages_for((uint64_t)surveyed.st.st_size), UINT32_MAX)};
     if (settings.flags & RULE_PIN)
         load_ends(&surveyed, settings.pin_ends, true);
-    if (all.end && may_have_pages(surveyed.fd, all))
+    int64_t cached = all.end ? count_cached(surveyed.fd, all) : 0;
+    if (cached && cached == (int64_t)all.end && all.end <= STEP_PAGES)
+        adopt_whole(&surveyed, all);
+    else if (cached)
         adopt_if_visible(&surveyed, all);
     if (settings.flags & RULE_WARM)
         load_ends(&surveyed, settings.warm_ends, false);

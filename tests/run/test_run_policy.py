@@ -88,6 +88,21 @@ def test_what_is_cached_already_is_adopted_up_to_the_budget(data):
         assert running.device_bytes("read('data', 0, 4 << 20)") == 0
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="a mount needs root")
+def test_a_tree_is_adopted_though_the_way_to_it_leads_through_fuse(data, directory):
+    for name in ("outer/set", "way", "set"):
+        os.makedirs(name)
+    data.rename("set/data").read_bytes()
+    try:
+        assert execute("bindfs", "-o", "entry_timeout=0", "outer", "way").status == 0
+        assert execute("mount", "--bind", "set", "way/set").status == 0
+        with job(data=directory / "way/set") as running:
+            running.wait_for_survey()
+            assert running.counters()["memory.data"] == BUDGET
+    finally:
+        execute("umount", "-l", "way")
+
+
 def test_adopted_pages_that_stay_unused_make_way_for_the_next_job(data, contents):
     Path("stale").write_bytes(contents[:BUDGET])
     os.sync()
