@@ -133,6 +133,12 @@ static void release(struct chunks *chunks, uint32_t id)
     chunks->first_free = id;
 }
 
+static void evict(struct chunks *chunks, uint32_t id)
+{
+    policy_remove(&chunks->policy, id);
+    release(chunks, id);
+}
+
 static void make_room(struct chunks *chunks, uint32_t weight, enum policy_queue queue)
 {
     while (chunks->pages + weight > chunks->capacity) {
@@ -248,6 +254,15 @@ static bool displaces_stale(struct chunks *chunks, uint32_t weight, bool has_ret
     return true;
 }
 
+/* Such a chunk only borrows the room that main has yet to fill. */
+static uint32_t oldest_if_noreuse(const struct chunks *chunks)
+{
+    uint32_t id = chunks->policy.queues[POLICY_WINDOW].front;
+
+    return id && (chunks->catalog->files[chunks->list[id].file].flags & FILE_NOREUSE) ? id
+                                                                                      : POLICY_NONE;
+}
+
 static enum policy_queue judge_miss(struct chunks *chunks, uint32_t file, uint64_t index,
                                     unsigned pages)
 {
@@ -257,7 +272,6 @@ static enum policy_queue judge_miss(struct chunks *chunks, uint32_t file, uint64
     enum policy_queue queue = policy_miss_extent(&chunks->policy, key_for(chunks, file, index),
                                                  weight, (uint32_t)chunks_room(chunks));
     bool has_returned = chunks->policy.returns != returns;
-    uint32_t oldest = chunks->policy.queues[POLICY_WINDOW].front;
 
     if (has_returned)
         chunks->wariness = min_u64(chunks->wariness + WARY_PAGES_PER_RETURN, chunks->capacity / 16);
@@ -265,9 +279,7 @@ static enum policy_queue judge_miss(struct chunks *chunks, uint32_t file, uint64
         return POLICY_WINDOW;
     if (queue == POLICY_MAIN || chunks_room(chunks) >= CHUNK_PAGES)
         return queue;
-    /* Such pages only borrow the room that main has yet to fill. */
-    if (oldest && (files[chunks->list[oldest].file].flags & FILE_NOREUSE) &&
-        policy_main_has_room(&chunks->policy, weight))
+    if (oldest_if_noreuse(chunks) && policy_main_has_room(&chunks->policy, weight))
         return POLICY_MAIN;
     return displaces_stale(chunks, weight, has_returned) ? POLICY_MAIN : POLICY_WINDOW;
 }
@@ -344,6 +356,9 @@ uint64_t chunks_adopt(struct chunks *chunks, uint32_t file, struct page_range ra
 {
     for_each_chunk (index, range) {
         unsigned pages = pages_within(index, range);
+        if (!(chunks->catalog->files[file].flags & FILE_NOREUSE))
+            while (chunks_room(chunks) < CHUNK_PAGES && oldest_if_noreuse(chunks))
+                evict(chunks, oldest_if_noreuse(chunks));
         if (weight_of(pages & ~chunks_kept(chunks, file, index * CHUNK_PAGES)) >
                 chunks_room(chunks) ||
             !adopt_chunk(chunks, file, index, pages))
@@ -403,10 +418,8 @@ void chunks_evict_unused(struct chunks *chunks, uint64_t pages)
     uint64_t left = excess(chunks->pages, pages);
 
     for (uint32_t id = chunks->highest; id && chunks->pages > left; id--) {
-        if (chunks->list[id].flags & CHUNK_ADOPTED) {
-            policy_remove(&chunks->policy, id);
-            release(chunks, id);
-        }
+        if (chunks->list[id].flags & CHUNK_ADOPTED)
+            evict(chunks, id);
     }
 }
 
@@ -419,8 +432,7 @@ static bool evict_newest_used_once(struct chunks *chunks)
 
     if (!id || chunks->list[id].node.hits > 0 || (chunks->list[id].flags & CHUNK_ADOPTED))
         return false;
-    policy_remove(&chunks->policy, id);
-    release(chunks, id);
+    evict(chunks, id);
     return true;
 }
 

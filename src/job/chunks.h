@@ -57,8 +57,8 @@ void chunks_resize(struct chunks *chunks, uint64_t capacity);
 /* flags is enum use_flag. Returns how many pages were not kept before. */
 uint64_t chunks_use(struct chunks *chunks, uint32_t file, struct page_range range, unsigned flags);
 
-/* Take pages in as far as there is room without an eviction, or for pins. They return where they
- * stopped. */
+/* Take pages in as far as there is room, counting that of noreuse, or for pins. They return where
+ * they stopped. */
 uint64_t chunks_adopt(struct chunks *chunks, uint32_t file, struct page_range range);
 uint64_t chunks_pin(struct chunks *chunks, uint32_t file, struct page_range range);
 void chunks_unpin_all(struct chunks *chunks);

@@ -78,7 +78,10 @@ static void adopt_run(const struct surveyed *surveyed, struct page_range run)
     struct chunks *chunks = &surveyed->governor->chunks;
 
     run.first = chunks_adopt(chunks, surveyed->file, run);
-    if (run.first < run.end && surveyed->is_ahead) {
+    if (run.first == run.end)
+        return;
+    governor_catch_up(surveyed->governor); /* the job may have just used them */
+    if (surveyed->is_ahead) {
         chunks_evict_used_once(chunks, run.end - run.first);
         run.first = chunks_adopt(chunks, surveyed->file, run);
     }

@@ -170,6 +170,17 @@ static void pages_that_were_used_once_give_way_to_those_that_lie_ahead(void **st
     assert_int_equal(read_files(0, CAPACITY / 50), 0);
 }
 
+static void noreuse_gives_way_to_what_is_adopted(void **state)
+{
+    struct page_range half = {0, CAPACITY / 2};
+
+    catalog.files[files[0]].flags |= FILE_NOREUSE;
+    chunks_use(&chunks, files[0], (struct page_range){0, 2 * CAPACITY}, 0);
+    assert_int_equal(chunks_adopt(&chunks, files[1], half), half.end);
+    chunks_use(&chunks, files[0], (struct page_range){0, 2 * CAPACITY}, 0);
+    assert_int_equal(chunks_use(&chunks, files[1], half, 0), 0);
+}
+
 static void two_names_of_an_inode_share_its_chunks(void **state)
 {
     char path[PATH_MAX];
@@ -245,6 +256,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(a_single_pass_keeps_its_beginning, make_files, free_files),
         cmocka_unit_test_setup_teardown(pages_that_were_used_once_give_way_to_those_that_lie_ahead,
                                         make_files, free_files),
+        cmocka_unit_test_setup_teardown(noreuse_gives_way_to_what_is_adopted, make_files,
+                                        free_files),
         cmocka_unit_test_setup_teardown(two_names_of_an_inode_share_its_chunks, make_files,
                                         free_files),
         cmocka_unit_test_setup_teardown(pins_give_way_only_to_a_smaller_budget, make_files,
