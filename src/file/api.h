@@ -107,6 +107,12 @@ bool handle_read_hit(struct vmio_file *handle, uint64_t offset, size_t len,
 int handle_fill_tier(struct vmio_file *handle, struct page_range range, bool is_kept);
 void files_keep_none_in_tier(struct files *files);
 
+/* Offers what RAM has of a range. If it is wanted, it passes the policy, and waits for the disk. */
+void handle_copy_to_tier(struct vmio_file *handle, struct page_range range, bool is_wanted);
+
+/* Whether the tier could take it: it is not being written, and has not only just changed. */
+bool handle_is_ready_for_tier(struct vmio_file *handle);
+
 /* Drops the file from the tier, and adds nothing through this handle. */
 void handle_leave_tier(struct vmio_file *handle);
 

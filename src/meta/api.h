@@ -208,6 +208,9 @@ int tree_open_anonymous(struct node *directory, struct open_request request, str
 
 /* ---- in_use.c: none of these asks a remote source ---- */
 
+/* Whether it is open for writing, or has data that is not yet synced. */
+bool node_is_being_written(const struct node *node);
+
 /* Whether it has unwritten data, or is a directory above such a file. */
 bool node_leads_to_unwritten(const struct node *node);
 

@@ -5,6 +5,16 @@
 #include "file/write/state.h"
 #include "meta/tree.h"
 
+bool node_is_being_written(const struct node *node)
+{
+    cache_lock(node->tree->cache);
+    struct stat record = node_record(node);
+    const struct file *file = file_find(node->tree->meta->files, &record);
+    bool is_written = file && file->writes;
+    cache_unlock(node->tree->cache);
+    return is_written;
+}
+
 static bool leads_to_unwritten(const struct node *node)
 {
     list_for_each (struct writes, writes, &node->tree->meta->files->all_writes, all_link)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #define KEPT_LISTINGS_ONE_IN 8
+#define VICTIM_SAMPLES 16
 
 _Static_assert(sizeof(struct extent) == CACHE_LINE_BYTES, "the manual has the index's size");
 
@@ -180,13 +181,97 @@ void extents_drop(struct extents *extents, struct extent *extent)
     discard(extents, extent);
 }
 
+/* ---- Eviction ---- */
+
+static bool may_leave(const struct extents *extents, const struct extent *extent)
+{
+    return extent && extent->state == EXTENT_STORED && !extent->is_kept &&
+           (int32_t)(load_relaxed(&extent->policy.last_use) - extents->leaving.used_by) <= 0;
+}
+
+static uint32_t idle_time(const struct extents *extents, const struct extent *extent)
+{
+    return load_relaxed(&extents->policy.now) - load_relaxed(&extent->policy.last_use);
+}
+
+/* The policy's hand was not made to jump from run to run, and may meet one that has just entered.
+ */
+static const struct extent *idlest_of_some(const struct extents *extents,
+                                           const struct extent *idlest)
+{
+    for (uint64_t i = 0; i < VICTIM_SAMPLES && extents->highest; i++) {
+        uint64_t draw = mix64((uint64_t)load_relaxed(&extents->policy.now) * VICTIM_SAMPLES + i);
+        const struct extent *other = &extents->all[1 + draw % extents->highest];
+        if (other->state == EXTENT_STORED && !other->is_kept &&
+            (!idlest || idle_time(extents, other) > idle_time(extents, idlest)))
+            idlest = other;
+    }
+    return idlest;
+}
+
+uint32_t extents_longest_idle(const struct extents *extents)
+{
+    const struct extent *idlest = idlest_of_some(extents, NULL);
+
+    return idlest ? idle_time(extents, idlest) : 0;
+}
+
+/* Returns whether others are to go with it. */
+static bool plan_leaving(struct extents *extents, const struct extent *victim)
+{
+    struct leaving *leaving = &extents->leaving;
+    struct page_range *pages = &leaving->pages;
+    uint64_t run_pages = extents_run_pages(extents);
+    uint64_t first = round_down(extent_pages(victim).first, run_pages);
+    const struct extent *other;
+
+    *leaving =
+        (struct leaving){key_of(victim), extent_pages(victim),
+                         load_relaxed(&victim->policy.last_use) + idle_time(extents, victim) / 2};
+    while (pages->end < first + run_pages &&
+           may_leave(extents, other = extents_from(extents, leaving->key, pages->end)) &&
+           extent_pages(other).first == pages->end)
+        pages->end = extent_pages(other).end;
+    while (pages->first > first &&
+           may_leave(extents, other = extents_from(extents, leaving->key, pages->first - 1)) &&
+           extent_pages(other).end == pages->first)
+        pages->first = extent_pages(other).first;
+    return pages->end - pages->first > TIER_BLOCK_PAGES;
+}
+
+/* From the end, so that what stays needs one request for the rest. Returns false if none is left.
+ */
+static bool condemn_next(struct extents *extents)
+{
+    struct leaving *leaving = &extents->leaving;
+    struct extent *last = leaving->pages.first < leaving->pages.end
+                              ? extents_from(extents, leaving->key, leaving->pages.end - 1)
+                              : NULL;
+
+    if (!may_leave(extents, last) || extent_pages(last).end != leaving->pages.end) {
+        leaving->pages.end = 0;
+        return false;
+    }
+    leaving->pages.end = extent_pages(last).first;
+    policy_condemn(&extents->policy, extent_id(extents, last));
+    return true;
+}
+
 bool extents_evict(struct extents *extents, uint32_t wanted_pages)
 {
+    bool is_planned = condemn_next(extents);
     uint32_t id = policy_evict_extent(&extents->policy, wanted_pages, 0);
+    if (id == POLICY_NONE)
+        return false;
 
-    if (id != POLICY_NONE)
-        extents_drop(extents, &extents->all[id]);
-    return id != POLICY_NONE;
+    if (!is_planned && plan_leaving(extents, &extents->all[id])) {
+        policy_unpark(&extents->policy, id);
+        plan_leaving(extents, idlest_of_some(extents, &extents->all[id]));
+        condemn_next(extents);
+        id = policy_evict_extent(&extents->policy, wanted_pages, 0);
+    }
+    extents_drop(extents, &extents->all[id]);
+    return true;
 }
 
 /* ---- The index file ---- */
@@ -274,7 +359,9 @@ int extents_init(struct extents *extents, uint32_t max_capacity)
     extents->all = (struct extent *)(void *)extents->region.base;
     struct policy_user user = {extents, (char *)&extents->all->policy, sizeof(struct extent),
                                policy_key_of, claim};
-    error = policy_init(&extents->policy, &user, max_capacity);
+    error = policy_init(&extents->policy, &user, max_capacity)
+                ?: ghosts_init(&extents->run_ghosts,
+                               extents_run_ghost_frames((uint64_t)max_capacity * TIER_BLOCK_PAGES));
     if (error)
         extents_destroy(extents);
     return error;
@@ -283,6 +370,7 @@ int extents_init(struct extents *extents, uint32_t max_capacity)
 void extents_destroy(struct extents *extents)
 {
     policy_destroy(&extents->policy);
+    ghosts_destroy(&extents->run_ghosts);
     space_destroy(&extents->space);
     region_free(&extents->region);
     free(extents->buckets);
@@ -346,5 +434,8 @@ int extents_resize(struct extents *extents, uint32_t slots, uint32_t capacity)
     }
     set_capacity(extents, capacity, buckets, is_page_changed);
     policy_resize_extents(&extents->policy, slots, 0, capacity);
+    ghosts_resize(&extents->run_ghosts,
+                  extents_run_ghost_frames(
+                      min_u64(slots, (uint64_t)extents->max_capacity * TIER_BLOCK_PAGES)));
     return 0;
 }

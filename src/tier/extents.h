@@ -28,12 +28,18 @@ struct extent {
     bool is_kept; /* from the policy */
 };
 
+/* Some stores send much of a file for the sake of one hole, so this much enters and leaves as one.
+ */
+#define MAX_RUN_PAGES 4096
+#define RUNS_IN_TIER 8
+
 #define EXTENTS_PER_BUCKET 4
 #define BYTES_PER_EXTENT                                                                           \
     (sizeof(struct extent) + GHOST_BYTES_PER_FRAME + sizeof(void *) / EXTENTS_PER_BUCKET)
 
 struct extents {
     struct policy policy;
+    struct ghosts run_ghosts; /* see admission.c; apart, since a growing index forgets its own */
     struct space space;
     struct region region;
     struct extent *all; /* they never move */
@@ -47,6 +53,13 @@ struct extents {
     bool has_changes;
     unsigned drops; /* among them: a bit for each kind of extent */
     uint32_t listing_pages, kept_listing_pages, kept_listings;
+
+    /* What is left of the last victim's neighbours in its run, that were about as idle. */
+    struct leaving {
+        uint64_t key;
+        struct page_range pages;
+        uint32_t used_by; /* on the policy's clock */
+    } leaving;
 };
 
 #define ANY_KIND (~0U)
@@ -69,6 +82,19 @@ static inline struct page_range extent_pages(const struct extent *extent)
     return (struct page_range){first, first + extent->pages};
 }
 
+/* One block in so many pages of a large file leaves a ghost. */
+#define RUN_GHOST_PAGES 256
+
+static inline uint32_t extents_run_ghost_frames(uint64_t slots)
+{
+    return (uint32_t)(slots / RUN_GHOST_PAGES + 128);
+}
+
+static inline uint64_t extents_run_pages(const struct extents *extents)
+{
+    return min_u64(MAX_RUN_PAGES, extents->space.slots / RUNS_IN_TIER);
+}
+
 /* The file's first extent that ends after a page, or NULL. */
 struct extent *extents_from(const struct extents *extents, uint64_t key, uint64_t page);
 
@@ -87,6 +113,9 @@ void extents_keep(struct extents *extents, struct extent *extent);
 void extents_keep_none(struct extents *extents);
 
 void extents_drop(struct extents *extents, struct extent *extent);
+
+/* Of a few extents that could be evicted, in pages missed. */
+uint32_t extents_longest_idle(const struct extents *extents);
 
 /* Drops the policy's choice. Returns false if it has none. */
 bool extents_evict(struct extents *extents, uint32_t wanted_pages);

@@ -1,18 +1,12 @@
 /*
- * What enters the tier, and the thread that writes it.
- *
- * While there is room, everything enters. After that only what the policy would put into its main
- * queue does; its window would rewrite the disk at every miss, and RAM does that job already.
- * Pages are copied into a ring, so that a slow disk never holds a frame.
+ * Taking pages in, and the thread that writes them. They are copied into a ring, so that a slow
+ * disk holds no frame for long.
  */
 #include <string.h>
 
 #include "tier/state.h"
 
 #define MAX_WRITE_PAGES 256
-#define MAX_RUN_PAGES 4096
-#define RUNS_IN_TIER 8
-#define PIECES_TO_TURN 4 /* a run that was refused */
 #define PAUSE_NS (10 * NS_PER_S)
 #define DAY_S (UINT64_C(24) * 3600)
 
@@ -36,7 +30,7 @@ static bool has_room(const struct staging *staging, uint64_t pages)
     return staging->tail - staging->head + pages + TIER_BLOCK_PAGES <= staging->length;
 }
 
-/* ---- Admission ---- */
+/* ---- Taking ---- */
 
 static bool is_within_limit(struct tier *tier, uint64_t pages)
 {
@@ -79,48 +73,6 @@ static void grow_in_time(struct tier *tier)
     }
 }
 
-/* Reads may be cut anywhere, and differently each time, so a block's first piece decides for it. */
-static bool continues_block(struct tier_name *name, uint64_t page)
-{
-    const struct extent *before = page % TIER_BLOCK_PAGES ? name_extent_from(name, page - 1) : NULL;
-
-    return before && extent_pages(before).end == page;
-}
-
-/* Some stores send a whole file for the sake of a few holes, so a stream keeps to its verdict. */
-static bool continues_run(const struct tier_name *name, uint64_t page)
-{
-    uint64_t most = min_u64(MAX_RUN_PAGES, name->tier->extents.space.slots / RUNS_IN_TIER);
-
-    return page == name->run.end && name->run.end > name->run.first &&
-           name->run.end - name->run.first < most;
-}
-
-static bool admits(struct tier_name *name, struct page_range piece)
-{
-    struct extents *extents = &name->tier->extents;
-    uint16_t pages = (uint16_t)(piece.end - piece.first);
-    uint32_t room = has_free_id(extents) ? extents->space.free_slots : 0;
-    uint64_t key = extents_policy_key(name->key, piece.first);
-    bool is_deserved = policy_miss_extent(&extents->policy, key, pages, room) == POLICY_MAIN;
-
-    if (room >= pages) {
-        name->run.end += name->is_run_admitted && piece.first == name->run.end ? pages : 0U;
-        return true;
-    }
-    if (!continues_run(name, piece.first)) {
-        name->run.first = piece.first;
-        name->is_run_admitted = is_deserved;
-    }
-    name->deserved_in_a_row = is_deserved ? name->deserved_in_a_row + 1 : 0;
-    name->is_run_admitted |= name->deserved_in_a_row >= PIECES_TO_TURN;
-    name->run.end = piece.end;
-    if (name->is_wanted || name->is_run_admitted || continues_block(name, piece.first))
-        return true;
-    policy_pass_extent(&extents->policy, key, pages);
-    return false;
-}
-
 static bool make_room(struct extents *extents, uint32_t pages)
 {
     while (extents->space.free_slots < pages || !has_free_id(extents))
@@ -140,7 +92,8 @@ static void stage(struct tier *tier, const struct extent *extent)
 }
 
 /* The piece lies within one block, and none of it is held. */
-static void offer_piece(struct tier_name *name, struct page_range piece)
+static void offer_piece(struct tier_name *name, struct page_range piece,
+                        enum tier_admission admission)
 {
     struct tier *tier = name->tier;
     struct extents *extents = &tier->extents;
@@ -148,7 +101,7 @@ static void offer_piece(struct tier_name *name, struct page_range piece)
 
     grow_in_time(tier);
     if (awaits_ids(tier) || !has_room(&tier->staging, pages) || !is_within_limit(tier, pages) ||
-        !admits(name, piece))
+        (admission == ADMIT_BY_POLICY && !admission_grant(name, piece)))
         return;
     while (piece.first < piece.end && make_room(extents, (uint32_t)(piece.end - piece.first))) {
         struct extent *extent = extents_add(extents, name->kind, name->key, name->version, piece);
@@ -158,7 +111,8 @@ static void offer_piece(struct tier_name *name, struct page_range piece)
     }
 }
 
-static void offer_pieces(struct tier_name *name, struct page_range rest)
+static void offer_pieces(struct tier_name *name, struct page_range rest,
+                         enum tier_admission admission)
 {
     rest.end = min_u64(rest.end, TIER_MAX_PAGES);
     while (rest.first < rest.end) {
@@ -170,7 +124,7 @@ static void offer_pieces(struct tier_name *name, struct page_range rest)
             continue;
         }
         end = min_u64(end, held.first);
-        offer_piece(name, (struct page_range){rest.first, end});
+        offer_piece(name, (struct page_range){rest.first, end}, admission);
         rest.first = end;
     }
 }
@@ -196,14 +150,15 @@ static void hand_to_filler(struct tier *tier, uint64_t start, uint64_t end)
     tier->cache->system->wake_one(&tier->filler_work);
 }
 
-void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames)
+void tier_offer_as(struct tier_name *name, struct page_range pages, const uint32_t *frames,
+                   enum tier_admission admission)
 {
     struct tier *tier = name->tier;
     struct staging *staging = &tier->staging;
     uint64_t start = staging->tail;
 
     if (is_taking(tier))
-        offer_pieces(name, pages);
+        offer_pieces(name, pages, admission);
     uint64_t end = staging->tail;
     if (start == end)
         return;
@@ -222,12 +177,17 @@ void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t 
     hand_to_filler(tier, start, end);
 }
 
+void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames)
+{
+    tier_offer_as(name, pages, frames, ADMIT_BY_POLICY);
+}
+
 void fill_from(struct tier_name *name, struct page_range pages, const char *bytes)
 {
     struct tier *tier = name->tier;
     uint64_t start = tier->staging.tail;
 
-    offer_pieces(name, pages);
+    offer_pieces(name, pages, ADMIT_ALWAYS);
     for (uint64_t position = start; position < tier->staging.tail;) {
         char *to = bytes_at(&tier->staging, position);
         const struct extent *extent = next_staged(tier, &position);
@@ -288,6 +248,11 @@ struct page_range tier_await_room(struct tier_name *name, struct page_range page
     else
         await_room(name->tier, pages.end - pages.first);
     return pages;
+}
+
+bool tier_is_keeping_up(const struct tier *tier)
+{
+    return is_taking(tier) && !lacks_room(tier, 0);
 }
 
 bool fill_can_take(struct tier *tier, uint64_t pages, bool may_wait)

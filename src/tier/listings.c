@@ -5,12 +5,7 @@
 
 struct tier_name *tier_name_listing(struct tier *tier, const char *path)
 {
-    struct tier_name *name =
-        name_new(tier, TIER_LISTING, path, format_listing_version(tier->prefix, path));
-
-    if (name)
-        name->is_wanted = true;
-    return name;
+    return name_new(tier, TIER_LISTING, path, format_listing_version(tier->prefix, path));
 }
 
 uint64_t tier_name_version(const struct tier_name *name)

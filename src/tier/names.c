@@ -9,6 +9,7 @@
 /* Linux sets a file's times before it moves the data, and a write may take this long. */
 #define LONG_WRITE_NS NS_PER_S
 #define DELETED_SUFFIX " (deleted)"
+#define MAX_NOTED_EXTENTS 8192 /* a turn of the lock */
 
 /* Returns NULL if it is not in the source, or is no file's name any more. */
 static const char *within_source(const struct tier *tier, const char *path)
@@ -36,17 +37,20 @@ struct extent *name_extent_from(struct tier_name *name, uint64_t page)
     return extent;
 }
 
-void tier_note_use(struct tier_name *name)
+void tier_note_uses(struct tier_name *name, bool (*is_in_ram)(const void *file, uint64_t page),
+                    const void *file)
 {
     const struct policy *policy = &name->tier->extents.policy;
+    struct extent *extent = name_extent_from(name, 0);
 
-    for (struct extent *extent = name_extent_from(name, 0);
-         extent && extent->state == EXTENT_STORED;
-         extent = name_extent_from(name, extent_pages(extent).end)) {
-        uint32_t last_use = load_relaxed(&extent->policy.last_use);
-        policy_touch(policy, &extent->policy);
-        if (load_relaxed(&extent->policy.last_use) == last_use)
-            return; /* it was used only just now, and the rest with it */
+    for (unsigned i = 0; extent && i < MAX_NOTED_EXTENTS; i++) {
+        if (extent->state == EXTENT_STORED && is_in_ram(file, extent_pages(extent).first)) {
+            uint32_t last_use = load_relaxed(&extent->policy.last_use);
+            policy_touch(policy, &extent->policy);
+            if (load_relaxed(&extent->policy.last_use) == last_use)
+                return; /* it was used only just now, and the rest with it */
+        }
+        extent = name_extent_from(name, extent_pages(extent).end);
     }
 }
 
@@ -141,6 +145,9 @@ struct tier_name *tier_name_path(struct tier *tier, const char *path,
 
     if (name) {
         name->stamp = version->stamp;
+        name->file_pages = version->pages;
+        name->ctime_ns =
+            (uint64_t)version->ctime.tv_sec * NS_PER_S + (uint64_t)version->ctime.tv_nsec;
         name->settled_ns = settled_ns(tier, version->ctime);
     }
     return name;
@@ -177,6 +184,11 @@ bool tier_name_is_valid(const struct tier_name *name, uint64_t stamp)
 bool tier_name_is_settled(const struct tier_name *name)
 {
     return !name->settled_ns || tier_now_ns(name->tier) >= name->settled_ns;
+}
+
+bool tier_name_was_settled_at(const struct tier_name *name, uint64_t wall_ns)
+{
+    return wall_ns - name->ctime_ns + LONG_WRITE_NS >= 2 * LONG_WRITE_NS; /* on either side */
 }
 
 /* ---- Changes ---- */

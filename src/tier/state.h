@@ -69,16 +69,25 @@ struct tier {
     bool is_stopping, has_filler, has_recorder;
 };
 
+/* The run of its file in which a reader has last missed. */
+struct run {
+    uint64_t number;
+    uint64_t end;   /* of the last piece */
+    uint32_t pages; /* that it has offered there */
+    unsigned near_in_a_row, deserved_in_a_row, judged_blocks;
+    bool is_admitted;
+};
+
 struct tier_name {
     struct list link;
     struct tier *tier;            /* (c) */
     uint64_t key, version, stamp; /* (c) */
     uint64_t settled_ns;          /* (c) on the monotonic clock */
+    uint64_t ctime_ns;            /* (c) */
     enum tier_kind kind;          /* (c) */
-    struct page_range run;        /* pieces in a row that have had one verdict */
-    bool is_run_admitted;
+    uint64_t file_pages;          /* (c) */
+    struct run run;
     bool is_wanted, is_kept; /* see tier_want */
-    unsigned deserved_in_a_row;
     unsigned refs;
     bool is_void; /* something else may be at its path */
     char path[];  /* (c) within the source */
@@ -146,6 +155,11 @@ struct extent *name_extent_from(struct tier_name *name, uint64_t page);
 /* Returns NULL during a change at the path. */
 struct tier_name *name_new(struct tier *tier, enum tier_kind kind, const char *path,
                            uint64_t version);
+
+/* ---- admission.c ---- */
+
+/* Tells the policy of a miss within one block, and returns whether it is to enter. */
+bool admission_grant(struct tier_name *name, struct page_range piece);
 
 /* ---- fill.c ---- */
 

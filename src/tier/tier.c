@@ -83,7 +83,8 @@ static uint64_t buffer_bytes(const struct tier *tier)
 static uint64_t memory_for(const struct tier *tier, uint64_t slots, uint64_t capacity)
 {
     return buffer_bytes(tier) + tier->staging.length * sizeof(struct staged) +
-           slots / TIER_BLOCK_PAGES * sizeof(struct space_group) + capacity * BYTES_PER_EXTENT;
+           slots / TIER_BLOCK_PAGES * sizeof(struct space_group) + capacity * BYTES_PER_EXTENT +
+           (uint64_t)extents_run_ghost_frames(slots) * GHOST_BYTES_PER_FRAME;
 }
 
 /* The nearest that the budget allows, and that the slots can use. It may be 0. */
@@ -131,7 +132,9 @@ void tier_grow_index(struct tier *tier)
 
     if (!tier->wants_growth)
         return;
-    uint64_t wanted = extents->capacity + max_u64(extents->capacity / 4, MIN_GROWTH);
+    /* A large step makes the policy forget its ghosts, which a full tier needs. */
+    uint64_t wanted = extents->capacity + max_u64(extents->capacity / 4,
+                                                  min_u64(MIN_GROWTH, extents->space.free_slots));
     uint32_t capacity = capacity_near(tier, extents->space.slots, wanted);
 
     tier->is_growing = true;

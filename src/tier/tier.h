@@ -79,6 +79,7 @@ struct tier_version {
     uint64_t number;   /* of the inode, where that lasts; otherwise 0 */
     uint64_t likeness; /* in that case, a hash of what all the file's names show; otherwise 0 */
     struct timespec ctime;
+    uint64_t pages;
 };
 
 /* Returns NULL if the tier cannot hold the file. */
@@ -94,9 +95,11 @@ bool tier_name_is_valid(const struct tier_name *name, uint64_t stamp);
 
 /* Whether no write can be under way that the version's times already show. */
 bool tier_name_is_settled(const struct tier_name *name);
+bool tier_name_was_settled_at(const struct tier_name *name, uint64_t wall_ns);
 
-/* For a file whose reads are served above the tier, which should still have it after a restart. */
-void tier_note_use(struct tier_name *name);
+/* At an open: RAM hides its hits, but the tier should still have those pages after a restart. */
+void tier_note_uses(struct tier_name *name, bool (*is_in_ram)(const void *file, uint64_t page),
+                    const void *file);
 
 /*
  * From now on its pages enter whatever the policy thinks, and their reader waits for the disk. If
@@ -189,6 +192,11 @@ void tier_check_read(const struct tier_name *name, struct tier_read *read, const
 /* Returns whether all of it may be used. What failed is no longer held. */
 bool tier_end_read(struct tier_name *name, const struct tier_read *read, int error);
 
+/* ---- admission.c ---- */
+
+/* Whether the pages near those that were last offered are welcome too. */
+bool tier_is_admitting(const struct tier_name *name);
+
 /* ---- fill.c ---- */
 
 /*
@@ -199,3 +207,14 @@ struct page_range tier_await_room(struct tier_name *name, struct page_range page
 
 /* Offers pages as the source has them. Drops the lock to copy those that it takes. */
 void tier_offer(struct tier_name *name, struct page_range pages, const uint32_t *frames);
+
+enum tier_admission {
+    ADMIT_BY_POLICY,
+    ADMIT_ALWAYS,
+};
+
+void tier_offer_as(struct tier_name *name, struct page_range pages, const uint32_t *frames,
+                   enum tier_admission admission);
+
+/* Whether its disk has little left to write. */
+bool tier_is_keeping_up(const struct tier *tier);

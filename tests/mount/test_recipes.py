@@ -1,4 +1,4 @@
-"""Runs recipes of docs/recipes.md as they are printed, but for the places of their paths."""
+"""Runs recipes of the manual as they are printed, but for the places of their paths."""
 import os
 import re
 import shutil
@@ -10,17 +10,17 @@ import pytest
 from harness import MIB, USER, VMIO, eventually, make_files, mounts_at, run, sh, vmio
 from stores import SLOW_STORE, fuse_server, marker
 
-RECIPES = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
 SCAN = """ls -lR >/dev/null; ls films/.ignore films/1/theme.mp3 2>&1 || true
           cat films/*/*.nfo films/*/*.jpg | cksum
           for film in films/*/*.mkv; do head -c 64K $film; tail -c 64K $film; done | cksum"""
 
 
 class Recipe:
-    """Its /srv, /mnt and /etc lie in root."""
+    """Its /srv, /mnt, /etc, /nvme and /var lie in root."""
 
-    def __init__(self, root, cleanup, heading):
-        section = RECIPES.split(f"## {heading}\n")[1].split("\n## ")[0]
+    def __init__(self, root, cleanup, heading, page="recipes.md"):
+        section = (DOCS / page).read_text().split(f"## {heading}\n")[1].split("\n##")[0]
         self.root, self.cleanup = root, cleanup
         self.blocks = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
 
@@ -38,7 +38,7 @@ class Recipe:
             vmio("umount", path, "--force")
 
     def run(self, block):
-        script = re.sub(r"/(srv|mnt|etc)/", rf"{self.root}/\1/", self.blocks[block])
+        script = re.sub(r"/(srv|mnt|etc|nvme|var)/", rf"{self.root}/\1/", self.blocks[block])
         result = run("bash", "-ec", script, cwd=self.root,
                      env={**os.environ, "PATH": f"{VMIO.parent}:{os.environ['PATH']}"})
         # A recipe's rules name more kinds of file than a test makes.
@@ -112,3 +112,42 @@ def test_what_is_copied_to_a_nas_is_kept_before_anyone_asks(mount, new_directory
     eventually(has_come_to_rest)
     assert sh(mounted.path, SCAN) == sh(mounted.source, SCAN)
     assert source_calls(mounted.path) == calls[-1]
+
+
+def test_a_training_set_with_a_tier(new_directory, cleanup):
+    recipe = Recipe(new_directory(), cleanup, "A training set", "tier.md")
+    disk, store = new_directory(), recipe.directory("mnt/nfs")
+    (disk / "set").mkdir()
+    make_files(disk / "set", 30, 10)
+    sh(disk, "ln -s d0/f0 set/link; find set -type f | xargs touch -d 2020-01-01")
+    recipe.directory("nvme")
+    cleanup.enter_context(fuse_server(store, SLOW_STORE, disk, store, "-ono_ctime"))
+    data = recipe.mountpoint("mnt/set")
+    recipe.run(0)
+    vmio("umount", data)
+    scan = "ls -lR; cat link */* | cksum"
+    with marker(disk / ".stall"):
+        recipe.run(0)
+        assert sh(data, scan) == sh(disk / "set", scan)
+        assert source_calls(data).count("= 0") == 2
+
+
+@pytest.mark.skipif(not shutil.which("mergerfs"), reason="this test needs mergerfs")
+@pytest.mark.slow
+def test_a_nas_with_a_tier(new_directory, cleanup):
+    recipe = Recipe(new_directory(), cleanup, "A NAS", "tier.md")
+    (recipe.directory("etc") / "nas.ini").write_text(recipe.blocks[0])
+    disks, pool = [new_directory(), new_directory()], recipe.directory("srv/pool")
+    for number, disk in enumerate(disks):
+        add_film(disk / f"films/{number + 1}")
+    recipe.directory("var/cache")
+    cleanup.enter_context(fuse_server(pool, "mergerfs", "-f", "-o", "allow_other,minfreespace=0",
+                                      ":".join(map(str, disks)), pool))
+    time.sleep(10.1)  # a server's time is not trusted sooner
+    nas = recipe.mountpoint("mnt/nas")
+    for _ in range(2):
+        Recipe.unmount(nas)
+        recipe.run(1)
+        eventually(lambda: vmio("ctl", nas, "rules.busy", "rules.errors").stdout.count("= 0") == 2)
+    assert sh(nas, SCAN, user=USER) == sh(pool, SCAN)
+    assert source_calls(nas).count("= 0") == 2

@@ -227,11 +227,40 @@ def test_warm_fills_the_tier_beyond_the_budget_and_evict_empties_it(scene):
     mounted = scene.mount("tier.size=16M")
     vmio("warm", scene.path / "large")
     mounted.sync()
-    assert mounted.counter("tier.used") > 5 * MIB  # what fits in RAM did not wait for the disk
+    assert mounted.counter("tier.used") == 12 * MIB
     assert "in the tier" in vmio("resident", scene.path / "large").stdout
     vmio("evict", scene.path / "large")
     assert mounted.counter("tier.used") == 0
     assert "tier are full" in vmio("warm", scene.path / "huge", check=False).stderr
+
+
+@pytest.mark.slow
+def test_new_files_enter_from_ram_and_kept_ones_when_they_appear(scene, new_directory):
+    config = new_directory() / "rules.ini"
+    config.write_text("[*.kept]\ntier = keep\n[secret]\ntier = never\n")
+    mounted = scene.mount(f"tier.size=64M,ttl=forever,open.check=off,config={config}")
+    eventually(lambda: not mounted.counter("rules.busy"))
+    put(scene.disk / "d/later.kept", 64 * KIB)
+    vmio("refresh", scene.path)
+    for name in "secret", "written":
+        (scene.path / name).write_bytes(os.urandom(300 * KIB))
+    mounted.sync()
+    eventually(lambda: mounted.counter("tier.used") == 364 * KIB)
+    assert mounted.counter("io.read_bytes") == 64 * KIB
+    mounted.remount()
+    time.sleep(9)  # a server's time is not trusted sooner
+    assert scene.fetched_by_reading(["written", "d/later.kept"]) == 0
+
+
+def test_what_ram_has_of_a_file_enters_with_the_rest(scene):
+    names = make_set(scene, "d", 1, MIB)
+    mounted = scene.mount("tier.size=64M,tier.write_limit=1")
+    with open(scene.path / names[0], "rb", buffering=0) as file:
+        for offset in 40 * KIB, 500 * KIB, MIB - 4 * KIB:
+            os.pread(file.fileno(), 4 * KIB, offset)
+    vmio("ctl", scene.path, "tier.write_limit=0")
+    scene.fetched_by_reading(names)
+    eventually(lambda: mounted.counter("tier.used") == MIB)
 
 
 # ---- Limits ----

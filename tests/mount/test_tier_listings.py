@@ -2,9 +2,11 @@
 import contextlib
 import errno
 import os
+import random
 import shutil
 import stat
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -295,6 +297,55 @@ def test_listings_are_stored_unasked(scene):
     scene.server.close()
     mounted.remount()
     assert picture(scene.path) == expected
+
+
+def change_at_random(root, chance):
+    def path():
+        return root.joinpath(*chance.choices("ab", k=chance.randint(1, 3)))
+
+    def append(file):
+        with open(file, "ab", buffering=0) as out:
+            out.write(b"x" * chance.randint(1, 9000))
+            os.fsync(out.fileno())
+
+    changes = [os.mkdir, os.mkdir, os.rmdir, os.unlink, append, append, os.listdir, os.lstat,
+               lambda file: os.rename(file, path()), lambda file: os.link(file, path()),
+               lambda file: os.chmod(file, chance.randrange(0o700, 0o777))]
+    for _ in range(chance.randint(1, 40)):
+        with contextlib.suppress(OSError):
+            chance.choice(changes)(path())
+
+
+@pytest.mark.slow
+def test_no_listing_that_is_stored_amid_changes_outlasts_them(scene):
+    seed = random.randrange(2**32)
+    print("seed", seed)
+    mounted = scene.mount(f"{ALONE},coherence=exclusive", scene.disk)
+    for life in range(int(os.environ.get("VMIO_TIER_LIVES", 15))):
+        with ThreadPoolExecutor(3) as threads:
+            changes = [threads.submit(change_at_random, scene.path,
+                                      random.Random(f"{seed} {life} {number}"))
+                       for number in range(3)]
+            while not all(change.done() for change in changes):
+                mounted.sync()
+        if life % 2:
+            change_at_random(scene.path, random.Random(seed + life))
+        scene.crash()
+        assert picture(scene.path) == picture(scene.disk)
+
+
+def test_the_state_file_reloads_ram_from_the_tier(scene, new_directory):
+    data = put(scene.disk / "large", 600_000)
+    scene.serve()
+    mounted = scene.mount(f"{ALONE},state={new_directory()}/state")
+    (scene.path / "large").read_bytes()
+    mounted.umount()
+    scene.server.close()
+    mounted.remount()
+    eventually(lambda: not mounted.counter("rules.busy"))
+    assert mounted.counter("tier.hit_bytes") == len(data)
+    assert (scene.path / "large").read_bytes() == data
+    assert (mounted.counter("tier.hit_bytes"), scene.source_calls()) == (len(data), 0)
 
 
 def test_damaged_listings_come_from_the_source(scene):

@@ -351,6 +351,9 @@ static bool offer_to_tier(struct fetch *fetch, bool may_wait)
             tier_offer(fetch->name, part, fetch->frames + fetch->offered);
         fetch->offered = (uint32_t)(part.end - fetch->first);
     }
+    if (is_of_named_version(fetch))
+        tiered_copy_around(fetch->file, fetch->name,
+                           (struct page_range){fetch->first, fetch->first + fetch->count});
     return true;
 }
 

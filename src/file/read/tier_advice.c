@@ -18,13 +18,16 @@ static struct page_range next_hole(struct tier_name *name, struct page_range ran
     return (struct page_range){range.first, tier_next_held(name, range)};
 }
 
-/* Only what comes from the source enters, so pages that are in RAM are read again. Sleeps. */
+/* Pages in RAM that could not be copied are read again. Sleeps. */
 static int fill(struct vmio_file *handle, struct page_range range, bool is_kept)
 {
     struct tier_name *name = tiered_name(handle);
 
-    if (name)
+    if (name) {
         tier_want(name, range, is_kept);
+        tiered_copy(handle->file, name, range, ADMIT_ALWAYS);
+        name = tiered_name(handle);
+    }
     while (name && tier_name_is_settled(name)) {
         struct page_range hole = next_hole(name, range);
         hole.end = min_u64(hole.end, hole.first + STEP_PAGES);
@@ -52,6 +55,26 @@ int handle_fill_tier(struct vmio_file *handle, struct page_range range, bool is_
     int error = fill(handle, within_file(handle, range), is_kept);
     cache_unlock(handle->cache);
     return error;
+}
+
+void handle_copy_to_tier(struct vmio_file *handle, struct page_range range, bool is_wanted)
+{
+    cache_lock(handle->cache);
+    struct tier_name *name = tiered_name(handle);
+    if (name && is_wanted)
+        tier_want(name, range, false);
+    if (name)
+        tiered_copy(handle->file, name, range, ADMIT_BY_POLICY);
+    cache_unlock(handle->cache);
+}
+
+bool handle_is_ready_for_tier(struct vmio_file *handle)
+{
+    cache_lock(handle->cache);
+    const struct tier_name *name = tiered_name(handle);
+    bool is_ready = name && tier_name_is_settled(name);
+    cache_unlock(handle->cache);
+    return is_ready;
 }
 
 void handle_leave_tier(struct vmio_file *handle)

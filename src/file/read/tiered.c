@@ -1,5 +1,6 @@
 #include "file/read/tiered.h"
 
+#include "file/pages.h"
 #include "file/write/state.h"
 
 /*
@@ -19,9 +20,13 @@ static uint64_t likeness_of(const struct stat *st)
 
 static struct tier_version version_of(const struct device *device, const struct stat *st)
 {
-    if (tells_files_apart(device))
-        return (struct tier_version){stamp_of(st), st->st_ino, .ctime = st->st_ctim};
-    return (struct tier_version){stamp_of(st), 0, likeness_of(st), st->st_ctim};
+    return (struct tier_version){
+        .stamp = stamp_of(st),
+        .number = tells_files_apart(device) ? st->st_ino : 0,
+        .likeness = tells_files_apart(device) ? 0 : likeness_of(st),
+        .ctime = st->st_ctim,
+        .pages = pages_for((uint64_t)st->st_size),
+    };
 }
 
 /* Whether another path may lead to it, and show nothing of a change at this one. */
@@ -51,11 +56,16 @@ struct tier_name *tiered_name_of_path(const struct device *device, const char *p
     return tier_name_path(device->files->tier, path, &version);
 }
 
+static bool is_in_ram(const void *file, uint64_t page)
+{
+    return pages_find(file, page) != NULL;
+}
+
 void tiered_attach(struct vmio_file *handle, struct tier_name *name)
 {
     handle->tier_name = name;
-    if (name && handle->file->page_count > page_of(handle->file->disk_size) / 2)
-        tier_note_use(name);
+    if (name && handle->file->page_count)
+        tier_note_uses(name, is_in_ram, handle->file);
 }
 
 void tiered_open(struct vmio_file *handle, const struct stat *st)

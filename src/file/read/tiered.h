@@ -26,3 +26,12 @@ bool tiered_is_current(const struct file *file, const struct tier_name *name);
  */
 void tiered_begin_change(const struct device *device, struct tier_change *change, int dirfd,
                          const char *name, const struct stat *st);
+
+/* ---- tier_copy.c ---- */
+
+/* Offers what RAM has of a range. Sleeps. */
+void tiered_copy(struct file *file, struct tier_name *name, struct page_range range,
+                 enum tier_admission admission);
+
+/* If pages that were just read have entered, their neighbours in RAM follow, and leave no holes. */
+void tiered_copy_around(struct file *file, struct tier_name *name, struct page_range pages);

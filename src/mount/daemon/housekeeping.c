@@ -1,6 +1,7 @@
 /* The thread that sees to what is due: polls of open files, pruning of inodes, and chores. */
 #include "mount/daemon/daemon.h"
 #include "mount/ops/ops.h"
+#include "mount/rules/apply.h"
 
 #define CHORES_NS NS_PER_S
 
@@ -47,6 +48,7 @@ static void do_chores(struct job *job)
 
     has_more |= log_new_failures(mount);
     has_more |= tree_store_listings(mount->tree);
+    has_more |= new_files_try(mount);
     if (mount->can_reconnect && files_report_failures(mount->files, NULL, NULL) > 0)
         tree_reconnect(mount->tree);
     has_more |= tree_release_idle(mount->tree);

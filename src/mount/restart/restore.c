@@ -45,7 +45,7 @@ static void restore_path(struct restorer *restorer, const struct state_line *lin
     if (line->kind == 'd')
         list_directory(node, line->number != 0);
     else if (node_type(node) == S_IFREG &&
-             node_open_file(node, O_RDONLY, NO_USER, &restorer->handle))
+             node_open_for_reading(node, 0, NO_USER, &restorer->handle))
         restorer->handle = NULL;
     if (restorer->handle && (settings_for_node(node).flags & RULE_TIER_NEVER))
         handle_leave_tier(restorer->handle);

@@ -163,6 +163,9 @@ void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
     unsigned flags = flags_for_pages(settings.flags);
     unsigned old = atomic_exchange(&file->rule_flags, flags);
 
+    /* Others are left out, or each small change to a large file would rewrite all of it. */
+    if (file->access.writable && (handle_size(file->handle) == 0 || (flags & RULE_TIER_KEEP)))
+        new_files_add(mount, node_of(file->inode));
     if (!flags && !old)
         return;
     if (flags & RULE_TIER_NEVER)
@@ -227,7 +230,7 @@ void apply_rules_to_name(struct mount *mount, const struct node *directory, cons
 {
     char path[PATH_MAX];
     char old_path[PATH_MAX];
-    struct task plan = {.wanted = APPLIED_UNASKED, .path = path, .old_path = path};
+    struct task plan = {.wanted = APPLIED_UNASKED | RULE_TIER_KEEP, .path = path, .old_path = path};
 
     pthread_mutex_lock(&applier.mutex);
     if ((applier.rules || applier.task_count || applier.running) &&
@@ -292,7 +295,9 @@ static int visit(struct walk *walk, struct node *node)
                    ? 0
                    : WALK_SKIP;
     }
-    if (((change.now & wanted) | (change.old & ~change.now)) & ~(unsigned)RULE_KEEP &&
+    if (change.now & RULE_TIER_KEEP)
+        new_files_add(walk->mount, node);
+    if (((change.now & wanted) | (change.old & ~change.now)) & (RULE_PIN | RULE_NOSYNC) &&
         with_file(walk->mount, node, apply_to_file, &change))
         rules_complain(walk->mount, walk->path);
     return 0;

@@ -46,6 +46,13 @@ bool has_ends(struct file_ends ends);
 /* Without ends, the head is all of the file. */
 struct end_pages end_pages_of(struct file_ends ends, uint64_t size);
 
+/* ---- new_files.c ---- */
+
+void new_files_add(struct mount *mount, struct node *node);
+
+/* Has those enter that are ready. Returns whether another call has work. */
+bool new_files_try(struct mount *mount);
+
 /* ---- walk.c ---- */
 
 #define WALK_SKIP 1 /* from visit: not into this directory */
@@ -84,3 +91,6 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
 
 /* Gently warms the files whose rule says so, unless the rules are replaced meanwhile. */
 void warm_by_rules(struct mount *mount, const struct rules *rules);
+
+/* ends is a struct file_ends. */
+int keep_in_tier(struct vmio_file *handle, void *ends);

@@ -1,1 +1,1 @@
-command_sources += files('apply.c', 'conflicts.c', 'ends.c', 'walk.c', 'warm.c')
+command_sources += files('apply.c', 'conflicts.c', 'ends.c', 'new_files.c', 'walk.c', 'warm.c')

@@ -57,7 +57,12 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
         if (count == 0)
             return warm_beyond_budget(warming, handle, range);
         warming->pages += count;
-        error = handle_load(handle, (struct page_range){range.first, range.first + count});
+        struct page_range step = {range.first, range.first + count};
+        error = handle_load(handle, step);
+        /* A tier that is slow or full may have passed it over. */
+        if (!error && !warming->is_gentle &&
+            warming->pages <= engine_capacity(warming->mount->engine).tier_pages)
+            handle_copy_to_tier(handle, step, true);
         range.first += count;
         if (!error && warming->progress)
             error = warming->progress(warming->context, count * PAGE_BYTES);
@@ -82,7 +87,7 @@ static int warm_file(struct vmio_file *handle, void *context)
     return error == -ENOBUFS ? 0 : error;
 }
 
-static int keep_in_tier(struct vmio_file *handle, void *ends)
+int keep_in_tier(struct vmio_file *handle, void *ends)
 {
     struct end_pages pages = end_pages_of(*(struct file_ends *)ends, handle_size(handle));
 
