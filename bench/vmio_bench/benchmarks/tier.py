@@ -88,8 +88,8 @@ def read_all(root: Path, names: list[str]) -> float:
 
 
 def vmio(bench: Bench, source: Path, budget_mib: int, tier: Path | None = None,
-         tier_bytes: int = 0) -> AbstractContextManager[Mount]:
-    options = f"{OPTIONS},memory={budget_mib}M"
+         tier_bytes: int = 0, more: str = "") -> AbstractContextManager[Mount]:
+    options = f"{OPTIONS},memory={budget_mib}M{more}"
     if tier:
         options += f",tier.dir={tier},tier.size={tier_bytes}"
     return served([bench.vmio, "mount", "-f", "-o", options, str(source)])
@@ -249,7 +249,8 @@ def many_rows(bench: Bench) -> Iterator[Row]:
         with open(source / path, "wb") as file:
             file.truncate(4 * KIB)
     time.sleep(1)
-    mounted = partial(vmio, bench, source, MANY_BUDGET_MIB, tier, 2 * MANY_FILES * 4 * KIB)
+    mounted = partial(vmio, bench, source, MANY_BUDGET_MIB, tier, 2 * MANY_FILES * 4 * KIB,
+                      ",coherence=ttl")  # so that it holds the listings too
     with mounted() as mount, ThreadPoolExecutor(READERS) as threads:
         list(threads.map(lambda first: sum(len((mount.path / path).read_bytes())
                                            for path in paths[first::READERS]), range(READERS)))
