@@ -43,7 +43,12 @@ uint32_t streams_window_max(struct vmio_file *handle, uint32_t held_pages, uint3
     /* A window may be overshot by a step. Beyond its share it would push the others' out unread. */
     if (others)
         room = max_u64(excess(room / (others + 1), held_pages) / 5 * 4, spare);
-    room = min_u64(room, limits->window_max_pages);
+    uint64_t most = limits->window_max_pages;
+    /* Small reads hold little of the share, and a fast disk has a use for the rest. */
+    if (!others && !lag_pages && handle->file->device->traits.local)
+        most = clamp_u64(excess(room, UINT64_C(8) * held_pages) / 4 * 3, most,
+                         limits->lent_window_pages);
+    room = min_u64(room, most);
     /* Only free memory is lent to a distant source. Any other would cost a loop its hits. */
     if (readahead_is_distant(streams_latency_ns(handle->file->device)))
         room = clamp_u64(spare, room, limits->lent_window_pages);
