@@ -198,7 +198,8 @@ static void a_known_download_is_never_tested_and_hardly_jumps(void **state)
     make_file("far", 24 * MIB, 1);
     vmio_file *file = open_file("far", O_RDONLY);
     is_known_download = false;
-    download_offset = disorders = 0;
+    download_offset = 0;
+    disorders = 0;
     for (uint64_t offset = 0; offset < 24 * MIB; offset += 128 * KIB)
         expect(file, offset, 128 * KIB, 1);
     assert_int_equal(disorders, 0);

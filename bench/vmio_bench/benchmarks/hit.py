@@ -32,7 +32,7 @@ def library_rows(bench: Bench, kernel: Driver) -> Iterator[Row]:
     with driver(bench, OPTIONS) as vmio:
         vmio.do("read", "data", bytes=SIZE, check_all=1)
         for name, verb, block, factor in [("read 64 B", "read", 64, 4.5),
-                                          ("read 4 KiB", "read", 4 * KIB, 1.7),
+                                          ("read 4 KiB", "read", 4 * KIB, 2.2),
                                           ("read 128 KiB", "read", 128 * KIB, 1.0),
                                           ("read 1 MiB", "read", MIB, 1.0),
                                           ("borrow 4 KiB", "borrow", 4 * KIB, 5)]:

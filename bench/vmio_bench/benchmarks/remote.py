@@ -18,13 +18,14 @@ from functools import partial
 from pathlib import Path
 
 from ..bench import KIB, MIB, Bench, BenchError, skip
-from ..driver import KERNEL, SETTLE_S, do_once, driver
+from ..driver import KERNEL, do_once, driver
 from ..mount import Mount, can_mount, counters, served
 from ..rclone import backdate, http_server
 from ..table import Row, at_most, times_peer
 
 ROUNDS = 3
 DELAY_MS = 10
+FRESH_S = 10.1  # vmio reads a remote file twice if it has changed so lately
 READERS = 16
 STREAM_BYTES = 1024 * MIB
 FAN_OUT = 6
@@ -82,6 +83,7 @@ def single_mib_per_s(bench: Bench, face: str) -> float:
 
 def stream_rows(bench: Bench) -> Iterator[Row]:
     do_once(bench, KERNEL, "write", "stream", bytes=STREAM_BYTES, block=MIB, sync=1)
+    time.sleep(FRESH_S)
     buffered, mount, direct, library = bench.alternate(
         partial(parallel_mib_per_s, bench, 0), partial(single_mib_per_s, bench, "mount"),
         partial(parallel_mib_per_s, bench, 1), partial(single_mib_per_s, bench, "library"))
@@ -122,8 +124,9 @@ def walk_rows(bench: Bench) -> Iterator[Row]:
 def epochs_row(bench: Bench, readers: int, file_bytes: int, is_shuffled: bool) -> Row:
     """With front=off, since this machine's kernel would keep the whole set in front."""
     name, files = f"set{file_bytes}", list(range(SET_BYTES // file_bytes))
-    do_once(bench, KERNEL, "write", name, files=len(files), bytes=file_bytes, block=file_bytes)
-    time.sleep(SETTLE_S)
+    if not (bench.scratch / f"{name}.0").exists():
+        do_once(bench, KERNEL, "write", name, files=len(files), bytes=file_bytes, block=file_bytes)
+        time.sleep(FRESH_S)
     percents = []
     with store(bench) as source, ExitStack() as stack, ThreadPoolExecutor(readers) as threads, \
             cached(bench, source, f"memory={BUDGET_MIB}M,front=off") as mount:
