@@ -362,8 +362,8 @@ def test_damaged_listings_come_from_the_source(scene):
 
 @pytest.mark.slow
 def test_what_ram_has_evicted_comes_back_from_the_tier(scene):
-    sh(scene.disk, "for d in $(seq 60); do mkdir many$d; (cd many$d; seq -f %0150g 200 | xargs touch)"
-       "; done; mkdir large; cd large; seq 3000 | xargs touch")
+    sh(scene.disk, "for d in $(seq 60); do mkdir many$d; (cd many$d; seq -f %0150g 200 |"
+       " xargs touch); done; mkdir large; cd large; seq 3000 | xargs touch")
     mounted = scene.mount("coherence=exclusive,memory=3M", scene.disk)
     expected = picture(scene.disk, False)
     assert picture(scene.path, False) == expected
