@@ -87,6 +87,20 @@ def test_a_close_reports_what_the_store_refuses_and_keeps_the_data(remote, disk)
     assert (disk / "f").read_bytes() == b"precious"
 
 
+def test_a_close_that_fails_after_a_good_fsync_loses_nothing(remote, disk):
+    mounted = remote()
+    file = open(mounted.path / "f", "wb", buffering=0)
+    file.write(b"precious")
+    os.fsync(file.fileno())
+    with marker(disk / ".refuse"):
+        with pytest.raises(OSError):
+            file.close()
+        time.sleep(0.2)  # for the cleanup that follows a close
+    vmio("sync", mounted.path)
+    sh(mounted.path, "printf P | dd of=f conv=notrunc,fsync")
+    assert (disk / "f").read_bytes() == b"Precious"
+
+
 def test_a_write_that_fails_for_a_while_loses_nothing(remote, disk):
     mounted, data = remote("", "memory=1M"), random.Random(1).randbytes(4 * MIB + 10)
     with marker(disk / ".full"):

@@ -136,15 +136,27 @@ static int sync_descriptor(struct cache *cache, struct backing *backing, bool da
     return error;
 }
 
+/* A store that fails after it has made everything stable has lost nothing. */
+static int fail_sync(struct writes *writes, int error, uint32_t epoch)
+{
+    bool is_stable = !writes->unsynced && list_is_empty(&writes->in_flight) && !writes->appending &&
+                     !writes->file->writeback_paused;
+
+    return is_stable ? writes_fail(writes, error) : writes_recover(writes, error, epoch);
+}
+
 int writes_sync_backing(struct writes *writes, bool data_only)
 {
     struct files *files = writes->file->device->files;
     uint32_t epoch = files->epoch++;
+    bool was_unsynced = writes->unsynced;
 
     writes->unsynced = false;
     int error = sync_descriptor(files->cache, writes->backing, data_only);
-    if (error)
-        return writes_recover(writes, error, epoch);
+    if (error) {
+        writes->unsynced |= was_unsynced;
+        return fail_sync(writes, error, epoch);
+    }
     writes->synced_epoch = epoch;
     writes->backoff_ns = 0;
     partials_note_sync(writes);
@@ -219,7 +231,7 @@ static int publish_backing(struct writes *writes)
     cache_lock(cache);
     backing_put(cache, backing);
     if (error)
-        return writes_recover(writes, error, epoch);
+        return fail_sync(writes, error, epoch);
     writes->published_changes = changes;
     return 0;
 }
