@@ -273,8 +273,12 @@ static void unmap_block(int pagemap, struct mapping *mapping, uintptr_t start, u
 
 void unmap_pages(int pagemap, struct mapping *mapping, uintptr_t start, uintptr_t end)
 {
-    for (; start < end; start = block_end(start, end))
-        unmap_block(pagemap, mapping, start, block_end(start, end));
+    while (start < end) {
+        uintptr_t stop = block_end(start, end);
+        unmap_block(pagemap, mapping, start, stop);
+        start = skip_unmapped(pagemap, stop, end);
+        mark_seen(stop, start, false);
+    }
 }
 
 void follow_mapping_advice(struct mapping *mapping)

@@ -57,6 +57,7 @@ struct scan {
     uintptr_t cursor;    /* 0 between two passes */
     struct rusage usage; /* when the last pass began */
     uint64_t rest_until_ns, audit_ns;
+    bool is_urgent; /* the process has read so much that this pass may find it over the budget */
 };
 
 /* ---- Orders ---- */
@@ -101,6 +102,9 @@ static void unmap_everything(const struct scan *scan)
     for (struct mapping *mapping = mapping_after(0); mapping; mapping = mapping_next(mapping)) {
         if (mapping->flags & USE_PRIVATE)
             continue;
+        uintptr_t cursor = mapping->start; /* first hear of the uses that would leave no trace */
+        while (cursor < mapping->end && scan_some(scan->pagemap, mapping, &cursor, mapping->end))
+            ;
         unmap_pages(scan->pagemap, mapping, mapping->start, mapping->end);
         post_unmapped(mapping->key, 0, UINT32_MAX);
     }
@@ -140,7 +144,8 @@ static void obey_orders(struct scan *scan)
 
 /* ---- Scanning ---- */
 
-static bool begins_pass(struct scan *scan)
+/* Returns whether a pass is under way. */
+static bool plan_pass(struct scan *scan)
 {
     struct rusage usage = {0};
 
@@ -149,13 +154,20 @@ static bool begins_pass(struct scan *scan)
     uint64_t read_bytes =
         max_u64((uint64_t)(usage.ru_inblock - scan->usage.ru_inblock) * RUSAGE_BLOCK_BYTES,
                 waits * PAGE_BYTES);
+    bool has_read_much = read_bytes >= scan->channel->scan_bytes;
+    if (scan->cursor) {
+        scan->is_urgent |= has_read_much;
+        return true;
+    }
+
     uint64_t now_ns = scan_clock_ns();
     if (!waits && usage.ru_minflt == scan->usage.ru_minflt)
         return false;
-    if (read_bytes < scan->channel->scan_bytes && now_ns < scan->rest_until_ns)
+    if (!has_read_much && now_ns < scan->rest_until_ns)
         return false;
     scan->usage = usage;
     scan->rest_until_ns = now_ns;
+    scan->is_urgent = has_read_much;
     return true;
 }
 
@@ -265,11 +277,11 @@ static void *run_scanner(void *channel)
         obey_orders(&scan);
         take_last_look(&scan);
         bool listens = governor_listens();
-        if (listens && (scan.cursor || begins_pass(&scan)))
+        if (listens && plan_pass(&scan))
             scan_a_while(&scan);
         pause_ns = clamp_u64(scan.channel->scan_pause_ms, 1, MAX_PAUSE_MS) * 1000000;
         if (scan.cursor && listens) /* a long pass goes on in steps, with shorter pauses */
-            pause_ns /= 4;
+            pause_ns = min_u64(pause_ns / 4, scan.is_urgent ? STEP_NS : pause_ns);
     } while (pause_for(pause_ns));
     return NULL;
 }

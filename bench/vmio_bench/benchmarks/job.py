@@ -120,10 +120,12 @@ def host_rows(bench: Bench) -> Iterator[Row]:
     yield from start_rows(bench)
 
 
-# Prints how much the governor has heard of, and its own memory.
+# Prints how much the governor has heard of, and its own memory. A first use is a hit if the search
+# for cached pages gets there before the scanner.
 MEASURED_JOB = """
 "$@" || exit
-"$0" ctl @$$ read.miss_bytes | sed 's/.* = /heard=/'
+"$0" ctl @$$ read.hit_bytes read.miss_bytes |
+    awk '{ sum += $3 } END { printf "heard=%.0f\\n", sum }'
 channel=${VMIO_RUN_CHANNEL##* }
 awk '/^Rss(Anon|Shmem)/ { sum += $2 } END { print "memory=" sum * 1024 }' ${channel%/fd/*}/status
 """
