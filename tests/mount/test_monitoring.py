@@ -89,7 +89,7 @@ def test_openmetrics_has_conventional_names(mount):
 def test_wakeups_name_the_first_call_after_a_pause(mount):
     mounted = mount()
     sh(mounted.source, "mkdir d; echo >d/f")
-    time.sleep(1)
+    time.sleep(1.5)  # a call is noted some time after its reply
     run("md5sum", mounted.path / "d/f")
     lines = vmio("stat", mounted.path, "--wakeups=1s").stdout.splitlines()
     assert re.match(r"\d{4}-\d\d-\d\d [\d:]{8} +0m\d\ds +\d+ md5sum +\w+ +d/f$", lines[-1]), lines

@@ -244,7 +244,7 @@ void directory_store_before_eviction(struct directory *directory)
 
     /* It cannot wait for room, and so might replace a large listing by its start. */
     if (name && (!is_held(name) ||
-                 (has_much_news && directory->entries.bytes <= 2 * TIER_BLOCK_PAGES * PAGE_BYTES)))
+                 (has_much_news && directory->entries.bytes <= 2 * PAGE_BYTES * TIER_BLOCK_PAGES)))
         store(directory, name, false);
     tier_name_put(name);
 }
