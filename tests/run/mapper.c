@@ -526,10 +526,13 @@ int main(int argc, char **argv)
     fd = open(path, O_RDONLY | O_CLOEXEC);
     CHECK(scene->name && fd >= 0);
     size = (size_t)lseek(fd, 0, SEEK_END);
-    expected = malloc(size);
-    /* vmio hears of neither, and the cache is left empty. */
+    size_t whole_pages = (size / PAGE + 1) * PAGE;
+    expected = aligned_alloc(PAGE, whole_pages);
+    /* vmio hears of neither, and has no cached pages to adopt. */
     probe = (char *)bare_call(SYS_mmap, 0, (long)size, PROT_NONE, MAP_SHARED, fd, 0); /* NOLINT */
-    CHECK(bare_call(SYS_pread64, fd, (long)expected, (long)size, 0, 0, 0) == (long)size);
+    long direct = bare_call(SYS_openat, AT_FDCWD, (long)path, O_RDONLY | O_DIRECT, 0, 0, 0);
+    CHECK(bare_call(SYS_pread64, direct, (long)expected, (long)whole_pages, 0, 0, 0) == (long)size);
+    bare_call(SYS_close, direct, 0, 0, 0, 0, 0);
     CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
     large_thread_data[0] = 1;
     scene->play();
