@@ -376,11 +376,12 @@ static uint32_t count_strangers(struct policy *policy, uint64_t key, uint32_t pa
     uint32_t now = load_relaxed(&policy->now);
 
     pages = (uint32_t)min_u64(pages, GHOST_STRETCH_KEYS - key % GHOST_STRETCH_KEYS);
+    /* A late hit can make a page that was just recycled look like the oldest again. */
+    pages = (uint32_t)min_u64(pages, policy->queues[POLICY_WINDOW].length);
     if (policy->overflow)
         pages = (uint32_t)min_u64(pages, OVERFLOW_FADES_EVERY - 1 - now % OVERFLOW_FADES_EVERY);
     measure_capacity(policy, 0);
     if (policy->credit || (policy->tail && hits(policy, policy->tail) > 0) ||
-        policy->queues[POLICY_WINDOW].length == 0 ||
         policy->queues[POLICY_MAIN].length > main_target(policy) ||
         left_main_recently(policy, key, pages))
         return 0;

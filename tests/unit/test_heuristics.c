@@ -453,6 +453,25 @@ static void recycling_a_run_decides_as_single_misses_do(void **state)
     assert_int_equal(load_runs(true), load_runs(false));
 }
 
+/* As a reader without the lock may, which has just copied from the page that was there before. */
+static bool claim_and_touch_the_last(void *context, uint32_t id)
+{
+    policy_touch(&toy.policy, &toy.nodes[toy.nodes[id].prev]);
+    return true;
+}
+
+static void a_late_hit_does_not_have_a_page_recycled_twice(void **state)
+{
+    uint32_t ids[GHOST_STRETCH_KEYS];
+
+    pass(0, 2 * CAPACITY);
+    uint32_t window = toy.policy.queues[POLICY_WINDOW].length;
+    assert_in_range(window, 2, GHOST_STRETCH_KEYS - 1);
+    toy.policy.user.claim = claim_and_touch_the_last;
+    assert_int_equal(policy_recycle(&toy.policy, policy_page_key(2, 0), GHOST_STRETCH_KEYS, ids),
+                     window);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -466,6 +485,8 @@ int main(void)
         cmocka_unit_test(limits_are_usable_at_any_speed),
         cmocka_unit_test(a_newcomer_finds_room),
         cmocka_unit_test(recycling_a_run_decides_as_single_misses_do),
+        cmocka_unit_test_setup_teardown(a_late_hit_does_not_have_a_page_recycled_twice, begin_toy,
+                                        end_toy),
         cmocka_unit_test_setup_teardown(a_loop_keeps_a_cache_of_itself_until_it_is_abandoned,
                                         begin_toy, end_toy),
         cmocka_unit_test_setup_teardown(brief_holds_do_not_wear_a_loop_away, begin_toy, end_toy),
