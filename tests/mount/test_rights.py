@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import GROUP, MIB, OTHER_USER, USER, eventually, run, sh
+from holder import Holder
 
 
 def python(place, code, **options):
@@ -48,6 +49,17 @@ def test_a_write_takes_capabilities_off(place, is_new):
             assert os.listxattr(path) == ["security.capability"]
             file.write(b"x")
             assert os.listxattr(path) == []
+
+
+@pytest.mark.parametrize("options", ["coherence=watch", "coherence=ttl,ttl=50ms"])
+def test_a_write_clears_setuid_that_an_open_file_has_got_in_the_source(mount, cleanup, options):
+    mounted = mount(options + ",front=off,allow_other")
+    (mounted.source / "f").touch()
+    writer = Holder(mounted.path / "f", cleanup, os.O_WRONLY)
+    writer.call(f"os.seteuid({USER})")
+    assert writer.write(b"x") == 1
+    (mounted.source / "f").chmod(0o4755)
+    eventually(lambda: writer.write(b"x") and (mounted.source / "f").stat().st_mode == 0o100755)
 
 
 def test_an_empty_chown_clears_setuid_only_for_the_owner(place):

@@ -14,12 +14,28 @@ static bool needs_polling(const struct open_file *file)
     return !state.is_deleted && (file->mount->coherence == COHERENCE_WATCH || !state.is_watched);
 }
 
+/* The next write must clear bits that the source has set meanwhile, and write-back as root won't.
+ */
+static void note_setid_bits(struct mount *mount, struct inode *inode)
+{
+    struct node_attributes attrs;
+
+    if (!mount->acts_for_others || !front_has_writer(inode, NULL))
+        return;
+    mount_unlock(mount);
+    int error = node_stat(node_of(inode), &attrs);
+    mount_lock(mount);
+    if (!error)
+        inode->mode |= attrs.st.st_mode & (S_ISUID | S_ISGID);
+}
+
 bool open_file_revalidate(struct open_file *file)
 {
     struct mount *mount = file->mount;
 
     handle_revalidate(file->handle);
     mount_lock(mount);
+    note_setid_bits(mount, file->inode);
     struct file_version version = handle_version(file->handle);
     /* While our own writes move the stamp it tells of no other's, and no second event may come. */
     if (!file->needs_second_look && (!version.is_settled || !version.stamp)) {
