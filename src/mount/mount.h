@@ -46,7 +46,7 @@ struct mount {
     pthread_mutex_t lock;
     struct sleep_queues sleep_queues; /* (l) */
     struct list inodes, opens;        /* (l) */
-    struct list quiescences;          /* (l) */
+    struct list quiescences, appends; /* (l) */
     uint64_t inode_count;             /* (l) */
     uint64_t prune_at_count;          /* (l) */
     uint64_t drop_tickets;            /* (l) ever */

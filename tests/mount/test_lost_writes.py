@@ -73,6 +73,24 @@ def test_appenders_in_the_mount_and_the_source_can_take_turns(mount):
     assert (mounted.source / "log").read_text() == "1\n2\n3\n"
 
 
+@pytest.mark.parametrize("size_in_source", [None, 0, 3 * MIB + 1])
+def test_a_long_direct_append_stays_in_order(mount, size_in_source):
+    """The kernel sends all its parts at once."""
+    mounted = mount("coherence=ttl,ttl=forever")
+    (mounted.source / "f").write_bytes(bytes(PAGE))
+    data = os.urandom(16 * MIB)
+    flags = os.O_WRONLY | os.O_APPEND | os.O_DIRECT
+    with open(os.open(mounted.path / "f", flags), "wb", 0) as file:
+        if size_in_source is not None:
+            os.truncate(mounted.source / "f", size_in_source)
+            os.close(os.open(mounted.path / "f", os.O_WRONLY))  # so vmio sees it
+        start = (mounted.source / "f").stat().st_size
+        for _ in range(2):
+            assert file.write(data) == len(data)
+    is_in_order = (mounted.source / "f").read_bytes() == bytes(start) + 2 * data
+    assert is_in_order
+
+
 def test_a_killed_direct_writer_does_not_hold_up_a_mapping(mount, gates, cleanup):
     if kernel_version() < (6, 6):
         pytest.skip("front=off has no shared mappings before Linux 6.6")

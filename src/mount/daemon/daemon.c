@@ -252,6 +252,7 @@ int daemon_run(struct mount_plan *plan, void (*on_mounted)(void))
     list_init(&mount.inodes);
     list_init(&mount.opens);
     list_init(&mount.quiescences);
+    list_init(&mount.appends);
     prepare_process(&awaited);
     int error = start(&mount, plan);
     if (error)

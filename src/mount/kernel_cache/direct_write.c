@@ -29,8 +29,12 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
 {
     struct mount *mount = file->mount;
     struct inode *inode = file->inode;
+    struct append append = {file, *offset};
+    bool keeps_order = appends && file->is_ordinary;
 
     mount_lock(mount);
+    if (keeps_order)
+        append_begin(&append);
     mount_sleep_lock(mount, &inode->writing);
     mount_unlock(mount);
     ssize_t written = file->operations->write(file, bytes, offset, appends);
@@ -40,6 +44,8 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
     if (has_rival)
         *link_to(inode, NULL) = &own;
     mount_sleep_unlock(mount, &inode->writing);
+    if (keeps_order)
+        append_end(&append, written);
     mount_unlock(mount);
     if (!has_rival)
         return written;

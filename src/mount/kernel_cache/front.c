@@ -219,6 +219,8 @@ bool front_prepare_open(const struct open_file *file, bool truncates)
     }
     if (is_fit)
         inode->front = contents_of(version);
+    if (truncates)
+        inode->told_size = 0;
     mount_unlock(mount);
     return is_fit;
 }

@@ -70,6 +70,19 @@ ssize_t write_direct(struct open_file *file, const struct iovec *bytes, uint64_t
 /* The kernel's write-back of some of its pages. It may change the bytes. */
 int write_pages_back(struct open_file *file, const struct iovec *bytes, uint64_t offset);
 
+/* ---- append.c: called with the lock ---- */
+
+/* A direct one. On its thread's stack, and in the mount's list. */
+struct append {
+    const struct open_file *file;
+    uint64_t offset; /* as the kernel has it */
+    struct list link;
+};
+
+/* Waits for its turn. Do not wait for the kernel before its end: later parts fill the queue. */
+void append_begin(struct append *own);
+void append_end(struct append *own, ssize_t written);
+
 /* ---- growth.c ---- */
 
 /* The kernel will take the file to be at least so long, by a request of its own. */

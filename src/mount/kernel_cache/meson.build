@@ -1,4 +1,4 @@
 command_sources += files(
-  'changes.c', 'direct_write.c', 'front.c', 'growth.c', 'inode.c', 'notify.c', 'poll.c', 'prune.c',
-  'quiesce.c', 'unopened.c',
+  'append.c', 'changes.c', 'direct_write.c', 'front.c', 'growth.c', 'inode.c', 'notify.c', 'poll.c',
+  'prune.c', 'quiesce.c', 'unopened.c',
 )

@@ -185,15 +185,17 @@ static ssize_t write_for_caller(fuse_req_t request, struct open_file *file,
         return error;
 
     drop_setid_bits(request, file->inode);
-    ssize_t written =
-        (file->is_direct ? write_direct : file->operations->write)(file, bytes, &position, appends);
+    bool skips_pages = file->is_direct || (flags & O_DIRECT);
+    ssize_t written = file->is_direct || (skips_pages && appends)
+                          ? write_direct(file, bytes, &position, appends)
+                          : file->operations->write(file, bytes, &position, appends);
     if (written > 0 && position != offset) {
         mount_lock(mount);
         front_drop_later(mount, (struct front_range){file->inode});
         mount_unlock(mount);
     }
     /* The kernel sends an fsync only after a write through its pages. */
-    if (written > 0 && (file->is_direct || (flags & O_DIRECT)) && (flags & O_DSYNC)) {
+    if (written > 0 && skips_pages && (flags & O_DSYNC)) {
         error = file->operations->sync(file, pages_of_bytes(position, (uint64_t)written),
                                        (flags & O_SYNC) != O_SYNC);
         return error ?: written;
