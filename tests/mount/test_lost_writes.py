@@ -91,6 +91,15 @@ def test_a_long_direct_append_stays_in_order(mount, size_in_source):
     assert is_in_order
 
 
+def test_a_new_file_shows_its_creators_write_over_anothers(mount):
+    """Before Linux 6.6 the kernel keeps its pages at a direct write."""
+    path = mount().path / "f"
+    with open(path, "wb", 0) as creator, open(path, "r+b", 0) as other:
+        other.write(b"o" * PAGE)
+        creator.write(b"c" * PAGE)
+        assert os.pread(other.fileno(), PAGE, 0) == b"c" * PAGE
+
+
 def test_a_killed_direct_writer_does_not_hold_up_a_mapping(mount, gates, cleanup):
     if kernel_version() < (6, 6):
         pytest.skip("front=off has no shared mappings before Linux 6.6")

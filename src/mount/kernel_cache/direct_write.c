@@ -1,8 +1,8 @@
 /*
- * A write that goes round the kernel's pages, while a mapping has some of them. The kernel drops
+ * A write that goes round the kernel's pages, while it has some of them. From Linux 6.6 on it drops
  * them before it sends the write, but a mapping may load them again and store to them, and their
- * write-back would then undo the write. So they are dropped once more before it is answered, and
- * until then its bytes are laid over whatever the kernel writes back.
+ * write-back would then undo the write. So they are dropped before it is answered, and until then
+ * its bytes are laid over whatever the kernel writes back.
  */
 #include <string.h>
 

@@ -96,8 +96,7 @@ static int reply_with_copy(struct reading *reading, size_t size, uint64_t offset
     return len < 0 ? (int)len : 0;
 }
 
-/* The kernel is about to get these pages. */
-static void note_front_read(struct open_file *file, uint64_t offset, size_t size)
+static void note_front_pages(struct open_file *file)
 {
     struct mount *mount = file->mount;
 
@@ -106,8 +105,14 @@ static void note_front_read(struct open_file *file, uint64_t offset, size_t size
         file->inode->has_pages = true;
         mount_unlock(mount);
     }
-    if (mount->has_front)
-        drop_behind_stream(mount, file, offset, size);
+}
+
+/* The kernel is about to get these pages. */
+static void note_front_read(struct open_file *file, uint64_t offset, size_t size)
+{
+    note_front_pages(file);
+    if (file->mount->has_front)
+        drop_behind_stream(file->mount, file, offset, size);
 }
 
 bool serve_read_hit(struct mount *mount, const struct request *request)
@@ -210,6 +215,8 @@ static void on_write(fuse_req_t request, fuse_ino_t number, const char *bytes, s
     struct iovec iov = {(void *)bytes, size};
     ssize_t written;
 
+    if (!file->is_direct)
+        note_front_pages(file);
     if (info->writepage) /* the kernel then takes a page for clean, whatever we answer */
         written = write_pages_back(file, &iov, (uint64_t)offset) ?: (ssize_t)size;
     else
