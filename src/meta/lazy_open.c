@@ -176,17 +176,28 @@ static void release_reader(struct lazy_open *lazy)
 
 /* ---- Changes of our own ---- */
 
-void change_begin(struct own_change *change, struct node *node)
+int change_announce(struct own_change *change, struct node *node)
 {
-    change->node = node;
-    if (!node)
-        return;
+    /* First, or a change that cannot be made would give up listings that only the tier has now. */
+    int error = node ? tree_attach(node->tree) : 0;
 
-    struct vmio_tree *tree = node->tree;
+    change->node = error ? NULL : node;
+    if (!change->node)
+        return error;
     node_get(node);
     list_init(&change->link);
-    list_move_back(&tree->changes, &change->link);
+    list_move_back(&node->tree->changes, &change->link);
     node_prepare_change(node);
+    return 0;
+}
+
+int change_begin(struct own_change *change, struct node *node)
+{
+    int error = change_announce(change, node);
+    if (!change->node)
+        return error;
+
+    struct vmio_tree *tree = node->tree;
     list_for_each (struct lazy_reader, reader, &tree->lazy_opens, link) {
         if (reader->handle->backing || !node_lies_within(reader->node, node))
             continue;
@@ -195,6 +206,7 @@ void change_begin(struct own_change *change, struct node *node)
         if (--reader->visitors == 0)
             cache_wake(tree->cache, &reader->visitors);
     }
+    return 0;
 }
 
 void change_end(struct own_change *change)

@@ -242,12 +242,13 @@ int tree_link(struct node *node, struct node *directory, const char *name)
     struct vmio_tree *tree = directory->tree;
     char path[FD_PATH_BYTES];
     struct backing *source;
-    struct place place;
+    struct place place = {.directory = directory};
     struct own_change change;
 
     cache_lock(tree->cache);
-    change_begin(&change, node);
-    int error = open_place(&place, directory, name) ?: node_descriptor(node, &source);
+    int error = change_begin(&change, node);
+    if (!error)
+        error = open_place(&place, directory, name) ?: node_descriptor(node, &source);
     if (!error) {
         error = BACKING_CALL(tree, linkat(AT_FDCWD, fd_path(source->fd, path), place.descriptor->fd,
                                           name, AT_SYMLINK_FOLLOW));

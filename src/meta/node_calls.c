@@ -118,8 +118,7 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
         attempt.request.flags |= O_RDWR;
     bool writes = (attempt.request.flags & O_ACCMODE) != O_RDONLY;
     cache_lock(node->tree->cache);
-    change_begin(&change, writes ? node : NULL);
-    int error = open_file(&attempt);
+    int error = change_begin(&change, writes ? node : NULL) ?: open_file(&attempt);
     if (!error && writes)
         node_invalidate_locked(node);
     change_end(&change);
@@ -142,13 +141,21 @@ struct call {
     char path[FD_PATH_BYTES];
 };
 
-/* disturbs: it may change a file's stamp, or our right to open what lies in a directory. */
-static int begin_call(struct call *call, struct node *node, bool disturbs)
+enum call_effect {
+    CALL_READS,
+    CALL_CHANGES,
+    CALL_DISTURBS, /* it may change a file's stamp, or our right to open what lies in a directory */
+};
+
+static int begin_call(struct call *call, struct node *node, enum call_effect effect)
 {
     call->node = node;
     cache_lock(node->tree->cache);
-    change_begin(&call->change, disturbs ? node : NULL);
-    int error = node_descriptor(node, &call->descriptor);
+    int error = effect == CALL_DISTURBS
+                    ? change_begin(&call->change, node)
+                    : change_announce(&call->change, effect == CALL_CHANGES ? node : NULL);
+    if (!error)
+        error = node_descriptor(node, &call->descriptor);
     if (error)
         change_end(&call->change);
     call->record = node_record(node);
@@ -188,7 +195,7 @@ static int write_before_privileges(const struct call *call)
 int node_chmod(struct node *node, mode_t mode)
 {
     struct call call;
-    int error = begin_call(&call, node, true);
+    int error = begin_call(&call, node, CALL_DISTURBS);
     if (error)
         return error;
 
@@ -200,7 +207,7 @@ int node_chmod(struct node *node, mode_t mode)
 int node_chown(struct node *node, uid_t uid, gid_t gid)
 {
     struct call call;
-    int error = begin_call(&call, node, true);
+    int error = begin_call(&call, node, CALL_DISTURBS);
     if (error)
         return error;
 
@@ -216,7 +223,7 @@ static int set_times(void *path, const struct timespec times[2])
 int node_set_times(struct node *node, const struct timespec times[2])
 {
     struct call call;
-    int error = begin_call(&call, node, !node->directory);
+    int error = begin_call(&call, node, node->directory ? CALL_CHANGES : CALL_DISTURBS);
     if (error)
         return error;
 
@@ -228,7 +235,7 @@ int node_set_times(struct node *node, const struct timespec times[2])
 int node_setxattr(struct node *node, const char *name, const void *value, size_t size, int flags)
 {
     struct call call;
-    int error = begin_call(&call, node, true);
+    int error = begin_call(&call, node, CALL_DISTURBS);
     if (error)
         return error;
 
@@ -246,7 +253,7 @@ int node_sync_directory(struct node *node, bool data_only)
 {
     const struct system *system = node->tree->cache->system;
     struct call call;
-    int error = begin_call(&call, node, false);
+    int error = begin_call(&call, node, CALL_READS);
     if (error)
         return error;
 
@@ -263,7 +270,7 @@ int node_file_attributes(struct node *node, unsigned long request, bool changes,
 {
     const struct system *system = node->tree->cache->system;
     struct call call;
-    int error = begin_call(&call, node, changes);
+    int error = begin_call(&call, node, changes ? CALL_DISTURBS : CALL_READS);
     if (error)
         return error;
 

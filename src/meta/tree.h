@@ -250,7 +250,7 @@ int node_open_unchanged(struct node *node, struct file *record, struct vmio_file
 
 /* ---- lazy_open.c ---- */
 
-/* A change of ours to a file, or to the rights of a directory. It lies on its thread's stack. */
+/* A change of ours to a file, or to a directory's attributes. It lies on its thread's stack. */
 struct own_change {
     struct list link;
     struct node *node; /* with a reference, or NULL */
@@ -260,8 +260,11 @@ struct own_change {
  * An open file must outlast the change, so the lazy handles at or below the node connect first, and
  * no new ones are made until it ends. node may be NULL. Sleeps.
  */
-void change_begin(struct own_change *change, struct node *node);
-void change_end(struct own_change *change);
+int change_begin(struct own_change *change, struct node *node);
+void change_end(struct own_change *change); /* may follow a failure too */
+
+/* change_begin, for a change that leaves lazy handles able to connect. */
+int change_announce(struct own_change *change, struct node *node);
 
 /* The node is being opened for writing. Sleeps. */
 void node_note_writer(const struct node *node, const struct node_attributes *attrs);

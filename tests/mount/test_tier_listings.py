@@ -111,6 +111,18 @@ def test_nothing_is_written_into_the_empty_mount_point(scene):
     assert picture(scene.path) == picture(scene.disk)
 
 
+@pytest.mark.parametrize("script", ["chmod 0 top", "echo more >>top", "ln top new"])
+def test_a_change_that_fails_for_want_of_the_source_costs_no_listing(scene, script):
+    scene.serve("paths", "-ofolds")
+    mounted = scene.mount()
+    picture(scene.path)
+    scene.server.close()
+    mounted.remount()
+    assert "not connected" in sh(scene.path, f"! ({script}) 2>&1")
+    assert os.statvfs(scene.path).f_namemax
+    assert picture(scene.path) == picture(scene.disk)
+
+
 def test_an_empty_mount_point_is_not_remembered_as_the_source(scene):
     mounted = scene.mount(f"{ALONE},coherence=ttl")
     assert picture(scene.path) == {}
@@ -203,7 +215,7 @@ def test_a_listing_is_as_old_as_it_is(scene):
 
 CHANGES = ["echo more >>a/f; sync a/f", "touch a/new; rm b/f; ln -s x empty/l", "chmod 600 a/f",
            "chmod 700 a", "mv a/f b/g", "mv a c; mv b a; mkdir a/sub", "rm -r a/sub; mkdir a/sub",
-           "truncate -s 1 top"]
+           "truncate -s 1 top", "touch -d 2001-01-01 a"]
 
 
 @pytest.mark.parametrize("script", CHANGES)
