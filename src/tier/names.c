@@ -11,16 +11,18 @@
 #define DELETED_SUFFIX " (deleted)"
 #define MAX_NOTED_EXTENTS 8192 /* a turn of the lock */
 
-/* Returns NULL if it is not in the source, or is no file's name any more. */
+/* Returns NULL if it is not in the source. */
 static const char *within_source(const struct tier *tier, const char *path)
 {
-    size_t len = strlen(path);
-    size_t suffix_len = strlen(DELETED_SUFFIX);
-
-    if (*path != '/' || len >= PATH_MAX - 1 ||
-        (len > suffix_len && strcmp(path + len - suffix_len, DELETED_SUFFIX) == 0))
+    if (*path != '/' || strlen(path) >= PATH_MAX - 1)
         return NULL;
     return path_within(path, tier->owner.source);
+}
+
+/* A living name may end so too. */
+static bool may_be_deleted(const char *path)
+{
+    return strcmp(path + excess(strlen(path), strlen(DELETED_SUFFIX)), DELETED_SUFFIX) == 0;
 }
 
 /* ---- Extents ---- */
@@ -160,7 +162,7 @@ struct tier_name *tier_name_descriptor(struct tier *tier, int fd,
 
     tier->cache->system->name(fd, whole, sizeof whole);
     const char *path = within_source(tier, whole);
-    return path ? tier_name_path(tier, path, version) : NULL;
+    return path && !may_be_deleted(path) ? tier_name_path(tier, path, version) : NULL;
 }
 
 void tier_name_get(struct tier_name *name)

@@ -250,6 +250,17 @@ def test_nor_one_under_another_spelling(scene):
     assert picture(scene.path) == picture(scene.disk)
 
 
+def test_nor_one_in_a_directory_that_is_named_like_a_deleted_one(scene):
+    sh(scene.disk, "mkdir 'x (deleted)'; mv a b 'x (deleted)'")
+    scene.serve()
+    mounted = scene.mount()
+    picture(scene.path)
+    mounted.remount()
+    sh(scene.path / "x (deleted)", "mv a c; mv b a")
+    scene.crash()
+    assert picture(scene.path) == picture(scene.disk)
+
+
 def test_nor_one_by_a_mount_that_stores_no_listings(scene):
     scene.serve()
     mounted = scene.mount()
