@@ -252,6 +252,16 @@ def test_new_files_enter_from_ram_and_kept_ones_when_they_appear(scene, new_dire
     assert scene.fetched_by_reading(["written", "d/later.kept"]) == 0
 
 
+@pytest.mark.slow
+def test_the_holes_of_a_new_file_hold_up_nothing(scene):
+    mounted = scene.mount("tier.size=64M,ttl=forever,open.check=off")
+    with open(scene.path / "image", "wb", buffering=0) as file:
+        for offset in 0, 1 << 43:
+            os.pwrite(file.fileno(), bytes(4 * KIB), offset)
+    mounted.sync()
+    eventually(lambda: mounted.counter("tier.used") == 8 * KIB)
+
+
 def test_what_ram_has_of_a_file_enters_with_the_rest(scene):
     names = make_set(scene, "d", 1, MIB)
     mounted = scene.mount("tier.size=64M,tier.write_limit=1")

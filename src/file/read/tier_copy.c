@@ -42,10 +42,23 @@ static uint32_t copy_run(struct file *file, struct tier_name *name, struct page_
     return count;
 }
 
+static void note_lowest(struct page *page, void *lowest)
+{
+    *(uint64_t *)lowest = min_u64(*(uint64_t *)lowest, page_number(page));
+}
+
+/* The first cached page of a range, or its end. Sleeps. */
+static uint64_t next_cached(struct file *file, struct page_range range)
+{
+    pages_walk(file, range, note_lowest, &range.end);
+    return range.end;
+}
+
 void tiered_copy(struct file *file, struct tier_name *name, struct page_range range,
                  enum tier_admission admission)
 {
     struct turn turn = {cache_of(file)};
+    uint64_t gap = 0;
 
     range.end = min_u64(range.end, pages_for(file->disk_size));
     tier_name_get(name);
@@ -62,6 +75,11 @@ void tiered_copy(struct file *file, struct tier_name *name, struct page_range ra
         }
         range.first += count ?: 1;
         turn.steps += count;
+        gap = count ? 0 : gap + 1;
+        if (gap > file->page_count) { /* a sparse file may have terabytes more of it */
+            range.first = next_cached(file, range);
+            gap = 0;
+        }
     }
     tier_name_put(name);
 }
