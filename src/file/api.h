@@ -113,6 +113,9 @@ void handle_copy_to_tier(struct vmio_file *handle, struct page_range range, bool
 /* Whether the tier could take it: it is not being written, and has not only just changed. */
 bool handle_is_ready_for_tier(struct vmio_file *handle);
 
+/* If it has only just changed, waits until the tier can take it, which is two seconds at most. */
+void handle_await_tier(struct vmio_file *handle);
+
 /* Drops the file from the tier, and adds nothing through this handle. */
 void handle_leave_tier(struct vmio_file *handle);
 

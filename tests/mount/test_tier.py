@@ -262,6 +262,19 @@ def test_the_holes_of_a_new_file_hold_up_nothing(scene):
     eventually(lambda: mounted.counter("tier.used") == 8 * KIB)
 
 
+@pytest.mark.slow
+def test_a_file_that_has_just_changed_is_kept_and_warmed_too(scene, new_directory):
+    config = new_directory() / "rules.ini"
+    config.write_text("[kept]\ntier = keep\n")
+    for name in "kept", "warmed":
+        (scene.disk / name).write_bytes(os.urandom(64 * KIB))
+    mounted = scene.mount(f"tier.size=64M,ttl=forever,open.check=off,config={config}")
+    (scene.path / "warmed").read_bytes()
+    vmio("warm", scene.path / "warmed")
+    eventually(lambda: not mounted.counter("rules.busy"))
+    assert mounted.counter("tier.used") == 128 * KIB
+
+
 def test_what_ram_has_of_a_file_enters_with_the_rest(scene):
     names = make_set(scene, "d", 1, MIB)
     mounted = scene.mount("tier.size=64M,tier.write_limit=1")

@@ -68,6 +68,13 @@ void handle_copy_to_tier(struct vmio_file *handle, struct page_range range, bool
     cache_unlock(handle->cache);
 }
 
+static bool is_too_new(struct vmio_file *handle)
+{
+    const struct tier_name *name = tiered_name(handle);
+
+    return name ? !tier_name_is_settled(name) : handle->tier_name && !handle->file->writes;
+}
+
 bool handle_is_ready_for_tier(struct vmio_file *handle)
 {
     cache_lock(handle->cache);
@@ -75,6 +82,29 @@ bool handle_is_ready_for_tier(struct vmio_file *handle)
     bool is_ready = name && tier_name_is_settled(name);
     cache_unlock(handle->cache);
     return is_ready;
+}
+
+void handle_await_tier(struct vmio_file *handle)
+{
+    /* They outlast a tick of the source's clock, a long write, and the coarsest tick. */
+    static const uint64_t pauses_ms[] = {0, 50, 1000, 1000};
+    struct cache *cache = handle->cache;
+    struct file *file = handle->file;
+    size_t tries = 0;
+
+    cache_lock(cache);
+    for (; tries < COUNT_OF(pauses_ms) && is_too_new(handle); tries++) {
+        uint64_t end_ns = cache->system->monotonic_ns() + pauses_ms[tries] * NS_PER_MS;
+        while (cache->system->monotonic_ns() < end_ns)
+            cache_sleep_until(cache, handle, WAIT_TIER, end_ns);
+        /* Only another look at the source makes a stamp trusted. */
+        if (!file->stamp && (handle_connect(handle, CHANGE_REFUSED) ||
+                             file_refresh(file, handle->backing->fd, REFRESH_OPEN)))
+            break;
+    }
+    cache_unlock(cache);
+    if (tries)
+        handle_reload_pins(handle);
 }
 
 void handle_leave_tier(struct vmio_file *handle)

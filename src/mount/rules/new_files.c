@@ -49,10 +49,10 @@ static int enter(struct vmio_file *handle, void *context)
 {
     struct path_settings *settings = context;
 
-    if (!handle_is_ready_for_tier(handle))
-        return -EAGAIN;
     if (flags_for_pages(settings->flags) & RULE_TIER_KEEP)
         return keep_in_tier(handle, &settings->tier_ends);
+    if (!handle_is_ready_for_tier(handle))
+        return -EAGAIN;
     handle_copy_to_tier(handle, ALL_PAGES, false);
     return 0;
 }

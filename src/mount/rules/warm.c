@@ -49,6 +49,8 @@ int warm_range(struct warming *warming, struct vmio_file *handle, struct page_ra
     uint64_t missed = engine_get(warming->mount->engine, READ_MISS_BYTES);
     int error = 0;
 
+    if (!warming->is_gentle)
+        handle_await_tier(handle);
     range.end = min_u64(range.end, pages_for(handle_size(handle)));
     while (!error && range.first < range.end) {
         if (warming->is_gentle)
@@ -89,6 +91,7 @@ static int warm_file(struct vmio_file *handle, void *context)
 
 int keep_in_tier(struct vmio_file *handle, void *ends)
 {
+    handle_await_tier(handle);
     struct end_pages pages = end_pages_of(*(struct file_ends *)ends, handle_size(handle));
 
     return handle_fill_tier(handle, pages.head, true) ?: handle_fill_tier(handle, pages.tail, true);
