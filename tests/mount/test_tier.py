@@ -275,6 +275,17 @@ def test_a_file_that_has_just_changed_is_kept_and_warmed_too(scene, new_director
     assert mounted.counter("tier.used") == 128 * KIB
 
 
+@pytest.mark.slow
+def test_a_kept_file_is_found_among_thousands(mount, new_directory):
+    source, config = new_directory(), new_directory() / "rules.ini"
+    config.write_text("[shown]\ntier = keep\n")
+    sh(source, "mkdir new; cd new; for name in $(seq 4200); do echo >$name; done")
+    mounted = mount(f"tier.dir={config.parent}/tier,tier.size=64M,config={config}", source=source)
+    eventually(lambda: not mounted.counter("rules.busy"))
+    sh(mounted.path, "mv new shown")
+    eventually(lambda: mounted.counter("tier.used") == 4200 * 4 * KIB)
+
+
 def test_what_ram_has_of_a_file_enters_with_the_rest(scene):
     names = make_set(scene, "d", 1, MIB)
     mounted = scene.mount("tier.size=64M,tier.write_limit=1")

@@ -165,7 +165,7 @@ void apply_rules_to_open_file(struct mount *mount, struct open_file *file)
 
     /* Others are left out, or each small change to a large file would rewrite all of it. */
     if (file->access.writable && (handle_size(file->handle) == 0 || (flags & RULE_TIER_KEEP)))
-        new_files_add(mount, node_of(file->inode));
+        new_files_add(mount, node_of(file->inode), flags & RULE_TIER_KEEP);
     if (!flags && !old)
         return;
     if (flags & RULE_TIER_NEVER)
@@ -296,7 +296,7 @@ static int visit(struct walk *walk, struct node *node)
                    : WALK_SKIP;
     }
     if (change.now & RULE_TIER_KEEP)
-        new_files_add(walk->mount, node);
+        new_files_add(walk->mount, node, true);
     if (((change.now & wanted) | (change.old & ~change.now)) & (RULE_PIN | RULE_NOSYNC) &&
         with_file(walk->mount, node, apply_to_file, &change))
         rules_complain(walk->mount, walk->path);
@@ -382,6 +382,15 @@ static void start_warming(struct mount *mount)
         applier.wants_warming = false;
         applier.state_path = NULL;
     }
+}
+
+void apply_warming_again(struct mount *mount)
+{
+    pthread_mutex_lock(&applier.mutex);
+    applier.wants_warming = true;
+    engine_set_gauge(mount->engine, RULES_BUSY, 1);
+    pthread_cond_signal(&applier.work);
+    pthread_mutex_unlock(&applier.mutex);
 }
 
 /* ---- The thread ---- */

@@ -21,6 +21,9 @@ void apply_rules_to_open_file(struct mount *mount, struct open_file *file);
 void apply_rules_to_name(struct mount *mount, const struct node *directory, const char *name,
                          const struct node *old_directory, const char *old_name);
 
+/* Has warm_by_rules run once more. */
+void apply_warming_again(struct mount *mount);
+
 /* Whether these have not been replaced. */
 bool rules_are_in_force(const struct rules *rules);
 
@@ -48,7 +51,7 @@ struct end_pages end_pages_of(struct file_ends ends, uint64_t size);
 
 /* ---- new_files.c ---- */
 
-void new_files_add(struct mount *mount, struct node *node);
+void new_files_add(struct mount *mount, struct node *node, bool is_kept);
 
 /* Has those enter that are ready. Returns whether another call has work. */
 bool new_files_try(struct mount *mount);

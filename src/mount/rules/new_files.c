@@ -4,7 +4,7 @@
 #include "mount/daemon/daemon.h"
 #include "mount/rules/apply.h"
 
-#define MAX_FILES 4096 /* the others enter when they are read from the source */
+#define MAX_FILES 4096 /* of the others, a walk finds those that are kept */
 #define DELAY_NS (2 * NS_PER_S)
 #define MAX_TRIES 8 /* a server's clock may be some seconds off */
 
@@ -21,10 +21,10 @@ static struct {
     struct mount *mount;
     struct list waiting;
     unsigned count;
-    bool is_under_way;
+    bool is_under_way, has_missed_kept;
 } queue = {.waiting = {&queue.waiting, &queue.waiting}};
 
-void new_files_add(struct mount *mount, struct node *node)
+void new_files_add(struct mount *mount, struct node *node, bool is_kept)
 {
     struct new_file *file =
         engine_get(mount->engine, OPTION_TIER_SIZE) ? malloc(sizeof *file) : NULL;
@@ -39,6 +39,8 @@ void new_files_add(struct mount *mount, struct node *node)
         queue.count++;
         list_move_back(&queue.waiting, &file->link);
         file = NULL;
+    } else {
+        queue.has_missed_kept |= is_kept;
     }
     mount_unlock(mount);
     free(file);
@@ -97,8 +99,12 @@ static void try_all(struct job *job)
         else
             queue.count--;
     }
+    bool must_walk = queue.has_missed_kept && queue.count < MAX_FILES;
+    queue.has_missed_kept &= !must_walk;
     queue.is_under_way = false;
     mount_unlock(mount);
+    if (must_walk)
+        apply_warming_again(mount);
 }
 
 bool new_files_try(struct mount *mount)

@@ -109,8 +109,10 @@ static int visit(struct walk *walk, struct node *node)
 
     struct path_settings settings = rules_for(rules, walk->path);
     own->ends = settings.warm_ends;
-    if ((flags_for_pages(settings.flags) & RULE_TIER_KEEP) &&
-        with_file(walk->mount, node, keep_in_tier, &settings.tier_ends))
+    bool is_kept = flags_for_pages(settings.flags) & RULE_TIER_KEEP;
+    if (is_kept && node_is_being_written(node))
+        new_files_add(walk->mount, node, true);
+    else if (is_kept && with_file(walk->mount, node, keep_in_tier, &settings.tier_ends))
         rules_complain(walk->mount, walk->path);
     if ((flags_for_pages(settings.flags) & RULE_WARM) &&
         with_file(walk->mount, node, warm_file, own))
