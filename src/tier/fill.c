@@ -255,11 +255,17 @@ bool tier_is_keeping_up(const struct tier *tier)
     return is_taking(tier) && !lacks_room(tier, 0);
 }
 
+/* Readers leave a block more than this free, so they cannot crowd out a listing. */
+bool tier_has_room(const struct tier *tier, uint64_t pages)
+{
+    return is_taking(tier) && !awaits_ids(tier) && has_room(&tier->staging, pages);
+}
+
 bool fill_can_take(struct tier *tier, uint64_t pages, bool may_wait)
 {
     if (may_wait)
         await_room_patiently(tier, pages);
-    return is_taking(tier) && !lacks_room(tier, pages) && is_within_limit(tier, pages);
+    return tier_has_room(tier, pages) && is_within_limit(tier, pages);
 }
 
 /* ---- The thread ---- */

@@ -216,5 +216,8 @@ enum tier_admission {
 void tier_offer_as(struct tier_name *name, struct page_range pages, const uint32_t *frames,
                    enum tier_admission admission);
 
+/* Whether so many pages could be on their way to its disk without a wait. */
+bool tier_has_room(const struct tier *tier, uint64_t pages);
+
 /* Whether its disk has little left to write. */
 bool tier_is_keeping_up(const struct tier *tier);

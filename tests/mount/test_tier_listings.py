@@ -395,3 +395,20 @@ def test_what_ram_has_evicted_comes_back_from_the_tier(scene):
     assert picture(scene.path, False) == expected
     assert mounted.counter("meta.evictions") > evictions
     assert scene.source_calls() - calls < calls / 10
+
+
+@pytest.mark.slow
+def test_a_small_budget_loses_nothing_that_a_mount_without_its_source_needs(scene):
+    sh(scene.disk, "for d in $(seq 30); do mkdir many$d; (cd many$d; seq -f %0250g 200 |"
+       " xargs touch); done; ln -s target many1/link; mkdir large; cd large;"
+       " seq -f %0250g 6000 | xargs touch")
+    options = f"{ALONE},coherence=ttl"
+    mounted = scene.mount(options, scene.disk)
+    sh(scene.path, "ls -R; stat many1/link")
+    mounted.finish()
+    mounted = scene.mount(f"{options},memory=3M", scene.disk)
+    sh(scene.path, "readlink many1/link; ls many*; ls many*; stat large")
+    mounted.finish()
+    scene.mount(options, scene.disk)
+    sh(scene.path, "readlink many1/link; ls large")
+    assert scene.source_calls() == 0

@@ -121,17 +121,16 @@ static void recall(struct directory *directory, struct tier_name *name)
     struct reader reader = {directory, .ticket = tree_ticket(tree)};
     struct stored_page *block = new_block();
 
-    if (block && take_pages(&reader, name, block)) {
-        directory->news = 0;
-        directory->has_stored_links = reader.has_links;
-        directory->stored_salts = directory_salts(directory, name);
-        if (reader.header.is_complete) {
-            directory->known_first = LISTING_START + 1;
-            directory->known_end = END_HASH;
-            directory->is_stale = false;
-            entries_repack(&directory->entries, &tree->cache->meta);
-        }
+    if (block && take_pages(&reader, name, block) && reader.header.is_complete) {
+        directory->known_first = LISTING_START + 1;
+        directory->known_end = END_HASH;
+        directory->is_stale = false;
+        entries_repack(&directory->entries, &tree->cache->meta);
     }
+    /* Even if only a part has fitted, which must not replace the whole. */
+    directory->news = 0;
+    directory->has_stored_links = reader.has_links;
+    directory->stored_salts = directory_salts(directory, name);
     free(block);
 }
 

@@ -234,17 +234,26 @@ static bool is_up_to_date(const struct directory *directory, struct tier_name *n
     return directory->stored_salts == directory_salts(directory, name) && is_held(name);
 }
 
+static bool is_worth_rewriting(const struct directory *directory)
+{
+    if (tree_stands_alone(directory->node->tree)) /* there may be no source to ask again */
+        return directory->news > 0;
+    return (uint64_t)directory->news * NEWS_ONE_IN * sizeof(struct entry) >=
+           directory->entries.bytes;
+}
+
 void directory_store_before_eviction(struct directory *directory)
 {
-    if (!tree_stores_listings(directory->node->tree) || is_being_changed(directory))
+    const struct vmio_tree *tree = directory->node->tree;
+
+    if (!tree_stores_listings(tree) || is_being_changed(directory))
         return;
     struct tier_name *name = directory_tier_name(directory);
-    bool has_much_news =
-        (uint64_t)directory->news * NEWS_ONE_IN * sizeof(struct entry) >= directory->entries.bytes;
+    uint64_t most_pages = pages_for(directory->entries.bytes + directory->entries.bytes / 2);
 
-    /* It cannot wait for room, and so might replace a large listing by its start. */
+    /* It cannot wait for room, and must not replace a listing by its start. */
     if (name && (!is_held(name) ||
-                 (has_much_news && directory->entries.bytes <= 2 * PAGE_BYTES * TIER_BLOCK_PAGES)))
+                 (is_worth_rewriting(directory) && tier_has_room(tree->stored.tier, most_pages))))
         store(directory, name, false);
     tier_name_put(name);
 }
