@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import USER, eventually, run, sh, vmio
+from harness import MIB, USER, eventually, run, sh, vmio
 from stores import SLOW_STORE, fuse_server, marker
 from test_tier import DATA, overwrite, put
 
@@ -145,6 +145,18 @@ def test_an_open_file_goes_on_in_a_source_that_has_new_numbers(scene):
         scene.serve("passing", "-ono_ctime")
         assert file.read() == data[4096:]
         assert os.fstat(file.fileno()).st_ino == (scene.path / "large").stat().st_ino
+
+
+def test_rclone_is_recognized_when_it_is_opened_late(scene):
+    data = put(scene.disk / "large", 8 * MIB)
+    scene.serve("paths", "-osubtype=rclone")
+    mounted = scene.mount(f"{ALONE},front=off")
+    picture(scene.path, False)
+    mounted.remount()
+    sh(scene.path, "dd if=large of=/dev/null bs=512K skip=8 count=2 status=none")
+    before = mounted.counter("io.read_bytes")
+    assert (scene.path / "large").read_bytes() == data
+    assert mounted.counter("io.read_bytes") - before == len(data)  # a jump would cost it more
 
 
 @pytest.mark.slow

@@ -52,21 +52,21 @@ struct probe {
     int fd, error;
     struct file_status status;
     struct statvfs space;
+    struct filesystem_traits traits;
     struct stored_source source;
 };
 
 static void *examine(void *argument)
 {
     struct probe *probe = argument;
-    struct filesystem_traits traits = {0};
 
     probe->fd = linux_system.open(AT_FDCWD, probe->path, O_PATH | O_DIRECTORY, 0);
-    probe->error = probe->fd < 0 ? probe->fd : linux_system.traits(probe->fd, &traits);
+    probe->error = probe->fd < 0 ? probe->fd : linux_system.traits(probe->fd, &probe->traits);
     if (!probe->error)
         probe->error = status_at(probe->fd, "", 0, &probe->status)
                            ?: (int)errno_result(fstatvfs(probe->fd, &probe->space));
     probe->source = (struct stored_source){.root_number = probe->status.st.st_ino,
-                                           .type = traits.type,
+                                           .type = probe->traits.type,
                                            .is_mount_point = probe->status.is_mount_root};
     return NULL;
 }
@@ -155,6 +155,8 @@ static void start_watching(struct node *node, const void *context)
 static void adopt(struct vmio_tree *tree, const struct probe *probe, struct backing *descriptor)
 {
     tree->source->id = probe->status.st.st_dev;
+    if (probe->traits.keeps_download) /* which its type does not tell */
+        tree->source->chains.depth = depth_of_download();
     tree->root_mount_id = tree->source->mount_id = probe->status.mount_id;
     for (unsigned i = 0; i < tree->volume_count; i++) {
         struct volume *volume = tree->volume_table[i];
