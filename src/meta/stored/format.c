@@ -6,6 +6,14 @@
 
 #define EXTRAS (ENTRY_TARGET | ENTRY_XATTRS | ENTRY_NO_XATTRS)
 
+/* They are stored as they are, so the manual has their values. */
+_Static_assert(CASE_BY_DIRECTORY == 0 && CASE_UNKNOWN == 1 && CASE_MATTERS == 2 &&
+                   CASE_IGNORED == 3,
+               "");
+_Static_assert(ENTRY_ABSENT == 1 && ENTRY_UNVERIFIED == 2 && ENTRY_ATTRS == 4 &&
+                   ENTRY_TARGET == 8 && ENTRY_XATTRS == 16 && ENTRY_NO_XATTRS == 64,
+               "");
+
 static size_t extra_bytes(const struct stored_entry *stored)
 {
     return (size_t)stored->target_len + stored->xattrs_len;
