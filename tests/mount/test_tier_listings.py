@@ -401,6 +401,8 @@ def test_what_ram_has_evicted_comes_back_from_the_tier(scene):
        " xargs touch); done; mkdir large; cd large; seq 3000 | xargs touch")
     mounted = scene.mount("coherence=exclusive,memory=3M", scene.disk)
     expected = picture(scene.disk, False)
+    picture(scene.path / "large", False)
+    mounted.sync()  # an eviction cannot wait for the room that this listing needs
     assert picture(scene.path, False) == expected
     mounted.sync()
     calls, evictions = scene.source_calls(), mounted.counter("meta.evictions")
