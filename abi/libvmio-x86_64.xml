@@ -54,7 +54,7 @@
     <elf-symbol name='vmio_unlink' version='VMIO_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
     <elf-symbol name='vmio_unpin' version='VMIO_0.1' is-default-version='yes' type='func-type' binding='global-binding' visibility='default-visibility' is-defined='yes'/>
   </elf-function-symbols>
-  <abi-instr address-size='64' path='../src/lib/cache.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='../src/lib/caches.c' language='LANG_C11'>
     <type-decl name='char' size-in-bits='8' id='a84c031d'/>
     <type-decl name='int' size-in-bits='32' id='95e97e5e'/>
     <typedef-decl name='__uint64_t' type-id='f0981eeb' id='8910171f'/>
@@ -227,7 +227,7 @@
       <return type-id='95e97e5e'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../src/lib/file.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='../src/lib/files.c' language='LANG_C11'>
     <array-type-def dimensions='1' type-id='03085adc' size-in-bits='192' id='083f8d58'>
       <subrange length='3' type-id='f0981eeb' id='56f209d2'/>
     </array-type-def>
@@ -417,7 +417,7 @@
       <return type-id='79a0948f'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../src/lib/map.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='../src/lib/mmap.c' language='LANG_C11'>
     <function-decl name='vmio_mmap' mangled-name='vmio_mmap' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='vmio_mmap@@VMIO_0.1'>
       <parameter type-id='c64edb43' name='file'/>
       <parameter type-id='ad707ada' name='offset'/>
@@ -440,7 +440,7 @@
       <return type-id='95e97e5e'/>
     </function-decl>
   </abi-instr>
-  <abi-instr address-size='64' path='../src/lib/tree.c' language='LANG_C11'>
+  <abi-instr address-size='64' path='../src/lib/trees.c' language='LANG_C11'>
     <typedef-decl name='vmio_dir' type-id='5d52ed84' id='0572368d'/>
     <typedef-decl name='vmio_tree' type-id='fc2efa05' id='5602d35a'/>
     <pointer-type-def type-id='80f4b756' size-in-bits='64' id='7d3cd834'/>
@@ -448,7 +448,6 @@
     <pointer-type-def type-id='66907ef2' size-in-bits='64' id='4d77ae08'/>
     <pointer-type-def type-id='5602d35a' size-in-bits='64' id='5a2322a5'/>
     <pointer-type-def type-id='5a2322a5' size-in-bits='64' id='744f671d'/>
-    <class-decl name='vmio_tree' is-struct='yes' visibility='default' is-declaration-only='yes' id='fc2efa05'/>
     <class-decl name='vmio_dir' is-struct='yes' visibility='default' is-declaration-only='yes' id='5d52ed84'/>
     <function-decl name='vmio_tree_open' mangled-name='vmio_tree_open' visibility='default' binding='global' size-in-bits='64' elf-symbol-id='vmio_tree_open@@VMIO_0.1'>
       <parameter type-id='1bf06175' name='cache'/>
@@ -541,5 +540,6 @@
       <parameter type-id='f0981eec' name='flags'/>
       <return type-id='95e97e5e'/>
     </function-decl>
+    <class-decl name='vmio_tree' is-struct='yes' visibility='default' is-declaration-only='yes' id='fc2efa05'/>
   </abi-instr>
 </abi-corpus>
