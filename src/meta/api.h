@@ -225,6 +225,9 @@ int node_open_cached(struct node *node, struct vmio_file **handle);
 
 int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle);
 
+/* The same, but -ESTALE if others have taken its name, even while we have it open. */
+int node_open_named(struct node *node, int flags, uid_t user, struct vmio_file **handle);
+
 /* One of the requests of ioctl_iflags(2) and ioctl_xfs_fsgetxattr(2). */
 int node_file_attributes(struct node *node, unsigned long request, bool changes, void *argument);
 

@@ -155,7 +155,8 @@ static void note_removal(struct place *place, bool keeps_usable)
     /* A kernel that gathers writes now sets the file's times, and would remember a failure. */
     if (tree->coherence == COHERENCE_EXCLUSIVE && !is_last_name(place) && place->victim)
         tree_keep_nameless(tree, node->link.key, place->victim);
-    if (is_last_name(place))
+    node->is_unlinked = is_last_name(place);
+    if (node->is_unlinked)
         node_mark_deleted(node);
     else
         node_lose_name(node, place->directory, place->key.name);

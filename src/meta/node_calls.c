@@ -17,6 +17,7 @@ struct file_attempt {
     uint64_t name_key;
     struct file *unchanged;             /* the record that must still be current, or NULL */
     const struct timespec *known_ctime; /* stands for the source's in that comparison, or NULL */
+    bool needs_name;
 };
 
 static int identify(void *context, int fd, struct file_status *status, void **owner)
@@ -61,6 +62,8 @@ static int open_kept(struct file_attempt *attempt)
     struct backing *kept_open = attempt->node->kept_open;
     char path[FD_PATH_BYTES];
 
+    if (attempt->needs_name && !attempt->node->is_unlinked)
+        return -ESTALE;
     attempt->request.flags &= ~O_NOFOLLOW;
     backing_get(kept_open);
     int error = open_by_name(attempt, AT_FDCWD, fd_path(kept_open->fd, path));
@@ -107,11 +110,13 @@ int node_open_unchanged(struct node *node, struct file *record, struct vmio_file
     return error;
 }
 
-int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle)
+static int open_node(struct node *node, int flags, uid_t user, bool needs_name,
+                     struct vmio_file **handle)
 {
     /* Nothing is truncated until we know that it is the right file. */
     struct file_attempt attempt = {node,
-                                   {.flags = flags & ~(O_TRUNC | O_CREAT | O_EXCL), .user = user}};
+                                   {.flags = flags & ~(O_TRUNC | O_CREAT | O_EXCL), .user = user},
+                                   .needs_name = needs_name};
     struct own_change change;
 
     if ((flags & O_TRUNC) && (flags & O_ACCMODE) == O_RDONLY)
@@ -128,6 +133,16 @@ int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **
         handle_close(attempt.handle, false);
     *handle = attempt.handle;
     return error;
+}
+
+int node_open_file(struct node *node, int flags, uid_t user, struct vmio_file **handle)
+{
+    return open_node(node, flags, user, false, handle);
+}
+
+int node_open_named(struct node *node, int flags, uid_t user, struct vmio_file **handle)
+{
+    return open_node(node, flags, user, true, handle);
 }
 
 /* ---- Attributes ---- */

@@ -54,6 +54,7 @@ struct node {
     uint16_t volume;
     bool is_deleted : 1;
     bool is_superseded : 1; /* deleted as far as we are concerned: see node_supersede */
+    bool is_unlinked : 1;   /* by us, or it never had a name */
     bool is_bound;          /* to its name */
     bool was_linked;        /* by us, so the source's kernel may have an inode for each name */
     bool is_open_elsewhere; /* the observer has a descriptor of it other than kept_open */

@@ -35,6 +35,18 @@ def test_an_open_sees_new_contents_with_their_size(shared):
     assert (shared.path / "f").read_text() == "replaced"
 
 
+@pytest.mark.parametrize("flags", [os.O_RDONLY, os.O_RDWR])
+def test_an_open_does_not_reach_a_replaced_file_that_is_still_open(mount, flags):
+    mounted = mount("coherence=ttl,ttl=1h")
+    (mounted.source / "f").write_text("old")
+    with open(mounted.path / "f") as old:
+        sh(mounted.source, "printf new >t; mv t f")
+        for _ in range(2):  # vmio learns of the change, while the kernel keeps the name
+            assert Path(f"/proc/self/fd/{old.fileno()}").read_text() == "old"
+        with open(os.open(mounted.path / "f", flags)) as new:
+            assert new.read() == "new"
+
+
 def test_an_open_file_follows_the_source(shared):
     (shared.source / "f").write_text("first")
     with open(shared.path / "f") as file:

@@ -259,8 +259,10 @@ struct node *tree_add_anonymous_node(struct vmio_tree *tree, const struct node_a
     if (predecessor && !has_weak_numbers(attrs->volume))
         node_mark_deleted(predecessor);
     struct node *node = tree_add_node(tree, free_id(tree, attrs, 1), attrs);
-    if (node)
+    if (node) {
+        node->is_unlinked = true;
         node_get(node);
+    }
     return node;
 }
 

@@ -2,6 +2,9 @@
  * After ESTALE the kernel looks a path up once more, and a second ESTALE reaches the program. A
  * file that is being replaced again and again would be gone a second time. So that lookup keeps
  * what it finds open, until the call that follows is over.
+ *
+ * An open by a name that is out of date looks like one through /proc/PID/fd. Only the latter comes
+ * back to the same file after ESTALE.
  */
 #include <fcntl.h>
 
@@ -132,11 +135,14 @@ int estale_keep_open(fuse_req_t request, struct node *node)
 int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle)
 {
     struct estale_retry try = take_for(fuse_req_ctx(request)->pid);
+    bool is_retry = try.until_ns && (!try.node || try.node == node);
     int error = 0;
 
     if (try.node == node && try.handle && flags == O_RDONLY) {
         *handle = try.handle;
         try.handle = NULL;
+    } else if (!is_retry && (flags != O_RDONLY || mount_of(request)->checks_opens)) {
+        error = node_open_named(node, flags, paying_user(request), handle);
     } else if (flags == O_RDONLY && try.node != node) {
         error = node_open_for_reading(node, front_held_stamp(mount_of(request), inode_of(node)),
                                       paying_user(request), handle);
