@@ -47,6 +47,18 @@ def test_an_open_does_not_reach_a_replaced_file_that_is_still_open(mount, flags)
             assert new.read() == "new"
 
 
+def test_an_open_does_not_reach_a_replaced_file_that_a_stat_has_just_found(mount):
+    mounted = mount("coherence=ttl,ttl=1h")
+    (mounted.source / "f").write_text("first")
+    with open(mounted.path / "f") as file:
+        sh(mounted.source, "printf second >t; mv t f")
+        file.read()  # which outdates the kernel's time of access, but not its name
+        Path(f"/proc/self/fd/{file.fileno()}").read_text()
+    eventually(lambda: (mounted.path / "f").stat().st_size == len("second"))
+    sh(mounted.source, "printf third >t; mv t f")
+    assert (mounted.path / "f").read_text() == "third"
+
+
 def test_an_open_file_follows_the_source(shared):
     (shared.source / "f").write_text("first")
     with open(shared.path / "f") as file:

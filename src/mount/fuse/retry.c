@@ -57,14 +57,16 @@ static int errno_for_kernel(long error)
 void reply_status(fuse_req_t request, long result)
 {
     struct mount *mount = mount_of(request);
+    uint32_t opcode = attempt.request->kernel_opcode;
     bool is_cut_off = result == -ENOTCONN || result == -ECONNABORTED;
 
     if (result == -EACCES || result == -EPERM)
         attempt.wants_retry = may_succeed_as_caller(request);
     else if (is_cut_off)
         attempt.wants_retry = source_is_back(mount);
-    else if (result == -ESTALE && attempt.request->kernel_opcode != FUSE_READ)
-        estale_expect_retry(fuse_req_ctx(request)->pid);
+    else if (result == -ESTALE && opcode != FUSE_READ)
+        estale_expect_retry(fuse_req_ctx(request)->pid,
+                            opcode == FUSE_OPEN || opcode == FUSE_SETATTR);
 
     if (attempt.wants_retry || (is_cut_off && watchdog_answer_offline(mount)))
         fuse_reply_none(request);

@@ -169,7 +169,9 @@ void inode_enter(struct mount *mount, pid_t asker, struct inode *inode,
     *entry = (struct fuse_entry_param){number_of(mount, inode)};
     count_lookup(mount, inode);
     entry->attr_timeout = prepare_reply(mount, asker, inode, attrs);
-    entry->entry_timeout = seconds_of(attrs->valid_ns);
+    entry->entry_timeout = inode->retries ? 0 : seconds_of(attrs->valid_ns);
+    if (entry->entry_timeout > 0)
+        inode->name_may_be_cached = true;
     entry->generation = generation_for(mount, inode);
     mount_unlock(mount);
     entry->attr = attrs->st;
@@ -221,6 +223,7 @@ void inode_forget(struct mount *mount, struct inode *inode, uint64_t lookups)
         inode->front = (struct contents){0};
         inode->kernel_has_children = inode->mode_is_news = false;
         inode->has_pages = false;
+        inode->name_may_be_cached = false;
         prune_note_progress();
         struct node *parent = node_parent(node_of(inode), NULL);
         if (parent) {

@@ -36,12 +36,14 @@ struct inode {
     struct turns blocks_writers; /* no open for writing completes meanwhile */
     struct turns writing;        /* see direct_write.c */
     struct turns opening;        /* see implicit.c */
+    _Atomic uint16_t retries;    /* that keep it open: see estale.c; used without the lock */
     uint16_t mode;
     uint8_t renewals;       /* see generation_for */
     bool mode_is_news;      /* see inode_announce_mode */
     _Atomic bool has_pages; /* the kernel may have, if only for a mapping; read without the lock */
     bool size_is_withheld;  /* it has ignored told_size: see admit_size in front.c */
-    _Atomic bool lacks_capability; /* is known to: see drop_capability; used without the lock */
+    _Atomic bool lacks_capability;   /* is known to: see drop_capability; used without the lock */
+    _Atomic bool name_may_be_cached; /* by the kernel; read without the lock */
     bool shows_no_blocks;
     bool is_syncing;          /* for a caller, so the kernel keeps its writers out */
     bool kernel_has_children; /* a listing gave it their attributes, and it has forgotten none */

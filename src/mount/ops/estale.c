@@ -3,8 +3,10 @@
  * file that is being replaced again and again would be gone a second time. So that lookup keeps
  * what it finds open, until the call that follows is over.
  *
- * An open by a name that is out of date looks like one through /proc/PID/fd. Only the latter comes
- * back to the same file after ESTALE.
+ * An open may get a file that has lost its name only if no cached name can have led there: if the
+ * open is the repetition of one that we refused, as through /proc/PID/fd, or if the kernel was
+ * never allowed to cache that name. It is not while a lookup keeps the file open, since we cannot
+ * tell whether that was for an open or for a stat.
  */
 #include <fcntl.h>
 
@@ -22,6 +24,7 @@ static struct estale_retry {
     pid_t caller;
     unsigned lookups_left;
     uint64_t until_ns;
+    bool is_open;             /* the request that got ESTALE */
     struct node *node;        /* with a reference and kept open, or NULL */
     struct vmio_file *handle; /* of a regular file: a server keeps only what is really open */
 } tries[SLOTS];
@@ -64,6 +67,7 @@ static void let_go(const struct estale_retry *try)
 {
     if (!try->node)
         return;
+    inode_of(try->node)->retries--;
     node_allow_close(try->node);
     node_release(try->node);
     if (try->handle)
@@ -87,17 +91,17 @@ static void put(const struct estale_retry *try)
         let_go(try);
 }
 
-void estale_expect_retry(pid_t caller)
+void estale_expect_retry(pid_t caller, bool is_open)
 {
     struct estale_retry earlier = take_for(caller);
 
     let_go(&earlier);
-    put(&(struct estale_retry){caller, MAX_LOOKUPS, monotonic_ns() + PATIENCE_NS});
+    put(&(struct estale_retry){caller, MAX_LOOKUPS, monotonic_ns() + PATIENCE_NS, is_open});
 }
 
 static int keep_open(struct estale_retry *try, struct node *node)
 {
-    int error = node_type(node) == S_IFREG ? node_open_file(node, O_RDONLY, NO_USER, &try->handle)
+    int error = node_type(node) == S_IFREG ? node_open_named(node, O_RDONLY, NO_USER, &try->handle)
                                            : -EINVAL;
 
     if (error)
@@ -109,6 +113,7 @@ static int keep_open(struct estale_retry *try, struct node *node)
     if (try->handle)
         node_keep_open(node, try->handle);
     node_retain(try->node = node);
+    inode_of(node)->retries++;
     return 0;
 }
 
@@ -116,17 +121,12 @@ int estale_keep_open(fuse_req_t request, struct node *node)
 {
     struct estale_retry try =
         S_ISDIR(node_type(node)) ? (struct estale_retry){0} : take_for(fuse_req_ctx(request)->pid);
-    int error = 0;
 
-    if (try.node != node || !try.lookups_left) {
-        let_go(&try);
-        try.node = NULL;
-        try.handle = NULL;
-    }
+    let_go(&try);
     if (!try.lookups_left)
         return 0;
-    if (!try.node)
-        error = keep_open(&try, node);
+    try.node = NULL;
+    int error = keep_open(&try, node);
     try.lookups_left -= error != -ESTALE;
     put(&try);
     return error == -ESTALE ? error : 0;
@@ -135,16 +135,18 @@ int estale_keep_open(fuse_req_t request, struct node *node)
 int estale_open(fuse_req_t request, struct node *node, int flags, struct vmio_file **handle)
 {
     struct estale_retry try = take_for(fuse_req_ctx(request)->pid);
-    bool is_retry = try.until_ns && (!try.node || try.node == node);
+    struct mount *mount = mount_of(request);
+    bool needs_name = !try.is_open && inode_of(node)->name_may_be_cached &&
+                      (flags != O_RDONLY || mount->checks_opens);
     int error = 0;
 
-    if (try.node == node && try.handle && flags == O_RDONLY) {
+    if (needs_name) {
+        error = node_open_named(node, flags, paying_user(request), handle);
+    } else if (try.node == node && try.handle && flags == O_RDONLY) {
         *handle = try.handle;
         try.handle = NULL;
-    } else if (!is_retry && (flags != O_RDONLY || mount_of(request)->checks_opens)) {
-        error = node_open_named(node, flags, paying_user(request), handle);
     } else if (flags == O_RDONLY && try.node != node) {
-        error = node_open_for_reading(node, front_held_stamp(mount_of(request), inode_of(node)),
+        error = node_open_for_reading(node, front_held_stamp(mount, inode_of(node)),
                                       paying_user(request), handle);
     } else {
         error = node_open_file(node, flags, paying_user(request), handle);

@@ -37,7 +37,7 @@ int drop_capability(const struct mount *mount, struct inode *inode);
 /* ---- estale.c ---- */
 
 /* The caller has been given ESTALE. */
-void estale_expect_retry(pid_t caller);
+void estale_expect_retry(pid_t caller, bool is_open);
 
 /* After a lookup. Gives -ESTALE if the name has passed on already, and should be looked up anew. */
 int estale_keep_open(fuse_req_t request, struct node *node);
