@@ -200,6 +200,15 @@ def test_other_users_get_in_without_extended_attributes(remote, disk):
         "1\ncat: secret: Permission denied\n"
 
 
+@pytest.mark.parametrize("store, options", [
+    ("no_xattrs", ""), ("no_xattrs", "allow_other"), ("", "xattr=off"),
+    ("", "xattr=off,allow_other")])
+def test_cp_a_copies_a_directory_without_extended_attributes(remote, disk, scratch, store, options):
+    sh(disk, "mkdir d; echo 1 >d/f")
+    sh(scratch, f"cp -a {remote(store, options).path}/d copy")
+    assert (scratch / "copy/f").read_text() == "1\n"
+
+
 def test_a_source_without_direct_io(mount, new_directory, cleanup):
     source, data = new_directory(), random.Random(1).randbytes(3 * MIB + 5)
     run("mount", "-t", "ramfs", "ramfs", source)

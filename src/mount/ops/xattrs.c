@@ -36,18 +36,20 @@ static void reply_xattr(fuse_req_t request, char *bytes, ssize_t len, size_t siz
 
 static void on_getxattr(fuse_req_t request, fuse_ino_t number, const char *name, size_t size)
 {
-    if (!mount_of(request)->shows_xattrs && strcmp(name, ACCESS_ACL) != 0) {
+    bool is_acl = strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0;
+
+    if (!mount_of(request)->shows_xattrs && !is_acl) {
         reply_status(request, -EOPNOTSUPP);
         return;
     }
-    if (strncmp(name, ACL_PREFIX, strlen(ACL_PREFIX)) == 0)
+    if (is_acl)
         inode_resume_notifications(mount_of(request), inode_at(mount_of(request), number));
 
     char *value = malloc(size + 1);
     ssize_t len = value ? node_getxattr(node_at(request, number), name, value, size) : -ENOMEM;
 
-    /* The kernel asks for this to check rights, and would fail the access with our error. */
-    if (len == -EOPNOTSUPP && strcmp(name, ACCESS_ACL) == 0)
+    /* The kernel would fail an access with our error, and "cp -a" if only one ACL had it. */
+    if (len == -EOPNOTSUPP && is_acl)
         len = -ENODATA;
     reply_xattr(request, value, len, size);
 }
