@@ -60,7 +60,7 @@ static char *with_pin_for(const char *text, const char *path)
 
     fprintf(out, "%s\n[last]\npin = yes\npath = \"./", text);
     for (; *path; path++)
-        fprintf(out, "%s%c", strchr("*?[\\", *path) ? "\\" : "", *path);
+        fprintf(out, "%s%c", strchr("*?[{\\", *path) ? "\\" : "", *path);
     fputs("\" ; this one\n", out);
     fclose(out);
     return result;
