@@ -1,5 +1,6 @@
 """Runs many verifying threads on the library and on mounts, side by side, in a tiny budget."""
 import contextlib
+import os
 import select
 import subprocess
 import time
@@ -109,6 +110,8 @@ def blamed_on(subject):
 
 
 def endure(arguments, scratch, chance):
+    # malloc's cache in each thread takes many minutes to fill, which would look like a leak.
+    os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
     harness.MOUNT_SECONDS += int(arguments.seconds + 2 * arguments.patience)
     with contextlib.ExitStack() as cleanup:
         subjects = [Subject(name, scratch / str(number), arguments, chance, cleanup)
