@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from harness import COMMAND_SECONDS, MIB, USER, eventually, make_files, sh
+from harness import COMMAND_SECONDS, MIB, USER, VMIO, eventually, make_files, sh
 from player import contents
 from stores import Seaweed, fuse_server
 
@@ -66,8 +66,9 @@ def test_two_seaweedfs_clients(client, mount):
 
 
 # A process of its own, since every child of one with unwritten data would wait for the store.
+# If a failed fsync finds nothing left to write again, the file stays failed until it is discarded.
 APPENDER = f"""
-import os, random, sys, time
+import os, random, subprocess, sys, time
 synced = 0
 while synced < 1000 and not os.path.exists(sys.argv[2] + ".enough"):
     try:
@@ -76,6 +77,8 @@ while synced < 1000 and not os.path.exists(sys.argv[2] + ".enough"):
             file.write(random.Random(synced).randbytes({RECORD_BYTES}))
             os.fsync(file.fileno())
     except OSError:
+        if "cannot write 0 of" in open(sys.argv[3]).read():
+            subprocess.run([{str(VMIO)!r}, "discard", sys.argv[1]])
         time.sleep(0.5)
         continue
     synced += 1
@@ -89,7 +92,8 @@ def test_seaweedfs_dies_in_the_middle_of_a_write(seaweed, client, mount, scratch
     sh(mounted.path, "touch -d @1000 cached log")
     tally = scratch / "synced"  # its size counts the records
     tally.touch()
-    appender = subprocess.Popen([sys.executable, "-Sc", APPENDER, mounted.path / "log", tally])
+    appender = subprocess.Popen([sys.executable, "-Sc", APPENDER, mounted.path / "log", tally,
+                                 mounted.log])
     cleanup.callback(appender.kill)
     seaweed.await_ready(lambda: tally.stat().st_size >= 5)
 
