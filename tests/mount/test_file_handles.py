@@ -43,8 +43,9 @@ def test_a_handle_follows_its_file_and_no_successor(handled):
     for number in range(30):
         (mounted.path / "new").write_text(str(number))
         for earlier, handle in enumerate(handles):
-            # The kernel keeps a deleted file until the daemon has answered its release.
-            assert read(handle) in ("ESTALE", str(earlier))
+            # The kernel keeps a deleted file until the daemon has answered its release. Its
+            # unwritten data may be gone by then.
+            assert read(handle) in ("ESTALE", str(earlier), "")
         handles.append(handle_of(mounted.path / "new"))
         (mounted.path / "new").rename(mounted.path / "moved")
         assert read(handles[-1]) == str(number)

@@ -64,6 +64,7 @@ def test_a_restart_finds_names_that_are_partly_utf_8(mount, new_directory, monke
     monkeypatch.setenv("LC_ALL", "C.UTF-8")
     mounted = mount(f"front=off,state={new_directory()}/state")
     (mounted.source / os.fsdecode(b"\xe2\x82\xac \xff")).write_bytes(bytes(MIB))
+    time.sleep(0.5)  # or the change may drop what is read next
     sh(mounted.path, "cat * >/dev/null")
     mounted.finish()
     assert restored(mounted) == MIB
